@@ -1,0 +1,50 @@
+"""Turn a plain function whose first argument is a frame into a method of the accessor."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from synpmx_frames.errors import OptionError, suggestion
+
+FrameT = TypeVar("FrameT")
+Options = ParamSpec("Options")
+Returned = TypeVar("Returned")
+
+
+class Bound(Generic[FrameT]):
+    def __init__(self, frame: FrameT) -> None:
+        self._frame = frame
+
+
+def method(
+    function: Callable[Concatenate[Any, Options], Returned],
+) -> Callable[Concatenate[Bound[Any], Options], Returned]:
+    """The method has the function's signature and docstring, and explains a mistyped option."""
+
+    @functools.wraps(function)
+    def call(self: Bound[Any], /, *args: Options.args, **kwargs: Options.kwargs) -> Returned:
+        _require_known_options(function, kwargs)
+        return function(self._frame, *args, **kwargs)
+
+    return call
+
+
+def frame_method(
+    function: Callable[Concatenate[Any, Options], Any],
+) -> Callable[Concatenate[Bound[FrameT], Options], FrameT]:
+    """The same, typed as returning a frame of the caller's library."""
+    return method(function)
+
+
+def _require_known_options(function: Callable[..., Any], given: dict[str, Any]) -> None:
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return
+    known = [parameter.name for parameter in parameters]
+    for name in given:
+        if name not in known:
+            hint = suggestion(name, known) if known else "It takes none."
+            raise OptionError(f"{function.__name__}() has no option {name!r}. {hint}")

@@ -1,0 +1,7 @@
+"""Accessor methods: statistics."""
+
+from synpmx_frames.accessor.base import Bound, FrameT
+
+
+class StatisticsMethods(Bound[FrameT]):
+    pass

@@ -1,0 +1,7 @@
+"""Accessor methods: tables."""
+
+from synpmx_frames.accessor.base import Bound, FrameT
+
+
+class TableMethods(Bound[FrameT]):
+    pass

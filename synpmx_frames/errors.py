@@ -1,0 +1,92 @@
+"""The library's errors and its warning, with helpers that word them alike."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+SHOWN = 5
+PACKAGE_FOLDER = str(Path(__file__).parent)
+
+
+class PmxError(ValueError):
+    """Base class of every error that this library raises on purpose."""
+
+
+class RoleError(PmxError):
+    """A role is missing, ambiguous, or names a column that is not there."""
+
+
+class ValidationError(PmxError):
+    """The table's values break a rule. `findings` holds the details, where there are any."""
+
+    def __init__(self, message: str, findings: Any = None) -> None:
+        super().__init__(message)
+        self.findings = findings
+
+
+class OptionError(PmxError):
+    """An argument is unknown or has an impossible value."""
+
+
+class LimitError(PmxError):
+    """The input is past a documented size limit."""
+
+
+class GenerationError(PmxError):
+    """The table is valid, but nothing can be generated from it safely."""
+
+
+class FileError(PmxError):
+    """A file or stored object cannot be read or written as it stands."""
+
+
+class PrivacyError(PmxError):
+    """A differentially private engine refuses to run, or a release is missing."""
+
+
+class PmxWarning(UserWarning):
+    """Something was left out or assumed."""
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's own line, however deep in the library we are."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PmxWarning, stacklevel=level)
+
+
+def listing(items: Iterable[Any], shown: int = SHOWN) -> str:
+    """The first few items, then how many more there are."""
+    items = list(items)
+    more = f" and {len(items) - shown:,} more" if len(items) > shown else ""
+    return ", ".join(map(str, items[:shown])) + more
+
+
+def suggestion(word: Any, known: Iterable[str]) -> str:
+    """A sentence offering the nearest known word, or else all of them."""
+    by_lower = {name.lower(): name for name in known}
+    if near := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
+        return f"Did you mean {by_lower[near[0]]!r}?"
+    return f"Choose from: {listing(by_lower.values(), 30)}."
+
+
+def require_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise OptionError(f"{name}={value!r} is not known. {suggestion(value, choices)}")
+
+
+def require_whole(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_between(name: str, value: Any, low: float, high: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
+        raise OptionError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")

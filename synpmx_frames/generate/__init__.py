@@ -1,0 +1,1 @@
+"""Generators that read real data and give no formal guarantee."""

@@ -1,0 +1,3 @@
+"""Differentially private engines, their planning and their accounting."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""The rule table and the Pandera schemas."""

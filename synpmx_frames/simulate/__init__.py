@@ -1,0 +1,3 @@
+"""Public models and trial designs."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Roles, provenance, the pandas/Polars boundary and the event model."""

@@ -1,0 +1,64 @@
+"""Numbers kept as text, and levels as labels."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from synpmx_frames.errors import ValidationError, listing
+
+MISSING_TOKENS = [".", "", "NA", "N/A", "NaN", "nan", "na", "n/a"]
+MISSING_LABEL = "missing"
+
+
+def numbers(column: pl.Series) -> pl.Series:
+    """The column as Float64, cell by cell; whatever is no number becomes null. Never raises."""
+    if column.dtype == pl.String:
+        column = column.str.strip_chars()
+    elif not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
+    return column.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def unreadable(column: pl.Series) -> pl.Series:
+    """Which cells hold something other than a number or a mark for missing."""
+    if column.dtype.is_numeric():
+        return pl.zeros(len(column), pl.Boolean, eager=True)
+    is_blank = column.cast(pl.String, strict=False).str.strip_chars().is_in(MISSING_TOKENS)
+    return numbers(column).is_null() & ~is_blank.fill_null(True)
+
+
+def require_numbers(column: pl.Series, role: str) -> pl.Series:
+    if column.dtype.is_temporal():
+        raise ValidationError(
+            f"Column {column.name!r} ({role}) holds dates or clock times. Convert it to elapsed "
+            "time as a number, such as hours since each subject's first dose."
+        )
+    if (bad := unreadable(column)).any():
+        tokens = column.filter(bad).unique(maintain_order=True)
+        raise ValidationError(
+            f"Column {column.name!r} ({role}) must hold numbers, but has text "
+            f"({listing(map(repr, tokens))}) in rows {listing(bad.arg_true())}. Correct those "
+            "cells, or open the file with spx.read(), which converts clock times, decimal commas "
+            "and, given lloq= where needed, entries such as '<0.1' and 'BLQ'."
+        )
+    return numbers(column)
+
+
+def is_numeric_text(column: pl.Series) -> bool:
+    """Whether text is really numbers. Zero-padded codes such as '007' are labels."""
+    if column.dtype != pl.String:
+        return False
+    levels = column.unique()
+    padded = levels.str.contains(r"^\s*0\d").any()
+    return numbers(levels).count() > 0 and not padded and not unreadable(levels).any()
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Values as text, with 1 and 1.0 alike; missing stays null."""
+    text = column.cast(pl.String)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+
+
+def labels(column: pl.Series) -> pl.Series:
+    """Values as level names; missing is a level too."""
+    return as_text(column).fill_null(MISSING_LABEL)

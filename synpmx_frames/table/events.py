@@ -1,0 +1,271 @@
+"""The event model: row kinds, reset segments, the clock, expanded doses and time after dose.
+
+Every array is aligned with the input rows, which are never reordered. Building the model does not
+judge the table: the rules do that.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import LimitError, listing
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import labels, numbers
+from synpmx_frames.table.roles import Roles
+
+MAX_ADDL = 100_000
+MAX_DOSES = 50_000_000
+TIME_DECIMALS = 9
+SINGLE_ENDPOINT = "DV"
+
+
+@dataclass(frozen=True)
+class Doses:
+    """Every dose given, with ADDL written out, ordered by subject and clock."""
+
+    row: np.ndarray  # the input row that gives the dose
+    repeat: np.ndarray  # 0 for the row's own dose, then 1, 2, ... for its ADDL repeats
+    subject: np.ndarray
+    time: np.ndarray
+    clock: np.ndarray
+    amount: np.ndarray
+    key: np.ndarray  # comparable with `Events.key`
+
+
+@dataclass(frozen=True)
+class Events:
+    subject: np.ndarray  # 0, 1, ... in order of first appearance
+    endpoint: np.ndarray  # position in `endpoints` on sample rows, else -1
+    is_dose: np.ndarray  # EVID 1 or 4, a classic rxode2 dose or, without EVID, a nonzero AMT
+    is_sample: np.ndarray  # a place for a measurement, filled or not
+    is_observation: np.ndarray  # a sample with a value that MDV does not exclude
+    is_reset: np.ndarray
+    period: np.ndarray  # how often TIME has started again within the subject
+    segment: np.ndarray  # numbered through the table; opened by a subject, a reset or a period
+    time: np.ndarray
+    clock: np.ndarray  # time since the subject's first dose, rising on across periods
+    key: np.ndarray  # an integer that orders rows by segment, then time
+    order: np.ndarray  # row positions by `key`, with ties in row order
+    dv: np.ndarray
+    cens: np.ndarray  # -1, 0 or 1
+    amount: np.ndarray  # of drug on dose rows, else NaN; a classic infusion's AMT is its rate
+    duration: np.ndarray  # of an infusion whose length the table states, else 0
+    stop_row: np.ndarray  # the row that ends a classic rxode2 infusion, else -1
+    repeats: np.ndarray  # ADDL doses that the row really gives
+    interval: np.ndarray  # II, or 0
+    endpoints: tuple[str, ...]
+    n_subjects: int
+    ticks_per_unit: float  # of `key`
+
+    @cached_property
+    def doses(self) -> Doses:
+        rows = self.order[self.is_dose[self.order]]
+        owner, repeat = ragged.spread(self.repeats[rows] + 1)
+        row = rows[owner]
+        key = self.key[row] + np.rint(repeat * self.interval[row] * self.ticks_per_unit).astype(int)
+        if (np.diff(key) < 0).any():
+            by_time = np.argsort(key, kind="stable")
+            row, repeat, key = row[by_time], repeat[by_time], key[by_time]
+        delay = repeat * self.interval[row]
+        time, clock = (np.round(t[row] + delay, TIME_DECIMALS) for t in (self.time, self.clock))
+        return Doses(row, repeat, self.subject[row], time, clock, self.amount[row], key)
+
+    @cached_property
+    def last_dose(self) -> np.ndarray:
+        """Per row, the position in `doses` of the latest dose in its segment, or -1.
+
+        Row order settles a tie with a dose row. A sample tied with an ADDL repeat comes first.
+        """
+        doses = self.doses
+        own = np.full(len(self.key), -1)
+        own[doses.row[doses.repeat == 0]] = np.flatnonzero(doses.repeat == 0)
+        listed = np.empty_like(own)
+        listed[self.order] = np.maximum.accumulate(own[self.order])
+        last = np.maximum(listed, np.searchsorted(doses.key, self.key) - 1)
+        return np.where(ragged.pick(self.segment[doses.row], last, -1) == self.segment, last, -1)
+
+    @cached_property
+    def tad(self) -> np.ndarray:
+        """Time after the latest dose; NaN before a segment's first."""
+        return np.round(self.time - ragged.pick(self.doses.time, self.last_dose), TIME_DECIMALS)
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """The model as a Polars frame, with `row`, `tad`, and endpoints by name."""
+        arrays = {f.name: getattr(self, f.name) for f in fields(self)}
+        columns = {name: a for name, a in arrays.items() if isinstance(a, np.ndarray)}
+        names = pl.Series([*self.endpoints, None], dtype=pl.String).gather(self.endpoint)
+        table = pl.DataFrame(columns | {"tad": self.tad}, nan_to_null=True)
+        return table.drop("order").with_columns(endpoint=names).with_row_index("row")
+
+
+def build_events(data: pl.DataFrame, roles: Roles) -> Events:
+    def values(role: str, missing: float = np.nan) -> np.ndarray:
+        if not (column := getattr(roles, role)):
+            return np.full(data.height, missing)
+        return numbers(data[column]).fill_null(missing).to_numpy()
+
+    subject = ragged.codes_of(data[roles.id])
+    n_subjects = int(subject.max(initial=-1)) + 1
+    time, dv, amt = np.round(values("time"), TIME_DECIMALS), values("dv"), values("amt")
+    evid, rate, mdv = values("evid"), values("rate", 0), values("mdv", 0)
+
+    is_dose, is_sample = _row_kinds(evid, amt, dv, (rate != 0) & (values("ss", 0) > 0))
+    is_observation = is_sample & np.isfinite(dv) & (mdv != 1) & (mdv != 101)
+    is_reset = (evid == 3) | (evid == 4)
+    known_time = np.where(np.isfinite(time), time, 0)
+    occasion = ragged.codes_of(data[roles.occasion]) if roles.occasion else np.zeros_like(subject)
+    period, segment = _periods(subject, n_subjects, known_time, is_dose, is_reset, occasion)
+
+    interval = np.nan_to_num(values("ii", 0), posinf=0).clip(0)
+    repeats = _stated_repeats(np.where(is_dose & (interval > 0), values("addl", 0), 0), roles)
+    repeats = _until_reset(repeats, interval, known_time, subject, period, segment)
+    start = known_time.min(initial=0)
+    span = max((known_time + repeats * interval).max(initial=0) - start, 1.0)
+    ticks = 10.0 ** min(
+        TIME_DECIMALS, np.floor(np.log10(2**61 / span / (segment.max(initial=0) + 1)))
+    )
+    key = segment * (int(span * ticks) + 2) + np.rint((known_time - start) * ticks).astype(int)
+    order = np.argsort(key, kind="stable")
+
+    first_dose = ragged.first_rows((is_dose & (period == 0))[order], subject[order], n_subjects)
+    origin = ragged.pick(known_time[order], first_dose, 0)[subject]
+    stride = 10 ** np.ceil(np.log10(2 * span))
+    clock = np.round(np.where(period == 0, time - origin, time + period * stride), TIME_DECIMALS)
+
+    stop_row = _infusion_stops(evid, amt, segment, order)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        duration = np.where(rate > 0, amt / rate, values("dur", 0))
+    duration = np.where(stop_row >= 0, time[stop_row] - time, np.nan_to_num(duration))
+    amount = np.where(is_dose, np.where(stop_row >= 0, amt * duration, amt), np.nan)
+
+    endpoint, endpoints = _endpoints(data, roles, is_sample, is_observation)
+    return Events(
+        *(subject, endpoint, is_dose, is_sample, is_observation, is_reset, period, segment),
+        *(time, clock, key, order, dv, np.sign(values("cens", 0)).astype(int)),
+        *(amount, np.where(is_dose, duration, 0), stop_row, repeats, interval),
+        *(endpoints, n_subjects, ticks),
+    )
+
+
+def is_classic_infusion(evid: np.ndarray) -> np.ndarray:
+    """rxode2's old coding, in which AMT holds the rate and a negative AMT ends the infusion."""
+    return (evid > 10_000) & (evid < 30_000)
+
+
+def _row_kinds(
+    evid: np.ndarray, amt: np.ndarray, dv: np.ndarray, is_constant_infusion: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    is_coded = ~np.isnan(evid)
+    code = np.where(np.isfinite(evid), evid, 0).astype(int)
+    ends_infusion = (code > 10_000) & ((amt < 0) | np.isin(code // 10_000, (6, 7)))
+    is_classic_dose = (code > 100) & (code % 100 != 30) & ~ends_infusion
+    has_amount = (np.nan_to_num(amt) != 0) | is_constant_infusion
+    is_dose = np.where(is_coded, np.isin(code, (1, 4, 7)) | is_classic_dose, has_amount)
+    # Without EVID, one row can be both a dose and a sample; a DV of 0 there is only filler.
+    return is_dose, np.where(is_coded, evid == 0, ~is_dose | (np.nan_to_num(dv) != 0))
+
+
+def _periods(
+    subject: np.ndarray,
+    n_subjects: int,
+    time: np.ndarray,
+    is_dose: np.ndarray,
+    is_reset: np.ndarray,
+    occasion: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Tell a clock that starts again from rows that are only out of order.
+
+    Time starts again where it falls on a reset or on an occasion that the subject has not had, or
+    where the rows that follow go back to the time of the subject's first dose and dose again.
+    """
+    rows = np.argsort(subject, kind="stable")
+    subject, time, is_dose, is_reset = (a[rows] for a in (subject, time, is_dose, is_reset))
+    is_first = ragged.opens(subject)
+    restarts = falls = (time < ragged.previous(time)) & ~is_first
+    if falls.any():
+        visit = ragged.codes_of(subject, occasion[rows])
+        is_new_occasion = visit > ragged.previous(np.maximum.accumulate(visit))
+        first_dose = ragged.first_rows(is_dose, subject, n_subjects)[subject]
+        run = np.cumsum(falls | is_first) - 1
+        doses_again = is_dose & (run > run[first_dose]) & (time <= time[first_dose])
+        follows_reset = ragged.previous(is_reset & ~is_dose)
+        opens = (
+            is_reset | follows_reset | is_new_occasion | (np.bincount(run, doses_again) > 0)[run]
+        )
+        restarts = falls & opens
+    period, segment = np.empty_like(rows), np.empty_like(rows)
+    period[rows] = ragged.running_sum(restarts.astype(int), subject)
+    segment[rows] = np.cumsum(is_first | restarts | is_reset) - 1
+    return period, segment
+
+
+def _stated_repeats(addl: np.ndarray, roles: Roles) -> np.ndarray:
+    if (addl > MAX_ADDL).any():
+        raise LimitError(
+            f"Column {roles.addl!r} (addl) is over the limit of {MAX_ADDL:,} repeats in rows "
+            f"{listing(np.flatnonzero(addl > MAX_ADDL))}. Give the number of doses really taken, "
+            "or use SS for steady state."
+        )
+    if addl.clip(0).sum() > MAX_DOSES:
+        raise LimitError(
+            f"Column {roles.addl!r} (addl) stands for {addl.sum():,.0f} doses, over the limit of "
+            f"{MAX_DOSES:,}. Work on fewer subjects at a time, or use SS for steady state."
+        )
+    return addl.clip(0).astype(int)
+
+
+def _until_reset(
+    repeats: np.ndarray,
+    interval: np.ndarray,
+    time: np.ndarray,
+    subject: np.ndarray,
+    period: np.ndarray,
+    segment: np.ndarray,
+) -> np.ndarray:
+    """A reset on a running clock cancels the repeats that were still to come."""
+    if not (rows := np.flatnonzero(repeats)).size:
+        return repeats
+    opening = ragged.first_rows(np.ones(len(time), bool), segment, segment.max() + 2)
+    reset = opening[segment[rows] + 1]
+    is_cut = (reset >= 0) & (subject[reset] == subject[rows]) & (period[reset] == period[rows])
+    room = np.ceil(np.round((time[reset] - time[rows]) / interval[rows], TIME_DECIMALS)) - 1
+    repeats[rows] = np.where(is_cut, room.clip(0, repeats[rows]), repeats[rows])
+    return repeats
+
+
+def _infusion_stops(
+    evid: np.ndarray, amt: np.ndarray, segment: np.ndarray, order: np.ndarray
+) -> np.ndarray:
+    """Pair the n-th start of each rate and compartment with its n-th stop."""
+    stop_row = np.full(len(evid), -1)
+    if (rows := order[is_classic_infusion(evid[order])]).size:
+        line = ragged.codes_of(segment[rows], evid[rows], np.abs(amt[rows]))
+        table = pl.DataFrame({"row": rows, "line": line, "stops": amt[rows] < 0})
+        table = table.with_columns(nth=pl.int_range(pl.len()).over("line", "stops"))
+        pairs = table.filter(~pl.col("stops")).join(table.filter("stops"), on=["line", "nth"])
+        stop_row[pairs["row"].to_numpy()] = pairs["row_right"].to_numpy()
+    return stop_row
+
+
+def _endpoints(
+    data: pl.DataFrame, roles: Roles, is_sample: np.ndarray, is_observation: np.ndarray
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Endpoints come from `dvid` or, without it, from `cmt` if several are observed."""
+    columns = list(roles.dvid)
+    if not columns and roles.cmt and data[roles.cmt].filter(is_observation).n_unique() > 1:
+        columns = [roles.cmt]
+    if not columns or not is_sample.any():
+        return np.where(is_sample, 0, -1), (SINGLE_ENDPOINT,)
+    samples = data.select(columns).filter(is_sample)
+    codes = ragged.codes_of(*samples)
+    examples = samples[np.unique(codes, return_index=True)[1]]
+    names = ["/".join(parts) for parts in zip(*map(labels, examples), strict=True)]
+    endpoints, position = np.unique(names, return_inverse=True)
+    endpoint = np.full(data.height, -1)
+    endpoint[is_sample] = position[codes]
+    return endpoint, tuple(endpoints.tolist())

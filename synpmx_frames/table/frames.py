@@ -1,0 +1,193 @@
+"""The boundary: everything that differs between pandas and Polars is in this file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from synpmx_frames.errors import OptionError, ValidationError, listing
+from synpmx_frames.table.cells import as_text
+from synpmx_frames.table.marked_pandas import mark_pandas
+from synpmx_frames.table.marked_polars import mark_polars
+from synpmx_frames.table.metadata import METADATA_KEY, Metadata
+
+# A pandas DataFrame, a Polars DataFrame or, as input only, a Polars LazyFrame.
+Frame: TypeAlias = Any
+LIBRARIES = ("pandas", "polars")
+
+
+def library_of(frame: Frame) -> str:
+    if isinstance(frame, pd.DataFrame):
+        return "pandas"
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return "polars"
+    raise OptionError(f"Expected a pandas or Polars frame, not {type(frame).__name__}.")
+
+
+def collected(frame: Frame) -> Frame:
+    library_of(frame)
+    return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
+
+
+def metadata_of(frame: Frame) -> Metadata:
+    if library_of(frame) == "pandas":
+        text = frame.attrs.get(METADATA_KEY)
+    else:
+        text = getattr(frame, "pmx_metadata", None)
+    return Metadata.from_json(text) if text else Metadata()
+
+
+def marked(frame: Frame, metadata: Metadata) -> Frame:
+    """A copy of the frame that carries `metadata`."""
+    mark = mark_pandas if library_of(frame) == "pandas" else mark_polars
+    return mark(frame, metadata.to_json())
+
+
+def column_names(frame: Frame) -> list[str]:
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValidationError(
+            f"More than one column is called {listing(map(repr, repeated))}. Rename or drop one."
+        )
+    return names
+
+
+def index_names(frame: Frame) -> list[Any]:
+    return list(frame.index.names) if library_of(frame) == "pandas" else []
+
+
+def read_column(frame: Frame, name: str) -> pl.Series:
+    """One column in the core's dtypes: Int64, Float64 without NaN, String, Boolean or temporal."""
+    if library_of(frame) == "pandas":
+        column = _from_pandas(_pandas_column(frame, name)).alias(name)
+    else:
+        column = frame.get_column(name)
+    if column.dtype in (pl.Categorical, pl.Enum):
+        return column.cast(pl.String)
+    if column.dtype == pl.Float32:  # through text, so that 0.1 stays 0.1
+        column = column.cast(pl.String).cast(pl.Float64)
+    if column.dtype.is_integer():
+        return column if column.dtype == pl.UInt64 else column.cast(pl.Int64)
+    if column.dtype.is_numeric() or column.dtype == pl.Null:
+        return column.cast(pl.Float64).fill_nan(None)
+    return column
+
+
+def to_polars(frame: Frame, columns: Iterable[str] | None = None) -> pl.DataFrame:
+    """Any frame as a plain Polars frame in the core's dtypes, without metadata or index."""
+    frame = collected(frame)
+    names = column_names(frame) if columns is None else columns
+    return pl.DataFrame([read_column(frame, name) for name in names])
+
+
+def to_library(table: pl.DataFrame, library: str) -> Frame:
+    """A table of ours as a plain frame of the caller's library."""
+    return table.to_pandas() if library == "pandas" else table
+
+
+def is_declared_categorical(frame: Frame, name: str) -> bool:
+    if library_of(frame) == "pandas":
+        return isinstance(_pandas_column(frame, name).dtype, pd.CategoricalDtype)
+    return frame.get_column(name).dtype in (pl.Categorical, pl.Enum)
+
+
+def take(frame: Frame, rows: np.ndarray) -> Frame:
+    """The rows at these positions, with every column, dtype and the metadata as they were."""
+    return frame.iloc[rows] if library_of(frame) == "pandas" else frame[rows]
+
+
+def with_columns(frame: Frame, table: pl.DataFrame, *, fresh_index: bool = False) -> Frame:
+    """`frame` with the columns of `table` added, or replaced in the dtype that they had."""
+    known = [name for name in table.columns if name in column_names(frame)]
+    parts = [like(table.select(known), frame), to_library(table.drop(known), library_of(frame))]
+    if library_of(frame) == "polars":
+        return frame.with_columns(*(column for part in parts for column in part))
+    frame = frame.reset_index(drop=True) if fresh_index else frame
+    return frame.assign(**{str(n): part[n].set_axis(frame.index) for part in parts for n in part})
+
+
+def stacked(frames: Sequence[Frame]) -> Frame:
+    """Frames of one library, one under the other, with the union of their columns."""
+    if len(set(map(library_of, frames))) > 1:
+        raise OptionError("The frames mix pandas and Polars. Convert them to one library first.")
+    if library_of(frames[0]) == "pandas":
+        return pd.concat(frames, ignore_index=True)
+    return pl.concat([collected(frame) for frame in frames], how="diagonal_relaxed")
+
+
+def like(table: pl.DataFrame, template: Frame) -> Frame:
+    """`table` as a new, plain frame with the library and dtypes of `template`.
+
+    Nothing of the template's cells comes along: categorical dtypes keep only the levels in use.
+    """
+    columns = [_like_column(column, template) for column in table]
+    if library_of(template) == "polars":
+        return pl.DataFrame(columns)
+    return pd.DataFrame({column.name: column for column in columns}, copy=False)
+
+
+def _like_column(column: pl.Series, template: Frame) -> Any:
+    source = read_column(template, column.name)
+    if source.dtype == pl.String:
+        if column.dtype != pl.String:
+            column = as_text(column)
+            column = column.fill_null(".") if (source == ".").any() else column
+        # A gathered string column still holds the bytes of the rows that it left out.
+        column = column.cast(pl.Enum(column.drop_nulls().unique().to_list())).cast(pl.String)
+    elif source.dtype != column.dtype and _fits(column, source.dtype):
+        column = column.cast(source.dtype)
+    if library_of(template) == "pandas":
+        return _to_pandas(column, _pandas_column(template, column.name))
+    dtype = template.get_column(column.name).dtype
+    if isinstance(dtype, pl.Enum):
+        dtype = pl.Enum(_levels_in_use(dtype.categories.to_list(), column))
+    return column.cast(dtype) if _fits(column, dtype) else column
+
+
+def _fits(column: pl.Series, dtype: Any) -> bool:
+    """Whether the cast loses nothing; where it would, the wider dtype stays."""
+    cast = column.cast(dtype, strict=False)
+    if cast.null_count() > column.null_count():
+        return False
+    return not (column.dtype.is_float() and dtype.is_integer()) or bool((cast == column).all())
+
+
+def _levels_in_use(levels: list[Any], column: pl.Series) -> list[Any]:
+    used = dict.fromkeys(column.drop_nulls().unique(maintain_order=True).to_list())
+    known = set(levels)
+    return [level for level in levels if level in used] + [v for v in used if v not in known]
+
+
+def _pandas_column(frame: pd.DataFrame, name: str) -> pd.Series:
+    return frame[name if name in frame.columns else frame.columns[column_names(frame).index(name)]]
+
+
+def _from_pandas(column: pd.Series) -> pl.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = pl.Series(column.cat.codes.to_numpy(np.int64)).replace(-1, None)
+        return _from_pandas(column.cat.categories.to_series()).gather(codes)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return pl.Series(column.to_numpy())
+    if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
+        column = column.astype("string")
+    return pl.Series(pl.from_pandas(column))
+
+
+def _to_pandas(column: pl.Series, source: pd.Series) -> pd.Series:
+    dtype = source.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = _levels_in_use(_from_pandas(dtype.categories.to_series()).to_list(), column)
+        values = pd.Categorical(column.to_pandas(), levels, dtype.ordered)
+        return pd.Series(values, name=source.name)
+    is_numpy = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    result = pd.Series(column.to_numpy(writable=True)) if is_numpy else column.to_pandas()
+    if dtype.kind in "biu":
+        core = pl.Series(np.empty(0, getattr(dtype, "numpy_dtype", dtype))).dtype
+        if not _fits(column, core) or (is_numpy and column.has_nulls()):
+            dtype = result.dtype
+    return result.astype(dtype).rename(source.name)

@@ -1,0 +1,81 @@
+"""Polars frames that hand their metadata on to the frames that their methods return.
+
+Polars has no frame-level metadata, so these subclasses wrap each public method. Polars' own
+classes are left untouched.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from synpmx_frames.table.marked_pandas import mark_pandas
+from synpmx_frames.table.metadata import after_rename
+
+# Their results are not the table any more, or are the caller's own function's to decide.
+NOT_CARRIED = {"corr", "count", "describe", "null_count", "pipe", "transpose"}
+
+
+class _Marked:
+    pmx_metadata: str | None = None
+
+    def __getstate__(self) -> Any:
+        return super().__getstate__(), self.pmx_metadata
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state[0])  # type: ignore[misc]
+        self.pmx_metadata = state[1]
+
+
+class PolarsFrame(_Marked, pl.DataFrame):
+    def to_pandas(self, **kwargs: Any) -> Any:
+        frame = super().to_pandas(**kwargs)
+        return mark_pandas(frame, self.pmx_metadata) if self.pmx_metadata else frame
+
+
+class PolarsLazyFrame(_Marked, pl.LazyFrame):
+    pass
+
+
+def mark_polars(frame: pl.DataFrame | pl.LazyFrame, text: str | None) -> Any:
+    marked: Any
+    if isinstance(frame, pl.DataFrame):
+        marked = pl.DataFrame.clone(frame)
+        marked.__class__ = PolarsFrame
+    else:
+        marked = pl.LazyFrame.clone(frame)
+        marked.__class__ = PolarsLazyFrame
+    marked.pmx_metadata = text
+    return marked
+
+
+def _carrying(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def carry(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result, text = method(self, *args, **kwargs), self.pmx_metadata
+        if result is self or not text:
+            return result
+        if isinstance(result, pl.DataFrame | pl.LazyFrame):
+            if method.__name__ == "rename":
+                names = (frame.collect_schema().names() for frame in (self, result))
+                text = after_rename(text, *names)
+            return mark_polars(result, text)
+        if method.__name__ == "partition_by":
+            if isinstance(result, dict):
+                return {key: mark_polars(part, text) for key, part in result.items()}
+            return [mark_polars(part, text) for part in result]
+        return result
+
+    return carry
+
+
+for _subclass, _base in ((PolarsFrame, pl.DataFrame), (PolarsLazyFrame, pl.LazyFrame)):
+    for _name, _member in vars(_base).items():
+        _is_public = not _name.startswith("_") or _name == "__getitem__"
+        _is_open = _name not in NOT_CARRIED and _name not in vars(_subclass)
+        if _is_public and _is_open and inspect.isfunction(_member):
+            setattr(_subclass, _name, _carrying(_member))

@@ -1,0 +1,91 @@
+"""What a frame carries beside its cells: roles and provenance, as versioned JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from synpmx_frames.errors import FileError
+from synpmx_frames.table import roles
+from synpmx_frames.table.results import Result, plain
+
+METADATA_KEY = "synpmx_frames"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Provenance(Result):
+    """Where a frame's rows came from.
+
+    `unchanged` is worked out on request for a synthetic frame and is never stored. `run` holds
+    the generator's counts for `masking_report()`, and `release` a private release, as plain values.
+    """
+
+    kind: Literal["source", "synthetic", "restricted"] = "source"
+    method: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    version: str | None = None
+    release: Mapping[str, Any] | None = None
+    run: Mapping[str, Any] | None = None
+    digest: str | None = None
+    unchanged: bool | None = None
+
+    def title(self) -> str:
+        if self.kind == "source":
+            return "Source data: not releasable"
+        if self.kind == "restricted":
+            return "Restricted result, derived from real data: not releasable"
+        if self.unchanged is False:
+            return "Synthetic data, changed since it was generated"
+        return "Synthetic data"
+
+    def shown(self) -> dict[str, Any]:
+        return {k: v for k, v in super().shown().items() if k not in ("kind", "release", "run")}
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """`declared` roles must have their columns; `found` ones lapse when their columns go."""
+
+    declared: Mapping[str, Any] = field(default_factory=dict)
+    found: Mapping[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
+
+    def to_json(self) -> str:
+        stored = replace(self, provenance=replace(self.provenance, unchanged=None))
+        return json.dumps({"format": FORMAT_VERSION, **plain(stored)})
+
+    @classmethod
+    def from_json(cls, text: str) -> Metadata:
+        stored = load_versioned(text, "frame's metadata", FORMAT_VERSION)
+        return cls(
+            roles.normalised(stored["declared"]),
+            roles.normalised(stored["found"]),
+            Provenance(**stored["provenance"]),
+        )
+
+
+def after_rename(text: str, before: Sequence[Any], after: Sequence[Any]) -> str:
+    """Stored metadata whose roles follow their columns to their new names."""
+    names = {str(old): str(new) for old, new in zip(before, after, strict=True)}
+    metadata = Metadata.from_json(text)
+    declared, found = (roles.renamed(part, names) for part in (metadata.declared, metadata.found))
+    return replace(metadata, declared=declared, found=found).to_json()
+
+
+def load_versioned(text: str, what: str, newest: int) -> dict[str, Any]:
+    """Parse one of our JSON formats, refusing any that a later release wrote."""
+    try:
+        stored = json.loads(text)
+        is_newer = stored["format"] > newest
+    except (ValueError, KeyError, TypeError) as error:
+        raise FileError(f"This {what} is damaged, or was not written by synpmx_frames.") from error
+    if is_newer:
+        raise FileError(
+            f"This {what} has format {stored['format']}, and this release reads up to {newest}. "
+            "Upgrade synpmx_frames."
+        )
+    return stored

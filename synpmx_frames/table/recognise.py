@@ -1,0 +1,192 @@
+"""Fill in the roles that were not declared, from the names that modelling tools define."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from synpmx_frames.errors import RoleError, listing, suggestion, warn
+from synpmx_frames.table.cells import is_numeric_text, numbers, unreadable
+from synpmx_frames.table.roles import (
+    LIST_ROLES,
+    NUMERIC_ROLES,
+    REQUIRED_ROLES,
+    require_compatible,
+    roles_by_column,
+)
+
+Reader = Callable[[str], pl.Series]
+
+# Per role, tiers of names. A later tier is used only where no earlier one has a column.
+STANDARD_NAMES: dict[str, tuple[str, ...]] = {
+    "id": ("ID", "USUBJID", "SUBJID SUBJECT SUBJ SUBJECT_ID PATIENT"),
+    "time": ("TIME", "AFRLT ATFD", "TAFD TSFD"),
+    "dv": ("DV", "CONC Y OBS OBSERVATION LIDV COBS", "AVAL"),
+    "evid": ("EVID",),
+    "amt": ("AMT", "AMOUNT", "DOSE"),
+    "cmt": ("CMT",),
+    "dvid": ("DVID YTYPE", "OBSID", "PARAMCD"),
+    "mdv": ("MDV",),
+    "rate": ("RATE",),
+    "dur": ("DUR TINF",),
+    "adm": ("ADM",),
+    "ss": ("SS",),
+    "addl": ("ADDL",),
+    "ii": ("II",),
+    "cens": ("CENS",),
+    "limit": ("LIMIT",),
+    "nominal_time": ("NTIME NOMTIME NFRLT NTFD",),
+    "tad": ("TAD", "APRLT ATLD"),
+    "occasion": ("OCC", "OCCASION"),
+}
+WELL_KNOWN_COVARIATES = (
+    "WT WGT WEIGHT BW WTBL WEIGHTB HT HGT HEIGHT HTBL AGE SEX GENDER RACE ETHNIC "
+    "BMI BMIBL BSA BSABL LBM FFM CRCL CLCR CRCLBL EGFR EGFRBL"
+)
+ALLOWED_CODES = {"mdv": [0, 1, 100, 101], "cens": [-1, 0, 1]}
+
+
+def recognise(
+    columns: Sequence[str],
+    declared: Mapping[str, Any],
+    earlier: Mapping[str, Any],
+    read: Reader | None,
+) -> dict[str, Any]:
+    """The roles that `declared` leaves open. `earlier` is what was found before any renaming.
+
+    Without `read`, only names are consulted, so that no value can sway the outcome.
+    """
+    _require_present(columns, declared)
+    require_compatible(declared)
+    taken = roles_by_column(declared)
+    free = [column for column in columns if column not in taken]
+    found: dict[str, Any] = {}
+    for role in STANDARD_NAMES:
+        if role in declared:
+            continue
+        before = earlier.get(role)
+        before = before[0] if before and role in LIST_ROLES else before
+        is_settled = before in free or (role in earlier and not before)
+        column = before if is_settled else _standard_column(role, free, {**declared, **found}, read)
+        if column and read and not is_settled:
+            column = _adopted(role, column, {**declared, **found}, read)
+            found[role] = () if role in LIST_ROLES else None
+        if column:
+            free.remove(column)
+            found[role] = (column,) if role in LIST_ROLES else column
+        elif is_settled:
+            found[role] = earlier[role]
+    return found | _covariates(free, {**declared, **found}, earlier, read)
+
+
+def require_core_roles(
+    roles: Mapping[str, Any], columns: Sequence[str], index_names: Sequence[Any] = ()
+) -> None:
+    for role in REQUIRED_ROLES:
+        if not roles.get(role):
+            index = [name for name in index_names if name is not None]
+            hint = (
+                f" If it is in the index ({listing(index)}), call reset_index()." if index else ""
+            )
+            raise RoleError(
+                f"No column has the role {role!r} (usually {role.upper()}). Name it with "
+                f"df.pmx.with_roles({role}=...). The columns are: {listing(columns, 30)}.{hint}"
+            )
+
+
+def _require_present(columns: Sequence[str], declared: Mapping[str, Any]) -> None:
+    for column, (role, *_) in roles_by_column(declared).items():
+        if column not in columns:
+            off = "" if role in REQUIRED_ROLES else f", or switch it off with {role}=None"
+            raise RoleError(
+                f"Column {column!r}, declared as {role}, is not in the table. "
+                f"{suggestion(column, columns)} Keep the column, or declare the role again with "
+                f"df.pmx.with_roles({role}=...){off}."
+            )
+
+
+def _named(columns: Sequence[str], names: str) -> list[str]:
+    known = names.split()
+    return [column for column in columns if column.strip().lstrip("#@").upper() in known]
+
+
+def _standard_column(
+    role: str, free: Sequence[str], roles: Mapping[str, Any], read: Reader | None
+) -> str | None:
+    for names in STANDARD_NAMES[role]:
+        candidates = _named(free, names)
+        if names == "DOSE":
+            candidates = [c for c in candidates if read and _is_amount(c, roles, read)]
+        if len(candidates) > 1:
+            raise RoleError(
+                f"Columns {' and '.join(map(repr, candidates))} could each be the {role}. "
+                f"Choose one with df.pmx.with_roles({role}={candidates[0]!r})."
+            )
+        if candidates:
+            return candidates[0]
+    return None
+
+
+def _is_amount(column: str, roles: Mapping[str, Any], read: Reader) -> bool:
+    """A DOSE that fills a subject's sample rows names the arm; otherwise it is the amount."""
+    filled = numbers(read(column)).fill_null(0) != 0
+    if not roles.get("dv") or not filled.any():
+        return False
+    measured = numbers(read(roles["dv"])).fill_null(0) != 0
+    return (filled & measured).sum() <= measured.sum() / 4
+
+
+def _adopted(role: str, column: str, roles: Mapping[str, Any], read: Reader) -> str | None:
+    if not (reason := _objection(role, column, roles, read)):
+        return column
+    warn(
+        f"Column {column!r} is not used as {role}, because {reason}. To use it all the same, "
+        f"declare df.pmx.with_roles({role}={column!r}); {role}=None silences this warning."
+    )
+    return None
+
+
+def _objection(role: str, column: str, roles: Mapping[str, Any], read: Reader) -> str | None:
+    if role not in NUMERIC_ROLES or role in (*REQUIRED_ROLES, "evid", "amt"):
+        return None
+    values = read(column)
+    if unreadable(values).any():
+        return "it holds text"
+    values = numbers(values)
+    if role in ALLOWED_CODES and not values.is_in(list(map(float, ALLOWED_CODES[role]))).all():
+        return f"it holds values other than {listing(ALLOWED_CODES[role])}"
+    if role == "cens" and roles.get("dv") and not _marks_limits(values, roles, read):
+        return "the values that it flags are not limits of quantification"
+    return None
+
+
+def _marks_limits(cens: pl.Series, roles: Mapping[str, Any], read: Reader) -> bool:
+    """Whether flagged values are limits: few, and at the edge of a continuous endpoint."""
+    keys = roles.get("dvid") or ([roles["cmt"]] if roles.get("cmt") else [])
+    table = pl.DataFrame({"dv": numbers(read(roles["dv"])), "cens": cens.fill_null(0)})
+    table = table.with_columns(read(key).alias(f"key{i}") for i, key in enumerate(keys))
+    dv, flagged = pl.col("dv"), pl.col("cens") != 0
+    is_score = (dv == dv.round()).all() & (dv.n_unique() <= 12) & (pl.len() >= 30)
+    is_scattered = dv.filter(flagged).n_unique() > pl.max_horizontal(6, flagged.sum() / 2)
+    wrong = table.drop_nulls("dv").group_by(pl.lit(0), *table.columns[2:])
+    return not wrong.agg(wrong=flagged.any() & (is_score | is_scattered))["wrong"].any()
+
+
+def _covariates(
+    free: Sequence[str], roles: Mapping[str, Any], earlier: Mapping[str, Any], read: Reader | None
+) -> dict[str, Any]:
+    """Well-known covariates, as time-varying where they change within a subject."""
+    if "covariates" in roles:
+        return {}
+    before = (*earlier.get("covariates", ()), *earlier.get("time_varying", ()))
+    known = [c for c in free if c in before or _named([c], WELL_KNOWN_COVARIATES)]
+    varying = []
+    if read and known and roles.get("id") and "time_varying" not in roles:
+        values = (numbers(v) if is_numeric_text(v) else v for v in map(read, known))
+        table = pl.DataFrame([read(roles["id"]), *values])
+        counts = table.group_by(roles["id"]).agg(pl.col(known).drop_nulls().n_unique())
+        varying = [column for column in known if (counts[column] > 1).any()]
+    found = {"covariates": tuple(c for c in known if c not in varying)}
+    return found | ({"time_varying": tuple(varying)} if varying else {})

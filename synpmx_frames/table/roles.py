@@ -1,0 +1,132 @@
+"""What each column of an event table is for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from synpmx_frames.errors import RoleError, require_choice, suggestion
+from synpmx_frames.table.results import Result
+
+REQUIRED_ROLES = ("id", "time", "dv")
+LIST_ROLES = ("dvid", "covariates", "time_varying", "strata", "keep")
+NUMERIC_ROLES = (
+    *("time", "dv", "evid", "amt", "mdv", "rate", "dur", "ss", "addl", "ii"),
+    *("cens", "limit", "nominal_time", "tad"),
+)
+ENDPOINT_TYPES = ("continuous", "binary", "ordinal", "count", "integer")
+# Groups of roles that one column may hold together.
+COMPATIBLE_ROLES = (
+    {"cmt", "dvid", "adm"},
+    {"id", "person"},
+    {"time", "nominal_time", "tad"},
+    {"dose_covariate", "covariates", "strata"},
+    {"dose_covariate", "time_varying"},
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Roles(Result):
+    """The column, or columns, that hold each role. `docs/roles.md` explains them."""
+
+    id: str = ""
+    time: str = ""
+    dv: str = ""
+    evid: str | None = None
+    amt: str | None = None
+    cmt: str | None = None
+    mdv: str | None = None
+    rate: str | None = None
+    dur: str | None = None
+    adm: str | None = None
+    ss: str | None = None
+    addl: str | None = None
+    ii: str | None = None
+    cens: str | None = None
+    limit: str | None = None
+    nominal_time: str | None = None
+    tad: str | None = None
+    occasion: str | None = None
+    dose_covariate: str | None = None
+    person: str | None = None
+    dvid: tuple[str, ...] = ()
+    covariates: tuple[str, ...] = ()
+    time_varying: tuple[str, ...] = ()
+    strata: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    endpoint_types: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for role, value in normalised(vars(self)).items():
+            object.__setattr__(self, role, value or ("" if role in REQUIRED_ROLES else value))
+
+    def columns(self) -> list[str]:
+        """Every column that has a role, once each."""
+        return list(roles_by_column(vars(self)))
+
+
+ROLE_NAMES = tuple(f.name for f in fields(Roles))
+
+
+def normalised(declared: Mapping[str, Any]) -> dict[str, Any]:
+    """Declarations in one shape: a name or None, a tuple of names, or a dict of types."""
+    for role in declared:
+        if role not in ROLE_NAMES:
+            raise RoleError(f"There is no role called {role!r}. {suggestion(role, ROLE_NAMES)}")
+    return {role: _normalised_value(role, value) for role, value in declared.items()}
+
+
+def _normalised_value(role: str, value: Any) -> Any:
+    if role == "endpoint_types":
+        if not isinstance(value or {}, Mapping):
+            raise RoleError("endpoint_types maps endpoints to types, as in {'pain': 'ordinal'}.")
+        for kind in (value or {}).values():
+            require_choice("endpoint type", kind, ENDPOINT_TYPES)
+        return {str(key).removesuffix(".0"): kind for key, kind in (value or {}).items()}
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    names = [] if value is None else list(value) if is_list else [value]
+    if role in LIST_ROLES:
+        return tuple(dict.fromkeys(map(str, names)))
+    if is_list:
+        raise RoleError(f"The role {role!r} takes one column name, not {value!r}.")
+    return str(names[0]) if names else None
+
+
+def roles_by_column(declared: Mapping[str, Any]) -> dict[str, list[str]]:
+    held: dict[str, list[str]] = {}
+    for role, value in declared.items():
+        if value and role != "endpoint_types":
+            for column in value if role in LIST_ROLES else [value]:
+                held.setdefault(column, []).append(role)
+    return held
+
+
+def require_compatible(declared: Mapping[str, Any]) -> None:
+    for column, roles in roles_by_column(declared).items():
+        if len(roles) > 1 and not any(set(roles) <= group for group in COMPATIBLE_ROLES):
+            raise RoleError(
+                f"Column {column!r} is declared as {' and as '.join(roles)}. Give it one role."
+            )
+
+
+def renamed(declared: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """The same declarations after columns were renamed."""
+
+    def follow(role: str, value: Any) -> Any:
+        if role in LIST_ROLES:
+            return tuple(names.get(column, column) for column in value)
+        return value if role == "endpoint_types" else names.get(value, value)
+
+    return {role: follow(role, value) for role, value in declared.items()}
+
+
+def limited_to(declared: Mapping[str, Any], columns: Sequence[str]) -> dict[str, Any]:
+    """The same declarations, less the columns that a table does not have."""
+
+    def present(role: str, value: Any) -> Any:
+        if role in LIST_ROLES:
+            return tuple(column for column in value if column in columns)
+        return value if role == "endpoint_types" or value in columns else None
+
+    return {role: present(role, value) for role, value in declared.items()}

@@ -1,0 +1,124 @@
+"""An event table opened for work: its role columns in Polars, its roles and its event model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import polars as pl
+
+from synpmx_frames.errors import LimitError, ValidationError
+from synpmx_frames.table import frames
+from synpmx_frames.table.cells import is_numeric_text, numbers, require_numbers
+from synpmx_frames.table.endpoints import EndpointType, classify_endpoints, require_known_endpoints
+from synpmx_frames.table.events import Events, build_events
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.metadata import Metadata
+from synpmx_frames.table.recognise import recognise, require_core_roles
+from synpmx_frames.table.roles import NUMERIC_ROLES, Roles, limited_to, normalised, roles_by_column
+
+MAX_ROWS = 20_000_000
+
+
+@dataclass(frozen=True)
+class Study:
+    frame: Frame  # the caller's own frame, collected
+    data: pl.DataFrame  # the role columns, in the frame's order, with numeric text parsed
+    roles: Roles
+    metadata: Metadata
+
+    @property
+    def library(self) -> str:
+        return frames.library_of(self.frame)
+
+    @cached_property
+    def events(self) -> Events:
+        return build_events(self.data, self.roles)
+
+    @cached_property
+    def endpoint_types(self) -> dict[str, EndpointType]:
+        return classify_endpoints(self.events, self.roles)
+
+    @cached_property
+    def baseline(self) -> pl.DataFrame:
+        """Per subject, in `events.subject` order: the ID and each covariate's first value."""
+        roles = self.roles
+        names = dict.fromkeys([*roles.covariates, *roles.time_varying, *roles.strata])
+        first = self.data.group_by(roles.id, maintain_order=True)
+        return first.agg(pl.col(list(names)).first(ignore_nulls=True))
+
+    def is_categorical(self, column: str) -> bool:
+        """Strata, text, booleans and categorical dtypes; not numbers, however few."""
+        return (
+            column in self.roles.strata
+            or not self.data[column].dtype.is_numeric()
+            or frames.is_declared_categorical(self.frame, column)
+        )
+
+
+def open_study(frame: Frame | Study, *, like: Study | None = None, strict: bool = True) -> Study:
+    """Open a frame. With `like`, read it with that study's roles wherever it has the columns.
+
+    Unless `strict`, an empty table is accepted and text in a numeric role becomes null.
+    """
+    if isinstance(frame, Study):
+        return frame
+    frame = frames.collected(frame)
+    if len(frame) > MAX_ROWS:
+        raise LimitError(
+            f"The table has {len(frame):,} rows, over the limit of {MAX_ROWS:,}. "
+            "Work on one study or arm at a time."
+        )
+    columns, metadata = frames.column_names(frame), frames.metadata_of(frame)
+    read = cache(partial(frames.read_column, frame))
+    if like:
+        metadata = replace(metadata, declared=limited_to(vars(like.roles), columns), found={})
+    metadata = replace(metadata, found=recognise(columns, metadata.declared, metadata.found, read))
+    roles = roles_from(metadata)
+    require_core_roles(vars(roles), columns, frames.index_names(frame))
+    if strict and not len(frame):
+        raise ValidationError("The table has no rows. Check the filter or file that it came from.")
+
+    def parsed(column: pl.Series, held: list[str]) -> pl.Series:
+        if held[0] in NUMERIC_ROLES and not column.dtype.is_numeric():
+            return require_numbers(column, held[0]) if strict else numbers(column)
+        is_label = held[0] in ("id", "person") or frames.is_declared_categorical(frame, column.name)
+        return numbers(column) if not is_label and is_numeric_text(column) else column
+
+    held = roles_by_column(vars(roles))
+    data = pl.DataFrame([parsed(read(name), held[name]) for name in columns if name in held])
+    return Study(frame, data, roles, metadata)
+
+
+def roles_from(metadata: Metadata) -> Roles:
+    roles = Roles(**{**metadata.found, **metadata.declared})
+    if roles.dose_covariate and roles.dose_covariate not in roles.covariates + roles.time_varying:
+        return replace(roles, covariates=(*roles.covariates, roles.dose_covariate))
+    return roles
+
+
+def with_roles(frame: Frame, roles: Roles | None = None, /, **declared: Any) -> Frame:
+    """Declare what columns are for, and return a copy that carries those roles.
+
+    Standard names (ID, TIME, DV, AMT, ...) need no declaration. A declaration wins over them and
+    adds to earlier ones; `role=None` switches a role off.
+
+        study = df.pmx.with_roles(dv="CONC", covariates=["WT", "SEX"], strata="ARM")
+    """
+    given = {role: value for role, value in vars(roles).items() if value} if roles else {}
+    declared = normalised(given | declared)
+    metadata, table = frames.metadata_of(frame), frames.collected(frame)
+    columns = frames.column_names(table)
+    metadata = replace(metadata, declared={**metadata.declared, **declared})
+    read = cache(partial(frames.read_column, table))
+    metadata = replace(metadata, found=recognise(columns, metadata.declared, metadata.found, read))
+    if names := list(declared.get("endpoint_types", ())):
+        study = open_study(frames.marked(table, metadata), strict=False)
+        require_known_endpoints(study.events, study.roles, names)
+    return frames.marked(frame, metadata)
+
+
+def roles_of(frame: Frame) -> Roles:
+    """The frame's roles, declared and recognised."""
+    return open_study(frame, strict=False).roles

@@ -1,0 +1,24 @@
+import polars as pl
+import pytest
+from hypothesis import settings
+
+import synpmx_frames  # noqa: F401  (registers the accessor)
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=["pandas", "polars"], scope="session")
+def library(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def make(library):
+    """Build a frame of the library under test from a dict of columns or a Polars frame."""
+
+    def build(columns):
+        table = pl.DataFrame(columns, strict=False) if isinstance(columns, dict) else columns
+        return table.to_pandas() if library == "pandas" else table
+
+    return build
