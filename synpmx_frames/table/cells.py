@@ -19,6 +19,13 @@ def numbers(column: pl.Series) -> pl.Series:
     return column.cast(pl.Float64, strict=False).fill_nan(None)
 
 
+def blanks(column: pl.Series) -> pl.Series:
+    """Which cells of a label column are empty. "NA" may be somebody's initials or a region."""
+    if column.dtype != pl.String:
+        return column.is_null()
+    return column.str.strip_chars().is_in(["", "."]).fill_null(True)
+
+
 def unreadable(column: pl.Series) -> pl.Series:
     """Which cells hold something other than a number or a mark for missing."""
     if column.dtype.is_numeric():

@@ -1,0 +1,75 @@
+"""The columns that rule expressions read, each built only when a rule asks for it.
+
+A role's name gives its column as numbers, or nulls if the table lacks it, and a field of `Events`
+gives that field. `value:X` is the table's own column X, and `text:X` its cells that are no number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.cells import blanks, numbers, unreadable
+from synpmx_frames.table.events import is_classic_infusion
+from synpmx_frames.table.roles import NUMERIC_ROLES
+from synpmx_frames.table.study import Study
+
+
+def terms(study: Study, names: Iterable[str]) -> pl.DataFrame:
+    return pl.DataFrame([pl.Series(name, _term(study, name), nan_to_null=True) for name in names])
+
+
+def stray_text(study: Study, column: str) -> pl.Series:
+    """The cells of a numeric role that hold text, and null elsewhere."""
+    if not study.data[column].has_nulls():  # text would have been parsed to null
+        return pl.repeat(None, study.data.height, dtype=pl.String, eager=True)
+    cells = frames.read_column(study.frame, column)
+    return pl.select(pl.when(unreadable(cells)).then(cells.cast(pl.String))).to_series()
+
+
+def _term(study: Study, name: str) -> pl.Series | np.ndarray:
+    kind, _, column = name.partition(":")
+    if kind == "value":
+        cells = study.data[column]
+        return cells.set(blanks(cells), None) if cells.dtype == pl.String else cells
+    if kind == "text":
+        return stray_text(study, column)
+    if name in (*NUMERIC_ROLES, "cmt"):
+        if column := getattr(study.roles, name):
+            return numbers(study.data[column])
+        return np.full(study.data.height, np.nan)
+    return DERIVED[name](study) if name in DERIVED else getattr(study.events, name)
+
+
+def _codes(study: Study, *columns: str | None) -> np.ndarray:
+    present = [study.data[column] for column in columns if column]
+    return ragged.codes_of(*present) if present else np.zeros(study.data.height, int)
+
+
+def _opens_occasion(study: Study) -> np.ndarray:
+    visit = _codes(study, study.roles.id, study.roles.occasion)
+    return visit > ragged.previous(np.maximum.accumulate(visit))
+
+
+def _before_first_dose(study: Study) -> np.ndarray:
+    events, before = study.events, np.empty(study.data.height, bool)
+    rows = events.order
+    before[rows] = ragged.latest(events.is_dose[rows], events.subject[rows]) < 0
+    return before
+
+
+DERIVED: dict[str, Callable[[Study], pl.Series | np.ndarray]] = {
+    "lacks_id": lambda study: blanks(study.data[study.roles.id]),
+    "has_amt": lambda study: np.full(study.data.height, bool(study.roles.amt)),
+    "place": lambda study: _codes(study, study.roles.cmt, study.roles.adm),
+    "opens_occasion": _opens_occasion,
+    "is_classic_infusion": lambda study: is_classic_infusion(
+        terms(study, ["evid"])["evid"].to_numpy()
+    ),
+    "at_dose": lambda study: np.isin(study.events.key, study.events.doses.key),
+    "before_first_dose": _before_first_dose,
+    "true_tad": lambda study: study.events.tad,
+}
