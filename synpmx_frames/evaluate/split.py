@@ -1,0 +1,59 @@
+"""Withholding subjects before generation, so that a leak can be told from a good fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from synpmx_frames.errors import OptionError, require_between, suggestion
+from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.provenance import chosen_seed
+from synpmx_frames.table.study import open_study
+
+
+def split(
+    frame: Frame,
+    holdout: float = 0.2,
+    *,
+    by: str | Sequence[str] | None = None,
+    seed: int | None = None,
+) -> tuple[Frame, Frame]:
+    """Split by subject into a table to generate from and a holdout, in that order.
+
+    The share `holdout` is taken from every stratum, or from every level of the columns `by`, to
+    within one subject. IDs of one `person` stay together. Both parts keep all columns and roles.
+
+        train, holdout = study.pmx.split(0.2, seed=1)
+    """
+    require_between("holdout", holdout, 0, 1)
+    study = open_study(frame)
+    columns = frames.column_names(study.frame)
+    names = study.roles.strata if by is None else [by] if isinstance(by, str) else by
+    for name in names:
+        if name not in columns:
+            raise OptionError(f"by names {name!r}, which is no column. {suggestion(name, columns)}")
+    person = ragged.codes_of(study.data[study.roles.id])
+    if study.roles.person:
+        stated = study.data[study.roles.person]
+        first = ragged.first_rows(stated.is_not_null().to_numpy(), person, person.max() + 1)[person]
+        person = ragged.codes_of(np.where(first >= 0, ragged.codes_of(stated)[first], -1 - person))
+    n = int(person.max()) + 1
+    if n < 2 or holdout in (0, 1):
+        raise OptionError(
+            f"holdout={holdout:g} of {n} subject(s) leaves one side empty. A split needs two or "
+            "more subjects and a share between 0 and 1."
+        )
+    levels = []
+    for column in frames.to_polars(study.frame, names):
+        first = ragged.first_rows(column.is_not_null().to_numpy(), person, n)
+        levels.append(ragged.pick(ragged.codes_of(column), first, -1))
+
+    # Evenly spaced picks down a list that is shuffled within strata give each stratum its share.
+    rng = np.random.default_rng(chosen_seed(seed))
+    order = np.lexsort([rng.permutation(n), *reversed(levels)])
+    size = min(max(round(holdout * n), 1), n - 1)
+    is_held = np.isin(person, order[(np.arange(size) * n + rng.integers(n)) // size])
+    train, held = (frames.take(study.frame, np.flatnonzero(rows)) for rows in (~is_held, is_held))
+    return train, held
