@@ -1,0 +1,159 @@
+"""A public trial design: who gets which doses, and when they are sampled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from synpmx_frames.errors import OptionError, require_between, require_whole
+from synpmx_frames.simulate import inputs
+from synpmx_frames.table.events import MAX_ADDL, TIME_DECIMALS
+from synpmx_frames.table.results import Result
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class TrialDesign(Result):
+    """A protocol, from a public `source`.
+
+    Give parallel `dose_levels` (0 is placebo) or a `dose_escalation` within subjects: one
+    sequence, or one per cohort. `per_kg` names the covariate that multiplies each dose. Doses fall
+    at `dose_times`, or `n_doses` times at `dose_interval`, and are infused over `duration`.
+
+    `sampling` lists times after each dose. It may also be one list per dose (None for no samples),
+    or a mapping from endpoints to either. A sample at a dose's time is taken before the dose.
+    `lloq` is the assay limit of `cp`, or a mapping from endpoints to limits.
+
+    `visit_window` scatters the time after dose by that fraction, `missed_visits` is the fraction
+    of visits skipped, and `dropout` the fraction of subjects who leave early.
+    """
+
+    dose_levels: Sequence[float] | None = None
+    dose_escalation: Sequence[Any] | None = None
+    cohort_sizes: Sequence[int] | None = None
+    per_kg: str | None = None
+    n_doses: int | None = None
+    dose_interval: float = 24
+    dose_times: Sequence[float] | None = None
+    duration: float = 0
+    sampling: Any = None
+    visit_window: float = 0.05
+    missed_visits: float = 0
+    dropout: float = 0
+    lloq: float | Mapping[str, float] | None = None
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        inputs.require_source(self)
+        self._settle_doses()
+        self._settle_dose_times()
+        if self.cohort_sizes is not None:
+            sizes = self.cohort_sizes if inputs.is_list(self.cohort_sizes) else [self.cohort_sizes]
+            for size in sizes:
+                require_whole("Each of cohort_sizes", size)
+            inputs.settle(self, cohort_sizes=tuple(np.array(list(sizes)).tolist()))
+            if len(self.cohort_sizes) != len(self.regimens):
+                raise OptionError(f"cohort_sizes needs {len(self.regimens)} sizes, one per cohort.")
+        for name in ("visit_window", "missed_visits", "dropout"):
+            require_between(name, getattr(self, name), 0, 1)
+        if isinstance(self.sampling, Mapping) and self.sampling:
+            sampling: Any = {str(k): self._checked_sampling(v) for k, v in self.sampling.items()}
+        else:
+            sampling = self._checked_sampling(self.sampling)
+        limits = {"cp": self.lloq} if not isinstance(self.lloq, Mapping | None) else self.lloq
+        inputs.settle(
+            self,
+            sampling=sampling,
+            duration=inputs.number("duration", self.duration, 0),
+            lloq={str(k): inputs.number("lloq", v) for k, v in (limits or {}).items()},
+        )
+
+    @property
+    def regimens(self) -> np.ndarray:
+        """The planned amounts: a row per cohort and a column per dose."""
+        if self.dose_escalation:
+            return np.array(self.dose_escalation)
+        return np.outer(np.array(self.dose_levels), np.ones(len(self.times)))
+
+    @property
+    def times(self) -> np.ndarray:
+        """When the doses are given."""
+        if self.dose_times:
+            return np.array(self.dose_times)
+        return np.round(np.arange(self.n_doses or 1) * float(self.dose_interval), TIME_DECIMALS)
+
+    @property
+    def planned_size(self) -> int | None:
+        return sum(self.cohort_sizes) if self.cohort_sizes else None
+
+    @property
+    def limits(self) -> Mapping[str, float]:
+        return self.lloq if isinstance(self.lloq, Mapping) else {}
+
+    def visits(self, endpoint: str) -> np.ndarray:
+        """The endpoint's nominal times on the study clock, in order and once each."""
+        sampling = self.sampling
+        if isinstance(sampling, Mapping):
+            sampling = sampling.get(endpoint, ())
+        if not any(map(inputs.is_list, sampling)):
+            sampling = [sampling] * len(self.times)
+        per_dose = zip(self.times, sampling, strict=True)
+        times = [dose + np.array(after or ()) for dose, after in per_dose]
+        return np.unique(np.concatenate(times).round(TIME_DECIMALS))
+
+    def _settle_doses(self) -> None:
+        if self.dose_levels is not None and self.dose_escalation is None:
+            levels = inputs.number_list("dose_levels", self.dose_levels, 0)
+            inputs.settle(self, dose_levels=levels)
+        elif self.dose_levels is None and inputs.is_list(self.dose_escalation):
+            given = list(self.dose_escalation)  # type: ignore[arg-type]
+            rows = given if any(map(inputs.is_list, given)) else [given]
+            sequences = tuple(inputs.number_list("dose_escalation", row, 0) for row in rows)
+            if len(set(map(len, sequences))) > 1:
+                raise OptionError("The sequences of dose_escalation must be equally long.")
+            inputs.settle(self, dose_escalation=sequences)
+        else:
+            raise OptionError("A TrialDesign takes one list: dose_levels or dose_escalation.")
+        if not (self.dose_levels or (self.dose_escalation and self.dose_escalation[0])):
+            raise OptionError("A TrialDesign needs at least one dose. Use 0 for placebo.")
+
+    def _settle_dose_times(self) -> None:
+        inputs.number("dose_interval", self.dose_interval, positive=True)
+        counts = {len(self.dose_escalation[0])} if self.dose_escalation else set()
+        if self.dose_times is not None:
+            times = np.round(inputs.number_list("dose_times", self.dose_times), TIME_DECIMALS)
+            if not len(times) or (np.diff(times) <= 0).any():
+                raise OptionError(f"dose_times must rise, not {self.dose_times!r}.")
+            inputs.settle(self, dose_times=tuple(times.tolist()))
+            counts.add(len(times))
+        if self.n_doses is not None:
+            require_whole("n_doses", self.n_doses)
+            require_between("n_doses", self.n_doses, 1, MAX_ADDL)
+            counts.add(int(self.n_doses))
+        if len(counts) > 1:
+            raise OptionError("n_doses, dose_times and dose_escalation differ in number of doses.")
+        inputs.settle(self, n_doses=counts.pop() if counts else 1)
+
+    def _checked_sampling(self, sampling: Any) -> tuple[Any, ...]:
+        given = list(sampling) if inputs.is_list(sampling) else []
+        if not any(map(inputs.is_list, given)):
+            checked: tuple[Any, ...] = inputs.number_list("sampling", given)
+            if checked:
+                return checked
+        elif len(given) != self.n_doses:
+            raise OptionError(f"sampling has {len(given)} lists for {self.n_doses} doses.")
+        else:
+            checked = tuple(None if t is None else inputs.number_list("sampling", t) for t in given)
+            if any(checked):
+                return checked
+        raise OptionError("sampling needs times after the dose, as in sampling=[0, 1, 4, 24].")
+
+
+def apportion(total: int, weights: np.ndarray) -> np.ndarray:
+    """Whole numbers in proportion to `weights` that add up to `total`, by largest remainder."""
+    exact = total * weights / weights.sum()
+    counts = np.floor(exact).astype(int)
+    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
+    return counts

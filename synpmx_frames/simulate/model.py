@@ -1,0 +1,256 @@
+"""A public structural model: its parameters, their variability and the residual error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import OptionError, listing, require_choice, require_whole, suggestion
+from synpmx_frames.simulate import inputs
+from synpmx_frames.simulate.covariates import Effect
+from synpmx_frames.table.results import Result
+
+Parameters = dict[str, np.ndarray]
+
+PK_MODELS = tuple(f"{n}cmt_{route}" for n in (1, 2, 3) for route in ("iv", "oral", "infusion"))
+PERIPHERALS = (("q", "v2"), ("q3", "v3"))
+PD_PARAMETERS = {
+    "constant": ("baseline",),
+    "linear": ("baseline", "slope"),
+    "exponential": ("baseline", "plateau", "rate"),
+    "emax": ("baseline", "emax", "ec50"),
+    "inhibit_input": ("kin", "kout", "imax", "ic50"),
+    "inhibit_output": ("kin", "kout", "imax", "ic50"),
+    "stimulate_input": ("kin", "kout", "emax", "ec50"),
+    "stimulate_output": ("kin", "kout", "emax", "ec50"),
+}
+SIGNED = ("baseline", "slope", "plateau", "emax")
+DEFAULT_CVS = {"cl": 0.3, "v": 0.2}
+RESIDUAL_KINDS = ("lognormal", "proportional", "additive", "combined")
+
+
+def log_sd(cv: float) -> float:
+    return float(np.sqrt(np.log1p(cv**2)))
+
+
+@dataclass(frozen=True, repr=False)
+class Residual(Result):
+    """Residual error: `lognormal` or `proportional` with a `cv`, `additive` with an `sd`, or
+    `combined` with both."""
+
+    kind: str = "lognormal"
+    cv: float | None = None
+    sd: float | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("kind", self.kind, RESIDUAL_KINDS)
+        has_cv, has_sd = self.kind != "additive", self.kind in ("additive", "combined")
+        if (self.cv and not has_cv) or (self.sd and not has_sd):
+            raise OptionError("For an error with both cv and sd, use Residual('combined', ...).")
+        cv = inputs.number("cv", 0.15 if self.cv is None else self.cv, 0) if has_cv else None
+        inputs.settle(self, cv=cv, sd=inputs.number("sd", self.sd, 0) if has_sd else None)
+
+    @property
+    def mean_ratio(self) -> float:
+        """The mean of an observation over its prediction."""
+        return float(np.hypot(1, self.cv or 0)) if self.kind == "lognormal" else 1.0
+
+    def observe(self, predicted: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.standard_normal(len(predicted))
+        if self.kind == "lognormal":
+            return predicted * np.exp(log_sd(self.cv or 0) * noise)
+        return predicted + np.hypot((self.cv or 0) * predicted, self.sd or 0) * noise
+
+
+@dataclass(frozen=True, repr=False)
+class OdeSystem(Result):
+    """A PK model of your own. `rhs(t, y, params)` returns the derivative of each state.
+
+    Compartments count from 0. `cp` is the output compartment's amount over the parameter named by
+    `volume`, or the amount itself if that is None. `clearance` names the parameter that the
+    calibrated engine corrects. `initial(params)` gives starting states other than zero. Set
+    `vectorised` if the functions also work on arrays with one column per subject: far faster.
+    """
+
+    rhs: Callable[..., Any] | None
+    n_states: int
+    _: KW_ONLY
+    dose_compartment: int = 0
+    output_compartment: int = 0
+    volume: str | None = "v"
+    clearance: str = "cl"
+    initial: Callable[..., Any] | None = None
+    vectorised: bool = False
+
+    def __post_init__(self) -> None:
+        require_whole("n_states", self.n_states)
+        for name in ("dose_compartment", "output_compartment"):
+            require_whole(name, getattr(self, name), least=0)
+            if getattr(self, name) >= self.n_states:
+                raise OptionError(f"{name} counts from 0, so it must be below {self.n_states}.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the functions, which are never stored."""
+        return super().to_dict() | {"rhs": None, "initial": None}
+
+
+@dataclass(frozen=True, repr=False)
+class StructuralModel(Result):
+    """A population PK or PK/PD model whose numbers come from a public `source`.
+
+    `typical` holds medians and `iiv` their coefficients of variation. `correlation` is a matrix in
+    the order of `iiv`, or pairs such as `{("cl", "v"): 0.5}`. `residual` is one `Residual`, or one
+    each for `cp` and `pd`. `docs/simulation.md` lists the models and their parameters.
+
+        spx.StructuralModel(pk="1cmt_oral", typical={"cl": 10, "v": 70, "ka": 1}, source="label")
+    """
+
+    pk: str | OdeSystem
+    typical: Mapping[str, float]
+    _: KW_ONLY
+    pd: str | None = None
+    iiv: Mapping[str, float] | None = None
+    correlation: Any = None
+    residual: Any = field(default_factory=Residual)
+    effects: Sequence[Effect] = ()
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        inputs.require_source(self)
+        if isinstance(self.pk, str):
+            require_choice("pk", self.pk, PK_MODELS)
+        else:
+            inputs.settle(self, pk=inputs.instance("pk", self.pk, OdeSystem))
+        if self.pd is not None:
+            require_choice("pd", self.pd, tuple(PD_PARAMETERS))
+        inputs.settle(self, typical=self._checked_typical())
+        defaults = {name: cv for name, cv in DEFAULT_CVS.items() if name in self.typical}
+        iiv = _by_parameter("iiv", defaults if self.iiv is None else self.iiv)
+        effects = [self.effects] if isinstance(self.effects, Effect) else self.effects
+        effects = tuple(inputs.instance("Each of effects", effect, Effect) for effect in effects)
+        _require_known([*iiv, *(effect.parameter for effect in effects)], list(self.typical))
+        inputs.settle(
+            self,
+            iiv={name: inputs.number(f"iiv[{name!r}]", cv, 0) for name, cv in iiv.items()},
+            correlation=_correlation_matrix(self.correlation, list(iiv)),
+            residual=self._residual_by_endpoint(),
+            effects=effects,
+        )
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        return ("cp", "pd") if self.pd else ("cp",)
+
+    @property
+    def ode(self) -> OdeSystem | None:
+        return self.pk if isinstance(self.pk, OdeSystem) else None
+
+    @property
+    def route(self) -> str | None:
+        return self.pk.partition("_")[2] if isinstance(self.pk, str) else None
+
+    @property
+    def peripherals(self) -> tuple[tuple[str, str], ...]:
+        """The flow and volume of each peripheral compartment."""
+        return PERIPHERALS[: int(self.pk[0]) - 1] if isinstance(self.pk, str) else ()
+
+    @property
+    def is_linear(self) -> bool:
+        return not self.ode and "vmax" not in self.typical
+
+    @property
+    def is_indirect(self) -> bool:
+        return "kin" in PD_PARAMETERS.get(self.pd or "", ())
+
+    def parameters(self, covariates: Mapping[str, pl.Series], n_subjects: int) -> Parameters:
+        """Each subject's typical values, given whichever of their covariates are known."""
+        values = {name: np.full(n_subjects, value) for name, value in self.typical.items()}
+        for effect in self.effects:
+            if effect.covariate in covariates:
+                values[effect.parameter] *= effect.factor(covariates[effect.covariate])
+        return values
+
+    def draw_parameters(
+        self, covariates: Mapping[str, pl.Series], n_subjects: int, rng: np.random.Generator
+    ) -> Parameters:
+        values, iiv = self.parameters(covariates, n_subjects), self.iiv or {}
+        eta = rng.standard_normal((len(iiv), n_subjects))
+        if self.correlation:
+            # The symmetric square root exists for a singular matrix too, and is unique.
+            variances, axes = np.linalg.eigh(self.correlation)
+            eta = (axes * np.sqrt(variances.clip(0))) @ axes.T @ eta
+        for (name, cv), deviation in zip(iiv.items(), eta, strict=True):
+            values[name] *= np.exp(log_sd(cv) * deviation)
+        return values
+
+    def _checked_typical(self) -> dict[str, float]:
+        typical = _by_parameter("typical", self.typical)
+        of_pd = PD_PARAMETERS.get(self.pd or "", ())
+        if self.ode:
+            required = [*of_pd, *filter(None, [self.ode.volume])]
+        else:
+            required = ["vmax", "km"] if {"vmax", "km"} & set(typical) else ["cl"]
+            required += ["v", *(name for pair in self.peripherals for name in pair), *of_pd]
+            required += ["ka"] * (self.route == "oral")
+            optional = ["cl", "vmax", "km", "f", "tlag"] + ["hill"] * (of_pd[-1:] in _POTENCIES)
+            _require_known(list(typical), required + optional)
+        if missing := [name for name in required if name not in typical]:
+            raise OptionError(f"This model also needs typical values for {listing(missing, 12)}.")
+        for name, value in typical.items():
+            is_free = name in SIGNED or (self.ode and name not in (*required, "f", "tlag"))
+            least = -inputs.LARGEST if is_free else 0
+            inputs.number(f"typical[{name!r}]", value, least, positive=not least and name != "tlag")
+        if "imax" in of_pd and typical["imax"] > 1:
+            raise OptionError("imax is the largest fraction inhibited, so it cannot exceed 1.")
+        return {name: float(value) for name, value in typical.items()}
+
+    def _residual_by_endpoint(self) -> dict[str, Residual]:
+        if isinstance(self.residual, Residual):
+            return dict.fromkeys(self.endpoints, self.residual)
+        given = inputs.named("residual", self.residual, Residual)
+        for name in given:
+            require_choice("residual endpoint", name, self.endpoints)
+        return {name: given.get(name, Residual()) for name in self.endpoints}
+
+
+_POTENCIES = (("ec50",), ("ic50",))
+
+
+def _by_parameter(name: str, values: Any) -> Mapping[str, float]:
+    if not isinstance(values, Mapping):
+        raise OptionError(f"{name} maps parameter names to numbers, as in {{'cl': ...}}.")
+    return values
+
+
+def _require_known(names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise OptionError(f"This model has no parameter {name!r}. {suggestion(name, known)}")
+
+
+def _correlation_matrix(given: Any, names: list[str]) -> tuple[tuple[float, ...], ...] | None:
+    if given is None:
+        return None
+    shape = f"a symmetric matrix with ones on its diagonal, in the order {listing(names, 30)}"
+    if isinstance(given, Mapping):
+        matrix = np.eye(len(names))
+        for pair, value in given.items():
+            if not isinstance(pair, tuple) or len(pair) != 2 or not set(pair) <= set(names):
+                raise OptionError(f"correlation takes pairs of {listing(names, 30)}, not {pair!r}.")
+            i, j = map(names.index, pair)
+            matrix[i, j] = matrix[j, i] = inputs.number("Each correlation", value)
+    else:
+        listed = given if inputs.is_list(given) else [given]
+        rows = [inputs.number_list("correlation", row) for row in listed]
+        if [len(row) for row in rows] != [len(names)] * len(names):
+            raise OptionError(f"correlation must be {shape}.")
+        matrix = np.array(rows).reshape(len(names), len(names))
+    if not np.allclose(matrix, matrix.T) or not np.allclose(matrix.diagonal(), 1):
+        raise OptionError(f"correlation must be {shape}.")
+    if np.linalg.eigvalsh(matrix).min(initial=0) < -1e-9:
+        raise OptionError("The correlations contradict each other: not positive semidefinite.")
+    return tuple(map(tuple, matrix.tolist()))

@@ -1,0 +1,160 @@
+"""Models without a closed form, solved by LSODA and restarted at every dose and infusion end.
+
+Profiles are stacked into one banded system. Each one's next stretch of time is mapped onto [0, 1],
+so they advance together although their doses and samples differ.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from synpmx_frames.progress import progress
+from synpmx_frames.simulate.course import Course, in_step, ordering
+from synpmx_frames.simulate.model import OdeSystem, Parameters, StructuralModel
+
+TOLERANCE = 1e-10
+MAX_STEPS = 20_000
+BATCH = 500
+
+
+def solve(
+    model: StructuralModel, parameters: Parameters, course: Course, batch: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """At each sample, the concentration and the last state, which is any indirect response.
+
+    Each run of `batch` profiles shares its solver steps, and is NaN from where the solver fails.
+    """
+    system = model.ode or _built_in(model)
+    batch = (batch or BATCH) if system.vectorised else 1
+    n_samples = len(course.sample_time)
+    profile = np.r_[course.sample_profile, course.profile]
+    time = np.r_[course.sample_time, course.time]
+    order = np.argsort(ordering(profile, time), kind="stable")  # a tied sample comes first
+    bolus, rate_change = (np.r_[np.zeros(n_samples), x] for x in (course.bolus, course.rate_change))
+    outputs = np.full((2, len(order)), np.nan)
+    edges = np.r_[np.flatnonzero(np.diff(profile[order] // batch, prepend=-1)), len(order)]
+    for start, stop in progress(pairwise(edges), "Solving", len(edges) - 1):
+        rows = order[start:stop]
+        own = {name: values[profile[rows]] for name, values in parameters.items()}
+        events = (profile[rows], time[rows], bolus[rows], rate_change[rows])
+        state = _integrate(model, system, own, *events)
+        outputs[:, rows] = _concentration(system, state, own), state[-1]
+    return outputs[0, :n_samples], outputs[1, :n_samples]
+
+
+def occupancy(concentration: np.ndarray, parameters: Parameters, potency: str) -> np.ndarray:
+    """The fraction of the largest effect that a concentration has."""
+    scaled = (np.maximum(concentration, 0) / parameters[potency]) ** parameters.get("hill", 1)
+    return scaled / (1 + scaled)
+
+
+def _integrate(
+    model: StructuralModel,
+    system: OdeSystem,
+    parameters: Parameters,
+    profile: np.ndarray,
+    time: np.ndarray,
+    bolus: np.ndarray,
+    rate_change: np.ndarray,
+) -> np.ndarray:
+    """The states just after each event: a row per state. `parameters` has an entry per event."""
+    from scipy.integrate import odeint
+
+    size = system.n_states + model.is_indirect
+    state, rate = np.full((size, len(time)), np.nan), rate_change.copy()
+
+    def slope(at: float, flat: np.ndarray, *step: Any) -> np.ndarray:
+        start, span, inflow, own = step
+        y = flat.reshape(-1, size).T
+        change = np.empty_like(y)
+        _fill(change, system, system.rhs, own, start + at * span, y[: system.n_states])
+        change[system.dose_compartment] += inflow
+        if model.is_indirect:
+            change[-1] = _turnover(model.pd or "", _concentration(system, y, own), y[-1], own)
+        return (change * span).T.ravel()
+
+    for rank, now in enumerate(in_step(profile)):
+        own = {name: values[now] for name, values in parameters.items()}
+        if rank == 0:
+            y = np.zeros((size, len(now)))
+            if system.initial:
+                _fill(y, system, system.initial, own)
+            if model.is_indirect:
+                y[-1] = own["kin"] / own["kout"]
+        else:
+            y, start, span = state[:, now - 1], time[now - 1], time[now] - time[now - 1]
+            if span.any():
+                # Amounts are in the user's units, so the floor on error follows their size.
+                scale = np.abs(y).max(axis=0) + np.abs(rate[now - 1]) * span
+                floor = np.repeat(np.where(scale > 0, scale, 1), size) * TOLERANCE / 1000
+                with warnings.catch_warnings(action="ignore"):
+                    path, report = odeint(
+                        *(slope, y.T.ravel(), [0, 1], (start, span, rate[now - 1], own)),
+                        **{"ml": size - 1, "mu": size - 1, "rtol": TOLERANCE, "atol": floor},
+                        mxstep=MAX_STEPS,
+                        tfirst=True,
+                        full_output=True,
+                    )
+                if not report["tcur"][0] >= 1 or not np.isfinite(path).all():
+                    break
+                y = path[1].reshape(-1, size).T
+            rate[now] += rate[now - 1]
+        y[system.dose_compartment] += bolus[now]
+        state[:, now] = y
+    return state
+
+
+def _fill(
+    states: np.ndarray,
+    system: OdeSystem,
+    function: Callable[..., Any] | None,
+    parameters: Parameters,
+    *arguments: np.ndarray,
+) -> None:
+    """Write a function's value for each state into `states`; plain numbers for a plain function."""
+    assert function
+    if system.vectorised:
+        values = function(*arguments, parameters)
+    else:
+        scalars = {name: values.item() for name, values in parameters.items()}
+        values = function(*(a.T[0] for a in arguments), scalars)
+    for index, value in zip(range(system.n_states), values, strict=True):
+        states[index] = value
+
+
+def _concentration(system: OdeSystem, y: np.ndarray, parameters: Parameters) -> np.ndarray:
+    return y[system.output_compartment] / (parameters[system.volume] if system.volume else 1)
+
+
+def _built_in(model: StructuralModel) -> OdeSystem:
+    """The states are the central compartment, the peripheral ones, then any depot."""
+    last = len(model.peripherals) + (model.route == "oral")
+    dosed = last if model.route == "oral" else 0
+    return OdeSystem(
+        partial(_disposition, model), last + 1, dose_compartment=dosed, vectorised=True
+    )
+
+
+def _disposition(model: StructuralModel, _: Any, y: np.ndarray, p: Parameters) -> list[np.ndarray]:
+    central = y[0] / p["v"]
+    clearance = p.get("cl", 0) + (p["vmax"] / (p["km"] + np.abs(central)) if "vmax" in p else 0)
+    flows = [p[q] * (central - y[i] / p[v]) for i, (q, v) in enumerate(model.peripherals, 1)]
+    if model.route == "oral":
+        flows.append(-p["ka"] * y[-1])
+    return [-clearance * central - sum(flows), *flows]
+
+
+def _turnover(kind: str, cp: np.ndarray, response: np.ndarray, p: Parameters) -> np.ndarray:
+    if kind.startswith("inhibit"):
+        drug = 1 - np.minimum(p["imax"], 1) * occupancy(cp, p, "ic50")
+    else:
+        drug = 1 + p["emax"] * occupancy(cp, p, "ec50")
+    if kind.endswith("input"):
+        return p["kin"] * drug - p["kout"] * response
+    return p["kin"] - p["kout"] * drug * response

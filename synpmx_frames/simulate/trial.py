@@ -1,0 +1,116 @@
+"""Simulate a trial from a public model and design."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import GenerationError, OptionError, listing, require_choice
+from synpmx_frames.simulate import inputs, protocol
+from synpmx_frames.simulate.course import chart
+from synpmx_frames.simulate.covariates import Covariate, draw_covariates, label_of
+from synpmx_frames.simulate.design import TrialDesign
+from synpmx_frames.simulate.model import Parameters, StructuralModel
+from synpmx_frames.simulate.predict import predict
+from synpmx_frames.table import frames
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
+
+
+def prior(
+    model: StructuralModel,
+    design: TrialDesign,
+    *,
+    covariates: Mapping[str, Covariate] | None = None,
+    n_subjects: int | None = None,
+    seed: int | None = None,
+    library: str = "pandas",
+) -> Frame:
+    """Simulate an event table from public knowledge alone. No data is read, so none can leak.
+
+    `n_subjects` defaults to the design's planned total. `library` is "pandas" or "polars".
+
+        spx.prior(model, design, covariates={"WT": spx.Covariate((40, 120), source="protocol")})
+    """
+    require_choice("library", library, frames.LIBRARIES)
+    model, design, covariates = checked_inputs(model, design, covariates)
+    if n_subjects is None and (n_subjects := design.planned_size) is None:
+        raise OptionError("Give n_subjects, or cohort_sizes in the design.")
+    seed = chosen_seed(seed)
+    table = simulate(model, design, covariates, n_subjects, np.random.default_rng(seed))
+    options = {"model": model, "design": design, "covariates": covariates, "n_subjects": n_subjects}
+    roles = protocol.roles_for(design, list(covariates))
+    return mark_synthetic(frames.to_library(table, library), roles, "prior", options, seed)
+
+
+def checked_inputs(
+    model: StructuralModel, design: TrialDesign, covariates: Mapping[str, Covariate] | None
+) -> tuple[StructuralModel, TrialDesign, dict[str, Covariate]]:
+    """The three public inputs, once they are known to fit together."""
+    model = inputs.instance("model", model, StructuralModel)
+    design = inputs.instance("design", design, TrialDesign)
+    covariates = inputs.named("covariates", covariates, Covariate)
+    protocol.require_consistent(design, model.endpoints, covariates)
+    if model.route == "infusion" and not design.duration:
+        raise OptionError(f"The model {model.pk} needs duration= in the design.")
+    if model.route == "oral" and design.duration:
+        raise OptionError(f"The design has an infusion duration, but the model is {model.pk}.")
+    if model.ode and not callable(model.ode.rhs):
+        raise OptionError("The OdeSystem needs its function rhs(t, y, params).")
+    for effect in model.effects:
+        if not (covariate := covariates.get(effect.covariate)):
+            raise OptionError(
+                f"{effect.parameter} depends on {effect.covariate!r}, so declare it: "
+                f"covariates={{{effect.covariate!r}: spx.Covariate(...)}}."
+            )
+        values = pl.Series(covariate.range) if covariate.range else covariate.level_column()
+        for level in effect.multipliers or ():
+            require_choice(f"{effect.covariate} level", level, list(map(label_of, values)))
+        if effect.multipliers is None and (
+            not values.dtype.is_numeric() or (effect.power and (values <= 0).any())
+        ):
+            raise OptionError(
+                f"The effect of {effect.covariate!r} cannot be computed from {listing(values)}. "
+                "A slope needs numbers and a power positive ones; for labels, use multipliers=."
+            )
+    return model, design, covariates
+
+
+def simulate(
+    model: StructuralModel,
+    design: TrialDesign,
+    covariates: Mapping[str, Covariate],
+    n_subjects: int,
+    rng: np.random.Generator,
+) -> pl.DataFrame:
+    protocol.require_size(design, model.endpoints, n_subjects)
+    drawn = draw_covariates(covariates, n_subjects, rng)
+    cohort = protocol.assign_cohorts(design, n_subjects)
+    layout = protocol.lay_out(design, model.endpoints, cohort, drawn, rng)
+    dv = observe(model, model.draw_parameters(drawn, n_subjects, rng), layout, rng)
+    return layout.table(dv, design.limits)
+
+
+def observe(
+    model: StructuralModel,
+    parameters: Parameters,
+    layout: protocol.Layout,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The measured value on each row, before censoring; NaN on dose rows."""
+    rows = np.flatnonzero(layout.endpoint != protocol.DOSE_ROW)
+    course = chart(model, parameters, layout.dosing, layout.subject[rows], layout.time[rows])
+    with np.errstate(all="ignore"):
+        predicted = predict(model, parameters, course, is_pd=layout.endpoint[rows] == 1)
+    if not np.isfinite(predicted).all():
+        raise GenerationError(
+            "The model could not be solved for every subject. Check its equations, and the units "
+            "of its typical values."
+        )
+    dv = np.full(len(layout.time), np.nan)
+    for code, name in enumerate(model.endpoints):
+        own = layout.endpoint[rows] == code
+        dv[rows[own]] = model.residual[name].observe(predicted[own], rng)
+    return dv
