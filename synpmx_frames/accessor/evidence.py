@@ -1,12 +1,21 @@
 """Accessor methods: evidence."""
 
 from synpmx_frames.accessor.base import Bound, FrameT, frame_method, method
+from synpmx_frames.evaluate.distributions import distributions
 from synpmx_frames.evaluate.features import features
 from synpmx_frames.evaluate.rare_levels import rare_levels
+from synpmx_frames.evaluate.skeletons import skeleton_uniqueness
 from synpmx_frames.evaluate.split import split
+from synpmx_frames.evaluate.strata import strata_endpoints, strata_sizes
+from synpmx_frames.report.plot import plot
 
 
 class EvidenceMethods(Bound[FrameT]):
     features = frame_method(features)
     split = method(split)
     rare_levels = frame_method(rare_levels)
+    distributions = frame_method(distributions)
+    strata_sizes = frame_method(strata_sizes)
+    strata_endpoints = frame_method(strata_endpoints)
+    skeleton_uniqueness = frame_method(skeleton_uniqueness)
+    plot = method(plot)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import LimitError, OptionError, require_between, require_whole, suggestion
+from synpmx_frames.evaluate.strata import JOINER
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, labels, numbers
 from synpmx_frames.table.frames import Frame
@@ -18,7 +19,6 @@ from synpmx_frames.table.study import Study, open_study
 DEFAULT_FLOOR = 2
 MAX_ORDER = 3
 MAX_COMBINATIONS = 25_000
-JOINER = " + "
 LEVEL_SCHEMA = {
     "column": pl.String,
     "level": pl.String,

@@ -1,0 +1,148 @@
+"""The values of each endpoint and covariate, their summaries, and whether their spread survived."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.evaluate.features import covariate_features
+from synpmx_frames.evaluate.sides import open_sides
+from synpmx_frames.evaluate.strata import stratum_of
+from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.table.cells import labels
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.provenance import derived
+from synpmx_frames.table.study import Study
+
+RESAMPLES = 1000
+MAX_RESAMPLED_UNITS = 1000
+SPREAD_COVERAGE = 0.99  # a bootstrap of a dozen subjects is too narrow at a nominal 95%
+SMALLEST_SD_RATIO = 1e-3
+QUANTILES = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
+SUMMARY_SCHEMA = {
+    **dict.fromkeys(["stratum", "variable", "role", "level", "table"], pl.String),
+    **dict.fromkeys(["n", "missing"], pl.Int64),
+    **dict.fromkeys(["proportion", "mean", "sd", *QUANTILES], pl.Float64),
+}
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    role: str  # "endpoint", with a value per observation, or "covariate", with one per subject
+    values: pl.Series  # Float64, or String for a category
+    subject: np.ndarray
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The synthetic-to-source SD ratio that is most out of line, and its range by resampling."""
+
+    variable: str
+    ratio: float
+    interval: tuple[float, float]
+
+
+def distributions(
+    frame: Frame, synthetic: Frame | None = None, *, by: str | Sequence[str] | None = None
+) -> Frame:
+    """Summarise every endpoint and covariate, beside the synthetic table's if one is given.
+
+    Numbers get n, mean, SD and quartiles; categories get a row per level. A covariate counts once
+    per subject. `by` names strata or covariates to summarise within.
+
+        study.pmx.distributions(syn, by="ARM")
+    """
+    sides = open_sides(frame, synthetic)
+    return derived(summary_table(sides, by), *(study.frame for study in sides.values()))
+
+
+def variables(study: Study, source: Study) -> list[Variable]:
+    """The study's values of the source's endpoints and covariates; empty where it has none."""
+    events, found = study.events, []
+    for name in observed_endpoints(source.events):
+        rows = observed_rows(events, name)
+        found.append(Variable(name, "endpoint", pl.Series(events.dv[rows]), events.subject[rows]))
+    held = covariate_features(study, source)
+    for name, template in covariate_features(source, source).items():
+        values = held.get(name, template.clear())
+        found.append(Variable(name, "covariate", values, np.arange(len(values))))
+    return found
+
+
+def summary_table(sides: dict[str, Study], by: str | Sequence[str] | None = None) -> pl.DataFrame:
+    source, value = next(iter(sides.values())), pl.col("value")
+    parts = []
+    for side, study in sides.items():
+        stratum = stratum_of(study, source, by or ())
+        for position, variable in enumerate(variables(study, source)):
+            is_level = variable.values.dtype == pl.String
+            values = labels(variable.values) if is_level else variable.values
+            rows = pl.LazyFrame({"stratum": stratum.gather(variable.subject), "value": values})
+            if is_level:
+                part = rows.group_by("stratum", level=value).agg(n=pl.len())
+                part = part.with_columns(proportion=pl.col("n") / pl.sum("n").over("stratum"))
+            else:
+                part = rows.group_by("stratum").agg(
+                    n=value.count(),
+                    missing=value.null_count(),
+                    mean=value.mean(),
+                    sd=value.std(),
+                    **{name: value.quantile(q, "linear") for name, q in QUANTILES.items()},
+                )
+            tags = {"variable": variable.name, "role": variable.role, "table": side, "at": position}
+            parts.append(part.with_columns(**{name: pl.lit(tag) for name, tag in tags.items()}))
+    empty = pl.DataFrame(schema=SUMMARY_SCHEMA | {"at": pl.Int64})
+    table = pl.concat([empty, *pl.collect_all(parts)], how="diagonal_relaxed")
+    return table.sort("at", "stratum", "level", "table").drop("at", *([] if by else ["stratum"]))
+
+
+def worst_spread(source: Study, synthetic: Study, seed: int) -> Spread | None:
+    """Compare SD ratios with those between two resamples of the source's subjects.
+
+    Each ratio is judged on its own variability, so that a heavy-tailed concentration cannot hide
+    a shrunken covariate, and the interval allows for the number of variables. None if no variable
+    has a spread in the source and two values in the synthetic table.
+    """
+    pairs = [
+        (real, made)
+        for real, made in zip(variables(source, source), variables(synthetic, source), strict=True)
+        if real.values.dtype != pl.String
+        and real.values.drop_nulls().n_unique() > 1
+        and made.values.count() > 1
+    ]
+    if not pairs:
+        return None
+    n, m = source.events.n_subjects, synthetic.events.n_subjects
+    units, rng = min(n, MAX_RESAMPLED_UNITS), np.random.default_rng(seed)
+    moments = np.stack([_moments(real, units) for real, _ in pairs], axis=-1)
+    first, second = (
+        _sd(rng.multinomial(max(size * units // n, 1), [1 / units] * units, RESAMPLES) @ moments)
+        for size in (n, m)
+    )
+    null = np.abs(np.log(second / first))
+    scale = np.quantile(null, 0.95, axis=0) + 1e-9
+    reach = scale * max(np.quantile((null / scale).max(axis=1), SPREAD_COVERAGE), 1)
+    sds = np.array([[side.values.std() for side in pair] for pair in pairs])
+    ratios = sds[:, 1] / sds[:, 0]
+    worst = np.argmax(np.abs(np.log(ratios.clip(SMALLEST_SD_RATIO**2))) / reach)
+    interval = float(np.exp(-reach[worst])), float(np.exp(reach[worst]))
+    return Spread(pairs[worst][0].name, float(ratios[worst]), interval)
+
+
+def _moments(variable: Variable, units: int) -> np.ndarray:
+    """Count, sum and sum of squares of the standardised values, per subject or batch of them."""
+    values = variable.values.to_numpy()
+    is_known = ~np.isnan(values)
+    values, unit = values[is_known], variable.subject[is_known] % units
+    values = (values - values.mean()) / values.std()
+    return np.stack([np.bincount(unit, values**power, units) for power in range(3)])
+
+
+def _sd(moments: np.ndarray) -> np.ndarray:
+    count, total, squares = moments
+    variance = (squares - total**2 / count.clip(1)) / (count - 1).clip(1)
+    return np.sqrt(variance.clip(SMALLEST_SD_RATIO**2))
