@@ -1,3 +1,5 @@
 """Evidence on synthetic tables: features, metrics, diagnostics and the scorecard."""
 
-__all__: list[str] = []
+from synpmx_frames.evaluate import metrics
+
+__all__ = ["metrics"]

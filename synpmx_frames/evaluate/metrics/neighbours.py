@@ -1,0 +1,93 @@
+"""Exact nearest neighbours in either geometry, in memory that does not grow with the pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from synpmx_frames.evaluate.metrics.geometry import EUCLIDEAN, ROUNDING, Geometry, row_blocks
+from synpmx_frames.table import ragged
+
+# Below this, measuring every duplicate row costs less than finding the duplicates.
+MIN_ROWS_TO_THIN = 400
+
+
+class Neighbours(NamedTuple):
+    """One row for each query, nearest first."""
+
+    distance: np.ndarray
+    position: np.ndarray
+
+
+class Pairs(NamedTuple):
+    query: np.ndarray
+    reference: np.ndarray
+    distance: np.ndarray
+
+
+def nearest(
+    query: np.ndarray, reference: np.ndarray, geometry: Geometry = EUCLIDEAN, k: int = 1
+) -> Neighbours:
+    """The `k` nearest reference rows of each query."""
+    kept = np.arange(len(reference))
+    if len(reference) >= MIN_ROWS_TO_THIN:
+        kind = distinct(reference)[0]
+        order = np.argsort(kind, kind="stable")
+        kept = np.sort(order[ragged.position_in_run(kind[order]) < k])
+    distance, position = np.empty((len(query), k)), np.empty((len(query), k), int)
+    for pairs in nearest_pairs(query, reference[kept], geometry, k):
+        first = np.flatnonzero(ragged.opens(pairs.query))
+        rows, best = pairs.query[first], first[:, None] + np.arange(k)
+        distance[rows], position[rows] = pairs.distance[best], kept[pairs.reference[best]]
+    return Neighbours(distance, position)
+
+
+def nearest_others(points: np.ndarray, geometry: Geometry = EUCLIDEAN, k: int = 1) -> Neighbours:
+    """The `k` nearest other rows of the same table."""
+    found = nearest(points, points, geometry, k + 1)
+    is_self = found.position == np.arange(len(points))[:, None]
+    is_self[:, 0] |= ~is_self.any(1)  # duplicates took its place
+    return Neighbours(*(part[~is_self].reshape(-1, k) for part in found))
+
+
+def nearest_pairs(
+    query: np.ndarray, reference: np.ndarray, geometry: Geometry, k: int = 1
+) -> Iterator[Pairs]:
+    """Each query's `k` nearest rows and all that tie with them, by query and then by distance."""
+
+    def measure(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        distance = np.empty(len(rows))
+        for part in row_blocks(len(rows), query.shape[1]):
+            distance[part] = geometry.between(query[rows[part]], reference[columns[part]])
+        return distance
+
+    for block, bound in geometry.bounds(query, reference):
+        local, guesses = np.arange(len(bound)), np.empty((len(bound), k), int)
+        for rank in range(k):
+            guesses[:, rank] = bound.argmin(1)
+            bound[local, guesses[:, rank]] = geometry.FAR
+        rows, columns = np.repeat(local, k), guesses.ravel()
+        distance = measure(rows + block.start, columns)
+        reach = geometry.bound_at(with_ties(distance.reshape(-1, k).max(1)))
+        rival_rows, rivals = np.divmod(np.flatnonzero(bound <= reach[:, None]), len(reference))
+
+        rows, columns = np.append(rows, rival_rows), np.append(columns, rivals)
+        distance = np.append(distance, measure(rival_rows + block.start, rivals))
+        order = np.lexsort((columns, distance, rows))
+        kth = distance[order][np.searchsorted(rows[order], local) + k - 1]
+        order = order[distance[order] <= with_ties(kth)[rows[order]]]
+        yield Pairs(rows[order] + block.start, columns[order], distance[order])
+
+
+def with_ties(distance: np.ndarray) -> np.ndarray:
+    """The largest distance that differs from this one by rounding only."""
+    return distance * (1 + ROUNDING) + ROUNDING
+
+
+def distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's kind, numbered by first appearance; then each kind's first row, and its count."""
+    kind = ragged.codes_of(np.zeros(len(points)), *points.T)
+    _, first, counts = np.unique(kind, return_index=True, return_counts=True)
+    return kind, first, counts
