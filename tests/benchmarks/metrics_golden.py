@@ -16,9 +16,6 @@ import polars as pl
 
 from synpmx_frames import PmxWarning, metrics
 
-# The peer adds 1e-10 to the reference density and no ridge to the covariance.
-DOMIAS_TOLERANCE = 0.02
-
 
 def with_reference_rows(holdout, rows):
     """The holdout, ordered so that our shuffle takes the peer's rows for the reference."""
@@ -103,7 +100,7 @@ def main(folder):
         synthetic = pl.read_csv(folder / f"synthetic_{kind}.csv")
         for metric, found in ours(train, synthetic, holdout, golden).items():
             entry = golden["metrics"][metric]
-            allowed = DOMIAS_TOLERANCE if "domias" in metric else entry["abs_tolerance"]
+            allowed = entry["abs_tolerance"]
             errors = gaps(found, entry[kind])
             agrees = all(
                 error <= (allowed.get(name, 0) if isinstance(allowed, dict) else allowed)

@@ -66,7 +66,7 @@ class NearCopies(Metric):
 def dcr(
     real: Frame,
     synthetic: Frame,
-    holdout: Frame,
+    holdout: Frame | None = None,
     *,
     subsample_test_size: bool = False,
     max_rows: int | None = None,

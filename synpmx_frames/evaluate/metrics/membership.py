@@ -31,7 +31,9 @@ from synpmx_frames.table.frames import Frame
 ATTACK_METRICS = ("roc_auc", "accuracy", "f1", "precision", "recall")
 MIN_ROWS_FOR_DENSITY = 2
 # Added to a covariance of standardised components, which a level that one table lacks makes flat.
-RIDGE = 1e-3
+RIDGE = 1e-6
+# Far from every reference row the estimate is noise, and dividing by it would blunt the attack.
+LEAST_REFERENCE_DENSITY = 1e-10
 NEGLIGIBLE_LOG = np.float32(-60)
 SCORE_DECIMALS = 4  # the densities are single precision, and identical rows must tie
 
@@ -50,7 +52,7 @@ class Domias(Metric):
 def domias(
     real: Frame,
     synthetic: Frame,
-    holdout: Frame,
+    holdout: Frame | None = None,
     *,
     ref_prop: float = 0.5,
     member_prop: float = 1.0,
@@ -98,8 +100,9 @@ def domias(
         return tables.result(Domias, reason="The synthetic and reference rows are all alike.")
     axes = axes / (known @ axes).std(0)
     candidates = np.vstack([train[members], test[outsiders]]) @ axes
-    scores = _log_density(candidates, released @ axes)
-    scores = (scores - _log_density(candidates, test[reference] @ axes)).round(SCORE_DECIMALS)
+    usual = _log_density(candidates, test[reference] @ axes)
+    usual = np.logaddexp(usual, np.log(LEAST_REFERENCE_DENSITY))
+    scores = (_log_density(candidates, released @ axes) - usual).round(SCORE_DECIMALS)
 
     credit, naive = _credit(scores, len(members), metric, predict_top)
     value, null = credit[: len(members)].sum(), permuted_sums(credit, len(members), rng)
@@ -138,7 +141,7 @@ def _credit(
 
 
 def _log_density(points: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    """A Gaussian kernel estimate with Scott's full-covariance bandwidth, up to a constant."""
+    """A Gaussian kernel estimate with Scott's full-covariance bandwidth."""
     n, d = sample.shape
     covariance = np.atleast_2d(np.cov(sample.T)) + RIDGE * np.eye(d)
     whiten = np.linalg.inv(np.linalg.cholesky(covariance)).T * n ** (1 / (d + 4))
@@ -152,4 +155,4 @@ def _log_density(points: np.ndarray, sample: np.ndarray) -> np.ndarray:
         kernel -= peak
         np.exp(np.maximum(kernel, floor, out=kernel), out=kernel)  # subnormals are slow
         density[rows] += peak[:, 0].astype(float) + np.log(kernel.sum(1))
-    return density
+    return density + np.log(whiten.diagonal()).sum() - np.log(n) - d * np.log(2 * np.pi) / 2

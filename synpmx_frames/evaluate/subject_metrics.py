@@ -1,0 +1,103 @@
+"""The flat-table metrics on event tables, where the unit is the subject."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.evaluate import metrics
+from synpmx_frames.evaluate.features import BLOCKS, subject_tables
+from synpmx_frames.evaluate.metrics.inputs import MetricT
+from synpmx_frames.evaluate.metrics.marginals import MIN_PAIRS, Marginal
+from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.events import Events
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.provenance import derived, reads_real_data
+from synpmx_frames.table.study import Study, open_study
+
+PROFILE = ("covariates", "trajectory")
+ON_EVENT_TABLES = """
+
+Rows here are subjects, in order of first appearance, and columns are those of
+`df.pmx.features(blocks=...)`."""
+
+
+def on_subjects(
+    metric: Callable[..., MetricT], default: Sequence[str] = BLOCKS, *, balanced: bool = False
+) -> Callable[..., MetricT]:
+    """`metric` for event tables or opened studies. If `balanced`, the blocks weigh equally."""
+    signature = inspect.signature(metric)
+
+    @functools.wraps(metric)
+    def measure(*args: Any, blocks: str | Sequence[str] = default, **options: Any) -> MetricT:
+        bound = signature.bind(*args, **options)
+        given = bound.arguments
+        source = open_study(given["real"])
+        studies = {"real": source, "synthetic": open_study(given["synthetic"], like=source)}
+        if given.get("holdout") is not None:
+            studies["holdout"] = open_study(given["holdout"], like=source)
+        features = subject_tables(*studies.values(), blocks=blocks)
+        given.update(zip(studies, features.tables, strict=True))
+        given["real"] = frames.to_library(given["real"], source.library)
+        result = metric(
+            *bound.args, **({"weights": features.weights} if balanced else {}) | bound.kwargs
+        )
+        return replace(
+            result,
+            options={**result.options, "blocks": list(dict.fromkeys(features.blocks.values()))},
+            restricted=reads_real_data(*(study.frame for study in studies.values())),
+        )
+
+    option = inspect.Parameter("blocks", inspect.Parameter.KEYWORD_ONLY, default=default)
+    parameters = sorted([*signature.parameters.values(), option], key=lambda p: p.kind)
+    measure.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    measure.__doc__ = f"{inspect.getdoc(metric)}{ON_EVENT_TABLES}"
+    return measure
+
+
+adversarial_accuracy = on_subjects(metrics.adversarial_accuracy, PROFILE)
+cap = on_subjects(metrics.cap)
+dcr = on_subjects(metrics.dcr, balanced=True)
+dcr_ratio = on_subjects(metrics.dcr_ratio, balanced=True)
+discriminator_auc = on_subjects(metrics.discriminator_auc)
+domias = on_subjects(metrics.domias, balanced=True)
+hamming = on_subjects(metrics.hamming)
+near_copies = on_subjects(metrics.near_copies, balanced=True)
+pmse = on_subjects(metrics.pmse)
+prdc = on_subjects(metrics.prdc)
+regression = on_subjects(metrics.regression)
+
+
+def marginal(real: Frame | Study, synthetic: Frame | Study, **options: Any) -> Marginal:
+    """`spx.metrics.marginal` on the subject features, with each endpoint's serial correlation.
+
+    `autocorrelations` has the rank correlation between a subject's successive observations.
+    """
+    source = open_study(real)
+    output = open_study(synthetic, like=source)
+    names = observed_endpoints(source.events)
+    columns = {
+        side: np.array([_lag_one(study.events, name) for name in names], float)
+        for side, study in (("real", source), ("synthetic", output))
+    }
+    table = pl.DataFrame({"endpoint": names, **columns}, nan_to_null=True)
+    table = table.with_columns(difference=pl.col("synthetic") - pl.col("real"))
+    result = on_subjects(metrics.marginal)(source, output, **options)
+    return replace(result, autocorrelations=derived(table, source.frame, output.frame))
+
+
+def _lag_one(events: Events, endpoint: str) -> float:
+    rows = observed_rows(events, endpoint)
+    follows = ~ragged.opens(events.segment[rows])
+    dv = events.dv[rows]
+    pairs = pl.DataFrame({"now": dv[follows], "before": ragged.previous(dv)[follows]})
+    if pairs.height < MIN_PAIRS:
+        return np.nan
+    return pairs.select(pl.corr("now", "before", method="spearman")).item()
