@@ -12,7 +12,7 @@ import polars as pl
 from synpmx_frames.errors import ValidationError, listing
 from synpmx_frames.schema.rules import RULES, TABLE_RULES, Rule
 from synpmx_frames.schema.terms import stray_text, terms
-from synpmx_frames.table import frames
+from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.roles import LIST_ROLES, Roles
 from synpmx_frames.table.study import Study
 
@@ -48,9 +48,8 @@ def findings(study: Study, rules: Iterable[Rule] = RULES) -> pl.DataFrame:
     return table[np.repeat(np.arange(len(found)), table["count"])].with_columns(row=rows)
 
 
-def table_finding(rule: str, message: str | None = None) -> pl.DataFrame:
-    general, remedy = TABLE_RULES[rule]
-    line = (rule, "error", None, None, 1, message or general, remedy)
+def table_finding(rule: str, column: str | None = None) -> pl.DataFrame:
+    line = (rule, "error", column, None, 1, *TABLE_RULES[rule])
     return pl.DataFrame([line], FINDINGS, orient="row")
 
 
@@ -61,11 +60,15 @@ def broken_rules(study: Study, severity: str = "error") -> set[str]:
 
 def require_unambiguous(study: Study) -> None:
     """Raise if the table could be read in more than one way. Other faults do not stop us."""
-    rules = [rule for rule in RULES if rule.blocking]
+    require_kept(study, *(rule.name for rule in RULES if rule.blocking))
+
+
+def require_kept(study: Study, *names: str) -> None:
+    rules = [rule for rule in RULES if rule.name in names]
     if breaches(study, rules):
         found = findings(study, rules)
         raise ValidationError(
-            f"The table is ambiguous.\n{described(found)}", frames.to_library(found, study.library)
+            f"The table is ambiguous.\n{described(found)}", derived(found, study.frame)
         )
 
 
@@ -75,7 +78,8 @@ def described(found: pl.DataFrame) -> str:
     lines = []
     for head in heads.iter_rows(named=True):
         rows = f"{'rows' if head['count'] > 1 else 'row'} {listing(head['row'])}"
-        place = f", column {head['column']!r}, {rows}" if head["row"] else ""
+        place = f", column {head['column']!r}" if head["column"] else ""
+        place += f", {rows}" if head["row"] else ""
         lines.append(
             f"- {head['rule']} ({head['severity']}){place}: {head['message']} {head['remedy']}"
         )

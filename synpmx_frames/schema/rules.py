@@ -14,7 +14,6 @@ import polars as pl
 
 from synpmx_frames.table.roles import NUMERIC_ROLES
 
-SEVERITIES = ("error", "warning")
 TAD_TOLERANCE = 0.011  # TIME and TAD are often each rounded to two decimals
 
 
@@ -201,7 +200,7 @@ RULES = (
         "For placebo in NONMEM, make the row EVID 2.",
     ),
     Rule(
-        "infusion_unended", "error", ("amt",), "doses",
+        "infusion_unended", "error", ("amt",), "table",
         is_dose & pl.col("is_classic_infusion") & (pl.col("stop_row") < 0),
         "A classic rxode2 infusion starts and never ends.",
         "Add the row that stops it, with the same EVID and the negative of AMT.",

@@ -1,7 +1,8 @@
 """The columns that rule expressions read, each built only when a rule asks for it.
 
 A role's name gives its column as numbers, or nulls if the table lacks it, and a field of `Events`
-gives that field. `value:X` is the table's own column X, and `text:X` its cells that are no number.
+gives that field (`time` too, as it is free of floating-point noise). `value:X` is the table's own
+column X, and `text:X` its cells that are no number.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.table import frames, ragged
-from synpmx_frames.table.cells import blanks, numbers, unreadable
+from synpmx_frames.table.cells import blanks, unreadable
 from synpmx_frames.table.events import is_classic_infusion
 from synpmx_frames.table.roles import NUMERIC_ROLES
 from synpmx_frames.table.study import Study
@@ -37,10 +38,8 @@ def _term(study: Study, name: str) -> pl.Series | np.ndarray:
         return cells.set(blanks(cells), None) if cells.dtype == pl.String else cells
     if kind == "text":
         return stray_text(study, column)
-    if name in (*NUMERIC_ROLES, "cmt"):
-        if column := getattr(study.roles, name):
-            return numbers(study.data[column])
-        return np.full(study.data.height, np.nan)
+    if name != "time" and name in (*NUMERIC_ROLES, "cmt"):
+        return study.values(name)
     return DERIVED[name](study) if name in DERIVED else getattr(study.events, name)
 
 
@@ -66,9 +65,7 @@ DERIVED: dict[str, Callable[[Study], pl.Series | np.ndarray]] = {
     "has_amt": lambda study: np.full(study.data.height, bool(study.roles.amt)),
     "place": lambda study: _codes(study, study.roles.cmt, study.roles.adm),
     "opens_occasion": _opens_occasion,
-    "is_classic_infusion": lambda study: is_classic_infusion(
-        terms(study, ["evid"])["evid"].to_numpy()
-    ),
+    "is_classic_infusion": lambda study: is_classic_infusion(study.values("evid")),
     "at_dose": lambda study: np.isin(study.events.key, study.events.doses.key),
     "before_first_dose": _before_first_dose,
     "true_tad": lambda study: study.events.tad,

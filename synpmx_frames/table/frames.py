@@ -48,13 +48,16 @@ def marked(frame: Frame, metadata: Metadata) -> Frame:
     return mark(frame, metadata.to_json())
 
 
+def repeated_names(frame: Frame) -> list[str]:
+    return [name for name, count in Counter(map(str, frame.columns)).items() if count > 1]
+
+
 def column_names(frame: Frame) -> list[str]:
-    names = [str(name) for name in frame.columns]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if repeated := repeated_names(frame):
         raise ValidationError(
             f"More than one column is called {listing(map(repr, repeated))}. Rename or drop one."
         )
-    return names
+    return [str(name) for name in frame.columns]
 
 
 def index_names(frame: Frame) -> list[Any]:
@@ -108,7 +111,10 @@ def with_columns(frame: Frame, table: pl.DataFrame, *, fresh_index: bool = False
     if library_of(frame) == "polars":
         return frame.with_columns(*(column for part in parts for column in part))
     frame = frame.reset_index(drop=True) if fresh_index else frame
-    return frame.assign(**{str(n): part[n].set_axis(frame.index) for part in parts for n in part})
+    frame, labels = frame.copy(deep=False), {str(label): label for label in frame.columns}
+    for name, column in (item for part in parts for item in part.items()):
+        frame[labels.get(name, name)] = column.set_axis(frame.index)
+    return frame
 
 
 def stacked(frames: Sequence[Frame]) -> Frame:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
 from synpmx_frames.errors import RoleError, listing, suggestion, warn
-from synpmx_frames.table.cells import is_numeric_text, numbers, unreadable
+from synpmx_frames.table.cells import blanks, is_numeric_text, numbers, unreadable
 from synpmx_frames.table.roles import (
     LIST_ROLES,
     NUMERIC_ROLES,
@@ -46,6 +49,13 @@ WELL_KNOWN_COVARIATES = (
     "BMI BMIBL BSA BSABL LBM FFM CRCL CLCR CRCLBL EGFR EGFRBL"
 )
 ALLOWED_CODES = {"mdv": [0, 1, 100, 101], "cens": [-1, 0, 1]}
+MAX_SLIPS = 2
+
+
+class MissingRoleError(RoleError):
+    """No column has a role that every event table needs."""
+
+    role = ""
 
 
 def recognise(
@@ -90,10 +100,12 @@ def require_core_roles(
             hint = (
                 f" If it is in the index ({listing(index)}), call reset_index()." if index else ""
             )
-            raise RoleError(
+            error = MissingRoleError(
                 f"No column has the role {role!r} (usually {role.upper()}). Name it with "
                 f"df.pmx.with_roles({role}=...). The columns are: {listing(columns, 30)}.{hint}"
             )
+            error.role = role
+            raise error
 
 
 def _require_present(columns: Sequence[str], declared: Mapping[str, Any]) -> None:
@@ -107,9 +119,16 @@ def _require_present(columns: Sequence[str], declared: Mapping[str, Any]) -> Non
             )
 
 
+@lru_cache(maxsize=4096)
+def bare_name(column: str) -> str:
+    """A heading without what people add to a name: "#id" is ID, and "Time (h)" is TIME."""
+    name = re.sub(r"\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", column).strip())
+    return "_".join(name.lstrip("#@").upper().split())
+
+
 def _named(columns: Sequence[str], names: str) -> list[str]:
     known = names.split()
-    return [column for column in columns if column.strip().lstrip("#@").upper() in known]
+    return [column for column in columns if bare_name(column) in known]
 
 
 def _standard_column(
@@ -152,11 +171,14 @@ def _objection(role: str, column: str, roles: Mapping[str, Any], read: Reader) -
     if role not in NUMERIC_ROLES or role in (*REQUIRED_ROLES, "evid", "amt"):
         return None
     values = read(column)
-    if unreadable(values).any():
+    # A few wrong cells are slips for the rules to report, not a sign that the name misleads.
+    is_text, values = unreadable(values), numbers(values)
+    if is_text.sum() > values.count():
         return "it holds text"
-    values = numbers(values)
-    if role in ALLOWED_CODES and not values.is_in(list(map(float, ALLOWED_CODES[role]))).all():
-        return f"it holds values other than {listing(ALLOWED_CODES[role])}"
+    if role in ALLOWED_CODES:
+        wrong = (~values.is_in(list(map(float, ALLOWED_CODES[role])))).sum()
+        if wrong > max(MAX_SLIPS, len(values) / 20):
+            return f"it holds values other than {listing(ALLOWED_CODES[role])}"
     if role == "cens" and roles.get("dv") and not _marks_limits(values, roles, read):
         return "the values that it flags are not limits of quantification"
     return None
@@ -184,9 +206,16 @@ def _covariates(
     known = [c for c in free if c in before or _named([c], WELL_KNOWN_COVARIATES)]
     varying = []
     if read and known and roles.get("id") and "time_varying" not in roles:
-        values = (numbers(v) if is_numeric_text(v) else v for v in map(read, known))
-        table = pl.DataFrame([read(roles["id"]), *values])
-        counts = table.group_by(roles["id"]).agg(pl.col(known).drop_nulls().n_unique())
-        varying = [column for column in known if (counts[column] > 1).any()]
+        varying = [column for column in known if _changes(read(column), read(roles["id"]))]
     found = {"covariates": tuple(c for c in known if c not in varying)}
     return found | ({"time_varying": tuple(varying)} if varying else {})
+
+
+def _changes(values: pl.Series, ids: pl.Series) -> bool:
+    """Whether a value differs from the one before it in the same block of a subject's rows."""
+    if is_numeric_text(values):
+        values = numbers(values)
+    if values.has_nulls() or values.dtype == pl.String:
+        is_filled = ~blanks(values)
+        values, ids = values.filter(is_filled), ids.filter(is_filled)
+    return bool(((values[1:] != values[:-1]) & (ids[1:] == ids[:-1])).any())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import LimitError, ValidationError
@@ -47,6 +48,12 @@ class Study:
         names = dict.fromkeys([*roles.covariates, *roles.time_varying, *roles.strata])
         first = self.data.group_by(roles.id, maintain_order=True)
         return first.agg(pl.col(list(names)).first(ignore_nulls=True))
+
+    def values(self, role: str, absent: float = np.nan) -> np.ndarray:
+        """A role's column as floats with NaN in its gaps, or `absent` if the table lacks it."""
+        if column := getattr(self.roles, role):
+            return numbers(self.data[column]).to_numpy()
+        return np.full(self.data.height, float(absent))
 
     def is_categorical(self, column: str) -> bool:
         """Strata, text, booleans and categorical dtypes; not numbers, however few."""

@@ -1,0 +1,1 @@
+"""Selecting, ordering, rewriting and summarising the rows of an event table."""

@@ -1,0 +1,126 @@
+"""A study at a glance: one line per subject, or one page for the whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.table import ragged
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.provenance import derived, reads_real_data
+from synpmx_frames.table.results import Result
+from synpmx_frames.table.study import Study, open_study
+from synpmx_frames.wrangle.rows import open_unambiguous
+
+
+@dataclass(frozen=True, repr=False)
+class Summary(Result):
+    """`doses` counts ADDL repeats and `dose_rows` does not. Ranges are (lowest, highest)."""
+
+    rows: int
+    subjects: int
+    dose_rows: int
+    doses: int
+    observations: int
+    time_range: tuple[float, ...]
+    amount_range: tuple[float, ...]
+    endpoints: Frame
+    covariates: Frame
+    restricted: bool
+
+    def title(self) -> str:
+        return "Summary of real data: not releasable" if self.restricted else "Summary"
+
+    def shown(self) -> dict[str, Any]:
+        hidden = ["restricted", *(n for n in ("endpoints", "covariates") if not len(vars(self)[n]))]
+        return {name: value for name, value in super().shown().items() if name not in hidden}
+
+
+def subjects(frame: Frame) -> Frame:
+    """One row per subject: ID, covariates and strata at their first value, and what was recorded.
+
+    The added columns are `n_doses` (ADDL repeats included), `total_amount`, `n_observations`,
+    `first_time` and `last_time`.
+    """
+    study = open_unambiguous(frame)
+    events, n = study.events, study.events.n_subjects
+    doses = events.doses
+    table = study.baseline.with_columns(
+        n_doses=np.bincount(doses.subject, minlength=n),
+        total_amount=np.bincount(doses.subject, np.nan_to_num(doses.amount), n).astype(float),
+        n_observations=np.bincount(events.subject[events.is_observation], minlength=n),
+        first_time=-ragged.group_max(-events.time, events.subject, n),
+        last_time=ragged.group_max(events.time, events.subject, n),
+    )
+    return derived(table, study.frame)
+
+
+def summary(frame: Frame) -> Summary:
+    """Counts of subjects, doses and observations, with a line for each endpoint and covariate."""
+    study = open_study(frame)
+    events = study.events
+    return Summary(
+        rows=study.data.height,
+        subjects=events.n_subjects,
+        dose_rows=int(events.is_dose.sum()),
+        doses=int(events.is_dose.sum() + events.repeats.sum()),
+        observations=int(events.is_observation.sum()),
+        time_range=_range(events.time),
+        amount_range=_range(events.amount),
+        endpoints=derived(_endpoints(study), study.frame),
+        covariates=derived(_covariates(study), study.frame),
+        restricted=reads_real_data(study.frame),
+    )
+
+
+def _range(values: np.ndarray) -> tuple[float, ...]:
+    values = values[np.isfinite(values)]
+    return (float(values.min()), float(values.max())) if values.size else ()
+
+
+def _endpoints(study: Study) -> pl.DataFrame:
+    events, observed = study.events, pl.col("observed")
+    table = pl.DataFrame(
+        {name: getattr(events, name) for name in ("endpoint", "subject", "dv", "cens")}
+    ).with_columns(observed=events.is_observation)
+    dv = pl.col("dv").filter(observed)
+    kinds = {name: endpoint.kind for name, endpoint in study.endpoint_types.items()}
+    name = pl.lit(pl.Series(events.endpoints)).gather(pl.col("endpoint"))
+    return (
+        table.filter(events.is_sample)
+        .group_by("endpoint")
+        .agg(
+            subjects=pl.col("subject").filter(observed).n_unique(),
+            observations=observed.sum(),
+            missing=(~observed).sum(),
+            censored=(observed & (pl.col("cens") != 0)).sum(),
+            min=dv.min(),
+            median=dv.median(),
+            max=dv.max(),
+        )
+        .sort("endpoint")
+        .with_columns(endpoint=name)
+        .insert_column(
+            1,
+            pl.col("endpoint")
+            .replace_strict(kinds, default=None, return_dtype=pl.String)
+            .alias("type"),
+        )
+        .cast({pl.UInt32: pl.Int64})
+    )
+
+
+def _covariates(study: Study) -> pl.DataFrame:
+    def line(column: pl.Series) -> tuple[Any, ...]:
+        is_label = study.is_categorical(column.name)
+        spread = (None,) * 3 if is_label else (column.min(), column.median(), column.max())
+        kind = "categorical" if is_label else "numeric"
+        return (column.name, kind, column.drop_nulls().n_unique(), column.null_count(), *spread)
+
+    names = ("covariate", "type", "levels", "missing", "min", "median", "max")
+    dtypes = (pl.String,) * 2 + (pl.Int64,) * 2 + (pl.Float64,) * 3
+    lines = [line(column) for column in study.baseline.drop(study.roles.id)]
+    return pl.DataFrame(lines, dict(zip(names, dtypes, strict=True)), orient="row")
