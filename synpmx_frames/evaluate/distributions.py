@@ -18,7 +18,7 @@ from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.study import Study
 
 RESAMPLES = 1000
-MAX_RESAMPLED_UNITS = 1000
+MAX_RESAMPLED_UNITS = 200  # more subjects than this are resampled in batches
 SPREAD_COVERAGE = 0.99  # a bootstrap of a dozen subjects is too narrow at a nominal 95%
 SMALLEST_SD_RATIO = 1e-3
 QUANTILES = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}

@@ -42,10 +42,15 @@ def vector_keys(subject: np.ndarray, n_subjects: int, *columns: np.ndarray) -> n
     return keys
 
 
+def observation_keys(study: Study, *columns: np.ndarray) -> np.ndarray:
+    """The `vector_keys` of each subject's observations, from values given per row."""
+    events, rows = study.events, observed_rows(study.events)
+    return vector_keys(events.subject[rows], events.n_subjects, *(c[rows] for c in columns))
+
+
 def schedule_shares(study: Study, time: np.ndarray) -> np.ndarray:
     """Per subject, how many subjects have the same observation times."""
-    events, rows = study.events, observed_rows(study.events)
-    return _shares(vector_keys(events.subject[rows], events.n_subjects, time[rows]))
+    return _shares(observation_keys(study, time))
 
 
 def _slots(*columns: np.ndarray) -> np.ndarray:

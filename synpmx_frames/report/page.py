@@ -1,0 +1,131 @@
+"""Filling the report's template. Jinja escapes every value, so names stay text."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from functools import cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from synpmx_frames.evaluate.checks import FAIL, PASS, REVIEW, UNAVAILABLE, Case
+from synpmx_frames.evaluate.distributions import summary_table
+from synpmx_frames.evaluate.scorecard import CHECKS
+from synpmx_frames.evaluate.strata import size_table
+from synpmx_frames.evaluate.structure import finding_table, total_table
+from synpmx_frames.evaluate.timeline import observed_endpoints
+from synpmx_frames.report import style
+from synpmx_frames.report.plot import plot
+from synpmx_frames.table.frames import column_names
+from synpmx_frames.table.provenance import provenance_of
+from synpmx_frames.version import __version__
+
+DPI = 130
+MAX_ENDPOINTS = 8
+MAX_TABLE_ROWS = 200
+SECTIONS = {
+    "A": "Is it usable?",
+    "B": "What got out?",
+    "C": "Is the design the same?",
+    "D": "Is the variability the same?",
+}
+PICTURES = {
+    "profiles": (
+        "Profiles",
+        "Each line is a subject. The two sides should look like one study, yet share no line.",
+    ),
+    "bands": (
+        "Percentiles over time",
+        "The medians should run together, and the bands should be about as wide as each other.",
+    ),
+    "distributions": (
+        "Distributions",
+        "Endpoints count every observation. Covariates and strata count each subject once.",
+    ),
+    "schedule": (
+        "Schedules",
+        "Each row is a subject. With times as recorded, most schedules may be unique on both "
+        "sides; what matters is that none is copied (B4a).",
+    ),
+}
+
+
+def whole_page(content: str, headline: str) -> str:
+    return _environment().get_template("page.html").render(content=content, headline=headline)
+
+
+def body(case: Case, card: pl.DataFrame, verdict: str, headline: str, restricted: bool) -> str:
+    rows = [
+        row | {"advice": check.advice}
+        for row, check in zip(card.iter_rows(named=True), CHECKS, strict=True)
+    ]
+    by_verdict = {
+        v: [r for r in rows if r["verdict"] == v] for v in (FAIL, REVIEW, PASS, UNAVAILABLE)
+    }
+    endpoints = observed_endpoints(case.source.events)
+    context = {
+        "verdict": verdict,
+        "headline": headline,
+        "restricted": restricted,
+        "by_verdict": by_verdict,
+        "sections": {t: [r for r in rows if r["check"][0] == k] for k, t in SECTIONS.items()},
+        "case": case,
+        "provenance": provenance_of(case.synthetic.frame),
+        "pictures": _pictures(case, endpoints[:MAX_ENDPOINTS]) if endpoints else [],
+        "unchecked": [
+            c for c in column_names(case.synthetic.frame) if c not in case.synthetic.data
+        ],
+        "undrawn": endpoints[MAX_ENDPOINTS:],
+        "tables": {title: table for title, table in _tables(case).items() if len(table)},
+        "max_rows": MAX_TABLE_ROWS,
+        "version": __version__,
+    }
+    return _environment().get_template("body.html").render(context)
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader("synpmx_frames.report")
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["cell"] = _cell
+    return environment
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and abs(value) < 1000:
+        return (
+            np.format_float_positional(value, 3, fractional=False, trim="-")
+            if abs(value) > 1e-4
+            else f"{value:.3g}"
+        )
+    if isinstance(value, int | float):
+        return f"{value:,.0f}"
+    return "" if value is None else str(value) or "(blank)"
+
+
+def _pictures(case: Case, endpoints: list[str]) -> list[dict[str, Any]]:
+    pictures = []
+    for kind, (title, caption) in PICTURES.items():
+        figure = plot(case.source, case.synthetic, kind=kind, endpoints=endpoints)
+        image, width = b64encode(style.png(figure, DPI)).decode(), round(figure.get_figwidth() * 96)
+        pictures.append({"title": title, "caption": caption, "png": image, "width": width})
+    return pictures
+
+
+def _tables(case: Case) -> dict[str, pl.DataFrame]:
+    pair = case.source, case.synthetic
+    summary = summary_table({"source": case.source, "synthetic": case.synthetic})
+    numeric = summary.filter(pl.col("level").is_null()).drop("role", "level", "proportion")
+    return {
+        "Size of each table": total_table(*pair),
+        "Endpoints and numeric covariates": numeric,
+        "Patients per level, rarest first": case.levels,
+        "Size of each stratum": size_table(*pair).drop("balanced"),
+        "Rows that break a rule": finding_table(*pair),
+    }
