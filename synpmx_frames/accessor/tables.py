@@ -1,6 +1,7 @@
 """Accessor methods: validation, wrangling and files."""
 
 from synpmx_frames.accessor.base import Bound, FrameT, frame_method, method
+from synpmx_frames.io import writer
 from synpmx_frames.schema import checks
 from synpmx_frames.wrangle import overview, repeats, rows
 
@@ -17,4 +18,5 @@ class TableMethods(Bound[FrameT]):
     expand_doses = frame_method(repeats.expand_doses)
     compress_doses = frame_method(repeats.compress_doses)
     subjects = frame_method(overview.subjects)
+    write = method(writer.write)
     summary = method(overview.summary)

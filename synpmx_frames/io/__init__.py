@@ -1,3 +1,5 @@
 """Reading and writing files."""
 
-__all__: list[str] = []
+from synpmx_frames.io.reader import read
+
+__all__ = ["read"]

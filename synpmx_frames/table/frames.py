@@ -93,6 +93,15 @@ def to_library(table: pl.DataFrame, library: str) -> Frame:
     return table.to_pandas() if library == "pandas" else table
 
 
+def to_arrow(frame: pd.DataFrame) -> Any:
+    """A pandas frame as an Arrow table with its dtypes, and without its index or `attrs`."""
+    import pyarrow
+
+    columns = {name: _pandas_column(frame, name) for name in column_names(frame)}
+    arrays = {name: _unmixed(column).array for name, column in columns.items()}
+    return pyarrow.Table.from_pandas(pd.DataFrame(arrays, copy=False), preserve_index=False)
+
+
 def is_declared_categorical(frame: Frame, name: str) -> bool:
     if library_of(frame) == "pandas":
         return isinstance(_pandas_column(frame, name).dtype, pd.CategoricalDtype)
@@ -179,9 +188,14 @@ def _from_pandas(column: pd.Series) -> pl.Series:
         return _from_pandas(column.cat.categories.to_series()).gather(codes)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy())
+    return pl.Series(pl.from_pandas(_unmixed(column)))
+
+
+def _unmixed(column: pd.Series) -> pd.Series:
+    """Numbers mixed with text, such as NONMEM's ".", all as text."""
     if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
-        column = column.astype("string")
-    return pl.Series(pl.from_pandas(column))
+        return column.astype("string")
+    return column
 
 
 def _to_pandas(column: pl.Series, source: pd.Series) -> pd.Series:

@@ -52,10 +52,18 @@ ALLOWED_CODES = {"mdv": [0, 1, 100, 101], "cens": [-1, 0, 1]}
 MAX_SLIPS = 2
 
 
-class MissingRoleError(RoleError):
+class UnsettledRoleError(RoleError):
+    def __init__(self, message: str, role: str = "") -> None:
+        super().__init__(message)
+        self.role = role
+
+
+class MissingRoleError(UnsettledRoleError):
     """No column has a role that every event table needs."""
 
-    role = ""
+
+class AmbiguousRoleError(UnsettledRoleError):
+    """Two columns could each have the role."""
 
 
 def recognise(
@@ -100,12 +108,11 @@ def require_core_roles(
             hint = (
                 f" If it is in the index ({listing(index)}), call reset_index()." if index else ""
             )
-            error = MissingRoleError(
+            raise MissingRoleError(
                 f"No column has the role {role!r} (usually {role.upper()}). Name it with "
-                f"df.pmx.with_roles({role}=...). The columns are: {listing(columns, 30)}.{hint}"
+                f"df.pmx.with_roles({role}=...). The columns are: {listing(columns, 30)}.{hint}",
+                role,
             )
-            error.role = role
-            raise error
 
 
 def _require_present(columns: Sequence[str], declared: Mapping[str, Any]) -> None:
@@ -139,9 +146,10 @@ def _standard_column(
         if names == "DOSE":
             candidates = [c for c in candidates if read and _is_amount(c, roles, read)]
         if len(candidates) > 1:
-            raise RoleError(
+            raise AmbiguousRoleError(
                 f"Columns {' and '.join(map(repr, candidates))} could each be the {role}. "
-                f"Choose one with df.pmx.with_roles({role}={candidates[0]!r})."
+                f"Choose one with df.pmx.with_roles({role}={candidates[0]!r}).",
+                role,
             )
         if candidates:
             return candidates[0]

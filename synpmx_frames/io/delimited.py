@@ -1,0 +1,173 @@
+"""Delimited text. A regular file takes one typed pass; any other is laid out cell by cell."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import FileError, OptionError
+from synpmx_frames.io import layout as layouts
+from synpmx_frames.io.draft import Draft
+from synpmx_frames.io.layout import HEAD_ROWS, Layout
+from synpmx_frames.io.values import EXACT_INTEGERS
+from synpmx_frames.table import ragged
+from synpmx_frames.table.recognise import STANDARD_NAMES, bare_name
+
+# In order of preference, since the later ones also turn up inside cells. A space is any run of
+# spaces and tabs.
+SEPARATORS = ("\t", ";", "|", ",", " ")
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+HEAD_BYTES = 1 << 20
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[-+]?\d+)?")
+GAPS = [".", "", "NA"]
+
+
+def as_utf8(raw: bytes, encoding: str | None = None) -> bytes:
+    from charset_normalizer import from_bytes
+
+    if encoding or not raw.isascii():
+        match = from_bytes(raw, threshold=1e6, cp_isolation=[encoding] if encoding else ENCODINGS)
+        if (best := match.best()) is None:
+            raise FileError(
+                f"The file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its "
+                "encoding with encoding=, or give it the extension of its format, such as .xlsx."
+            )
+        raw = str(best).removeprefix("\ufeff").encode()
+    return raw
+
+
+def read_delimited(
+    data: bytes,
+    names: Sequence[str] | None,
+    separator: str | None,
+    comment: str | None,
+    text_columns: Sequence[str],
+    decimal: str | None,
+) -> tuple[Draft, Layout]:
+    """`text_columns` are left as text, however they look."""
+    if separator is not None and len(separator) != 1:
+        raise OptionError(f"separator must be one character, not {separator!r}.")
+    head = "".join(islice(_lines(data[:HEAD_BYTES].decode(errors="ignore")), HEAD_ROWS))
+    if "\0" in head.partition("\n")[0]:
+        raise FileError("The file is not text. If it is UTF-16, pass encoding='utf-16-le'.")
+    separator = separator or max(SEPARATORS, key=lambda mark: _fit(_rows(head, mark)[0]))
+    rows, lines = _rows(head, separator)
+    rows = [[cell.strip() for cell in row] for row in rows]
+    layout = layouts.find_layout(rows, names)
+    # With decimal commas, 1.250 is not the number that it seems.
+    has_commas = decimal == "," or (separator != "," and re.search(r"\d,\d", head))
+    is_plain = len(rows) > HEAD_ROWS / 2 and not has_commas
+    if is_plain and (draft := _typed(data, separator, layout, rows, lines, text_columns)):
+        layouts.leave_out_non_data(draft, layout, comment)
+    else:
+        draft = _grid(data.decode(), separator, len(layout.names))
+        layouts.apply_layout(draft, layout, comment, can_pad=separator != " ")
+    return draft, layout
+
+
+def _lines(text: str) -> io.StringIO:
+    return io.StringIO(text.removesuffix("\x1a"), newline=None)  # DOS ends a file with Ctrl-Z
+
+
+def _rows(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
+    """Each row's cells, and the line on which it starts."""
+    lines = _lines(text.replace("\t", " ") if separator == " " else text)
+    reader = csv.reader(
+        map(str.strip, lines) if separator == " " else lines,
+        delimiter=separator,
+        skipinitialspace=True,
+    )
+    rows, ends = [], [0]
+    try:
+        for row in reader:
+            rows.append(row)
+            ends.append(reader.line_num)
+    except csv.Error as error:
+        raise _open_quote(ends[-1] + 1) from error
+    return rows, [end + 1 for end in ends[:-1]]
+
+
+def _open_quote(line: int) -> FileError:
+    return FileError(f"A quote opens on line {line} and is not closed. Close or remove it.")
+
+
+def _fit(rows: list[list[str]]) -> float:
+    """How well a separator suits: the data rows of one width, and a header to match."""
+    rows = [[cell.strip() for cell in row] for row in rows[:60]]
+    width, count = layouts.usual_width(rows)
+    return count + 0.5 * any(len(row) == width and not layouts.is_data(row) for row in rows)
+
+
+def _grid(text: str, separator: str, width: int) -> Draft:
+    rows, lines = _rows(text, separator)
+    lengths = np.fromiter(map(len, rows), int, len(rows))
+    cells = pl.Series(list(chain.from_iterable(rows)), dtype=pl.String)
+    # An open quote swallows the rows after it, separators and all.
+    swallowed = cells.str.contains("\n", literal=True)
+    if swallowed.any():
+        swallowed &= cells.str.count_matches(separator, literal=True) >= width - 1
+    if swallowed.any():
+        raise _open_quote(lines[ragged.spread(lengths)[0][swallowed.arg_true()[0]]])
+    cells, starts = cells.str.strip_chars(), np.cumsum(lengths) - lengths
+    columns = {
+        str(i): cells.gather(pl.Series(starts + i).set(pl.Series(lengths <= i), None))
+        for i in range(lengths.max())
+    }
+    return Draft(pl.DataFrame(columns), pl.Series("line", lines))
+
+
+def _typed(
+    data: bytes,
+    separator: str,
+    layout: Layout,
+    rows: list[list[str]],
+    lines: list[int],
+    text_columns: Sequence[str],
+) -> Draft | None:
+    """The whole file in the types that its head shows, or None if it departs from them."""
+    width, body = len(layout.names), rows[layout.first : -1]
+    is_regular = all(len(row) == width for row in body) and layout.first == layout.header + 1
+    if separator == " " or not is_regular or not body or b"\n" not in data[:HEAD_BYTES]:
+        return None
+    identifiers = " ".join(STANDARD_NAMES["id"]).split()
+    schema = {
+        str(i): pl.Float64
+        if name not in text_columns
+        and bare_name(name) not in (*identifiers, "C")
+        and all(cell in GAPS or PLAIN_NUMBER.fullmatch(cell) for cell in set(cells))
+        and not set(cells) <= set(GAPS)
+        else pl.String
+        for i, (name, cells) in enumerate(zip(layout.names, zip(*body, strict=True), strict=True))
+    }
+    skipped = lines[layout.first] - 1
+    try:
+        table = pl.read_csv(
+            data,
+            has_header=False,
+            separator=separator,
+            skip_lines=skipped,
+            schema=schema,
+            null_values=GAPS[:2] if layout.na_is_label else GAPS,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    floats = table.select(pl.col(pl.Float64))
+    if any(size >= EXACT_INTEGERS for column in floats if (size := column.max())):  # type: ignore[operator]
+        return None
+    if table[:, -1].has_nulls():  # Polars pads a short row without a word
+        found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
+        before = sum(max(len(row) - 1, 0) for row in rows[: layout.first])
+        if found - before < (width - 1) * table.height:
+            return None
+    table = table.with_columns(pl.col(pl.String).str.strip_chars())
+    draft = Draft.of(table, "line", skipped + 1)
+    titles = [i for i in range(layout.header) if any(rows[i])]
+    draft.note_left_out(pl.Series("line", [lines[i] for i in titles]), "title row")
+    draft.is_nonmem_output = any(rows[i][0].startswith("TABLE NO.") for i in titles)
+    return draft
