@@ -12,6 +12,8 @@ from synpmx_frames.accessor.evidence import EvidenceMethods
 from synpmx_frames.accessor.privacy import PrivacyMethods
 from synpmx_frames.accessor.statistics import StatisticsMethods
 from synpmx_frames.accessor.tables import TableMethods
+from synpmx_frames.generate.avatar import avatar
+from synpmx_frames.generate.masking import masking_report
 from synpmx_frames.table import provenance, study
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.roles import Roles
@@ -23,6 +25,8 @@ class Accessor(
     """Validate, wrangle, synthesise and audit a pharmacometric event table."""
 
     with_roles = frame_method(study.with_roles)
+    avatar = frame_method(avatar)
+    masking_report = frame_method(masking_report)
 
     @property
     def roles(self) -> Roles:

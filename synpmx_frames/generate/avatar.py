@@ -1,0 +1,199 @@
+"""The AVATAR generator for event tables. `docs/avatar.md` specifies it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import OptionError, require_between, require_whole, warn
+from synpmx_frames.generate import release
+from synpmx_frames.generate.blend import Donors, blended, donor_weights, draw_scores, nearest_donors
+from synpmx_frames.generate.cohort import screen
+from synpmx_frames.generate.filling import filled
+from synpmx_frames.generate.identifiers import fresh_ids
+from synpmx_frames.generate.masking import run_record
+from synpmx_frames.generate.population import Fit, fit_population
+from synpmx_frames.generate.rows import in_source_order, skeleton_table
+from synpmx_frames.generate.signatures import source_rarity
+from synpmx_frames.generate.skeletons import Plan, draw_skeletons, plan_skeletons
+from synpmx_frames.progress import steps
+from synpmx_frames.schema.findings import require_unambiguous
+from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.metadata import Provenance
+from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
+from synpmx_frames.table.study import Study, open_study
+
+DONOR_SHARE = 0.2
+MIN_CELL_PEOPLE = 5
+
+
+@dataclass(frozen=True)
+class Draw:
+    table: pl.DataFrame
+    anchors: np.ndarray  # the source subject behind each avatar; never leaves with the table
+    endpoints: tuple[str, ...]
+    run: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class FittedAvatar:
+    """A study prepared for blending. It holds the real data, and is not releasable."""
+
+    source: Study
+    options: dict[str, Any]
+    secret: int
+    plan: Plan
+    fit: Fit
+    donors: Donors
+
+    def generate(
+        self, n_subjects: int | None = None, *, seed: int | None = None, closeness: float = 1.0
+    ) -> Frame:
+        seed, source = chosen_seed(seed), self.source
+        draw = self.draw(n_subjects, seed, closeness)
+        frame = frames.like(draw.table, source.frame)
+        roles = release.released_roles(source.metadata, frame, draw.endpoints)
+        options = {"n_subjects": len(draw.anchors), **self.options, "closeness": closeness}
+        return mark_synthetic(frame, roles, "avatar", options, seed, run=draw.run)
+
+    def draw(self, n_subjects: int | None, seed: int, closeness: float) -> Draw:
+        source, plan, fit, options = self.source, self.plan, self.fit, self.options
+        n = source.events.n_subjects if n_subjects is None else n_subjects
+        release.require_size("n_subjects", n, len(source.data) / source.events.n_subjects)
+        blur = release.blur_of(closeness)
+        for_skeletons, for_scores, for_values = release.streams(3, seed, self.secret)
+
+        with steps("Generating", 3) as step:
+            anchors = _spread_anchors(plan, n, for_skeletons)
+            skeleton, anchors = draw_skeletons(plan, anchors, for_skeletons)
+            ordered = in_source_order(plan, skeleton)
+            made = replace(plan.cohort.study, data=skeleton_table(plan, ordered, anchors))
+            step()
+            weights = donor_weights(
+                self.donors.distance[anchors], options["max_donor_weight"], for_scores
+            )
+            blend = blended(
+                fit.population.copula, fit.given, fit.scores, self.donors.index[anchors], weights
+            )
+            given = fit.population.given(made, fit.design.arm[anchors])
+            scores = draw_scores(
+                fit.population.copula, given, for_scores, blend, options["donor_share"]
+            )
+            step()
+            table = filled(plan, fit, made, ordered, anchors, scores, blur, for_values)
+            step()
+
+        roles = source.roles
+        names = list(dict.fromkeys(filter(None, [roles.id, roles.person])))
+        ids = fresh_ids(n, *(source.data[name] for name in names)).gather(table[roles.id])
+        table = table.with_columns(ids.alias(name) for name in names).select(source.data.columns)
+        run = run_record(plan, skeleton, anchors, weights, options["max_donor_weight"])
+        used = plan.cohort.study.baseline[roles.id]
+        position = ragged.codes_of(pl.concat([source.baseline[roles.id], used]))[-len(used) :]
+        return Draw(table, position[anchors], made.events.endpoints, run)
+
+
+def avatar(
+    frame: Frame,
+    n_subjects: int | None = None,
+    *,
+    seed: int | None = None,
+    k: int = 5,
+    max_donor_weight: float = 0.5,
+    min_pattern_share: int = 2,
+    donor_share: float = DONOR_SHARE,
+    closeness: float = 1.0,
+) -> Frame:
+    """A synthetic study in which each subject is a blend of similar real ones, plus fresh noise.
+
+    The result has the source's role columns, dtypes and conventions. It carries no formal privacy
+    guarantee: check it with `df.pmx.scorecard(syn)`.
+
+    n_subjects: how many to make; by default as many as the source has.
+    seed: repeats a run for whoever holds the same source.
+    k: the donors blended into each avatar.
+    max_donor_weight: the largest weight that one donor gets.
+    min_pattern_share: a level, schedule or course that fewer people hold is never repeated.
+    donor_share: the share of a subject's variance that comes from donors; the rest is fresh.
+    closeness: under 1, values are blurred further.
+    """
+    release.blur_of(closeness)
+    seed = chosen_seed(seed)
+    if n_subjects is not None:
+        release.require_size("n_subjects", n_subjects, 1)
+    options = {"k": k, "max_donor_weight": max_donor_weight, "donor_share": donor_share}
+    fitted = fit_avatar(frame, min_pattern_share=min_pattern_share, **options)
+    return fitted.generate(n_subjects, seed=seed, closeness=closeness)
+
+
+def fit_avatar(
+    frame: Frame | Study,
+    *,
+    k: int = 5,
+    max_donor_weight: float = 0.5,
+    min_pattern_share: int = 2,
+    donor_share: float = DONOR_SHARE,
+    quiet: bool = False,
+) -> FittedAvatar:
+    """Learn from a study once, to generate from it many times."""
+    require_whole("k", k, least=2)
+    require_whole("min_pattern_share", min_pattern_share)
+    require_between("max_donor_weight", max_donor_weight, 0, 1)
+    require_between("donor_share", donor_share, 0, 1)
+    if k * max_donor_weight < 1 - 1e-9:
+        raise OptionError(
+            f"{k} donors of at most max_donor_weight={max_donor_weight} each cannot make up one "
+            "subject. Raise k or max_donor_weight."
+        )
+    options = {"k": k, "max_donor_weight": max_donor_weight, "donor_share": donor_share}
+    options["min_pattern_share"] = min_pattern_share
+
+    with steps("Reading the study", 4) as step:
+        source = open_study(frame)
+        require_unambiguous(source)
+        secret = release.source_secret(source.data)
+        for_plan, for_fit = release.streams(2, secret)
+        cohort = screen(source, min_pattern_share, min_pattern_share)
+        step()
+        plan = plan_skeletons(cohort, source_rarity(source, min_pattern_share), for_plan)
+        step()
+        fit = fit_population(cohort, plan.amounts, max(MIN_CELL_PEOPLE, min_pattern_share), for_fit)
+        step()
+        # Covariates, the regimen and each endpoint have an equal say, however many scores they have.
+        blocks = [fit.given, *fit.population.split(np.nan_to_num(fit.scores))]
+        space = np.hstack([block / np.sqrt(block.var(axis=0).sum() or 1) for block in blocks])
+        n_donors = min(k, int(cohort.person.max()))
+        donors = nearest_donors(space, cohort.route, cohort.person, n_donors)
+        step()
+
+    if not quiet:
+        dropped = [name for name in frames.column_names(source.frame) if name not in source.data]
+        release.warn_of_omissions(dropped, fit.scored.emptied, cohort.left_out)
+        if (fewest := int(np.isfinite(donors.distance).sum(axis=1).min())) < k:
+            warn(f"Some avatars blend only {fewest} donors, not k={k}: their route has no more.")
+    return FittedAvatar(source, options, secret, plan, fit, donors)
+
+
+def replay(source: Study, provenance: Provenance) -> Draw:
+    """Repeat a recorded run. Only the holder of the same source can."""
+    options = dict(provenance.options)
+    n_subjects, closeness = options.pop("n_subjects"), options.pop("closeness")
+    fitted = fit_avatar(source, quiet=True, **options)
+    return fitted.draw(n_subjects, chosen_seed(provenance.seed), closeness)
+
+
+def _spread_anchors(plan: Plan, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Strata keep their shares, and within one no subject anchors twice before all have once."""
+    stratum = plan.cohort.stratum
+    sizes = np.bincount(stratum)
+    wanted, remainder = np.divmod(sizes * n, len(stratum))
+    wanted[np.argsort(-remainder - rng.random(len(sizes)))[: n - wanted.sum()]] += 1
+    allowed = rng.permutation(np.flatnonzero(plan.may_anchor))
+    allowed = allowed[np.argsort(stratum[allowed], kind="stable")]
+    offered = np.bincount(stratum[allowed], minlength=len(sizes))
+    owner, turn = ragged.spread(wanted)
+    return rng.permutation(allowed[(np.cumsum(offered) - offered)[owner] + turn % offered[owner]])

@@ -1,0 +1,89 @@
+"""Like places in the design: a small tree that splits where the values' distribution changes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from synpmx_frames.generate.places import Places
+
+MAX_CELLS = 32
+MIN_VALUES = 8
+MAX_THRESHOLDS = 6
+EVIDENCE = 7.0  # the drop in standardised squared error that a split must bring
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Arrays are per node of the tree; `cell` is -1 on all but the leaves."""
+
+    feature: np.ndarray  # 0 the typical value, 1 the clock, 2 time after dose
+    threshold: np.ndarray
+    children: np.ndarray  # nodes by 2
+    cell: np.ndarray
+    people: int  # the fewest behind any cell
+
+    def of(self, places: Places, typical: np.ndarray) -> np.ndarray:
+        features, rows = _features(places, typical), np.arange(len(typical))
+        node = np.zeros(len(typical), int)
+        while len(rows := rows[self.cell[node[rows]] < 0]):
+            here = node[rows]
+            goes_right = features[rows, self.feature[here]] > self.threshold[here]
+            node[rows] = self.children[here, goes_right.astype(int)]
+        return self.cell[node]
+
+
+def fit_cells(
+    places: Places,
+    typical: np.ndarray,
+    kind: np.ndarray,
+    ordinary: int,
+    residual: np.ndarray,
+    who: np.ndarray,
+    min_people: int,
+) -> Cells:
+    """Split on class shares and on the residuals' centre and spread; each cell has `min_people`."""
+    import sklearn
+    from sklearn.tree import DecisionTreeRegressor
+
+    is_ordinary = kind == ordinary
+    steps = np.unique(np.linspace(0, kind.max(), MAX_THRESHOLDS + 1).astype(int))[:-1]
+    targets = [_standardised(kind > step, np.ones(len(kind), bool)) for step in steps]
+    if is_ordinary.any():
+        usual = np.abs(residual[is_ordinary]).mean() + 1e-300
+        targets.append(0.6 * _standardised(np.arcsinh(residual / usual), is_ordinary))
+        targets.append(_standardised(np.sqrt(np.abs(residual)), is_ordinary))
+    target = np.column_stack(targets or [np.zeros(len(kind))])
+    features = _features(places, typical)
+    with sklearn.config_context(skip_parameter_validation=True):
+        model = DecisionTreeRegressor(
+            min_samples_leaf=max(MIN_VALUES, min_people),
+            max_leaf_nodes=MAX_CELLS,
+            min_impurity_decrease=EVIDENCE / target.size,
+            random_state=0,
+        ).fit(features, target, check_input=False)
+    tree = model.tree_
+    children = np.column_stack([tree.children_left, tree.children_right])
+
+    # Undo each split that leaves a side with too few people, however many rows they have.
+    visits = tree.decision_path(features).tocoo()
+    n_people = int(who.max()) + 1
+    pairs = np.unique(visits.col.astype(int) * n_people + who[visits.row])
+    people = np.bincount(pairs // n_people, minlength=len(children))
+    splits = (children[:, 0] >= 0) & (people[children].min(axis=1) >= min_people)
+    is_reached = np.arange(len(children)) == 0
+    for node in np.flatnonzero(splits):  # parents come before their children
+        is_reached[children[node]] = is_reached[node]
+    is_leaf = is_reached & ~splits
+    cell = np.where(is_leaf, np.cumsum(is_leaf) - 1, -1)
+    return Cells(tree.feature.clip(0), tree.threshold.copy(), children, cell, people[is_leaf].min())
+
+
+def _features(places: Places, typical: np.ndarray) -> np.ndarray:
+    return np.column_stack([typical, places.clock, places.tad]).astype(np.float32)
+
+
+def _standardised(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    centre, spread = values[counted].mean(), values[counted].std()
+    return np.where(counted, (values - centre) / (spread or 1), 0)

@@ -1,0 +1,170 @@
+"""The part of a study that a generator may use: whoever and whatever has others to hide among."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import GenerationError, listing
+from synpmx_frames.generate.sharing import fingerprints, holders, nearest_of
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.study import Study
+
+MIN_PEOPLE = 3  # an anchor and two donors
+MAX_OFF_GRID = 0.2  # with more of its rows held by few, a nominal time is not a grid
+
+
+@dataclass(frozen=True)
+class Cohort:
+    study: Study
+    floor: int
+    person: np.ndarray  # per subject, as are `stratum` and `route`
+    stratum: np.ndarray
+    route: np.ndarray
+    row_route: np.ndarray  # of the latest dose, per row; -1 before the first
+    carried: list[str]  # columns that are part of the design, and go with the skeleton's rows
+    varying: list[str]  # columns that change within a subject
+    left_out: dict[str, int]
+
+    @property
+    def who(self) -> np.ndarray:
+        """The person behind each row."""
+        return self.person[self.study.events.subject]
+
+
+def screen(study: Study, floor: int, min_stratum: int) -> Cohort:
+    """Leave out small routes, strata and endpoints, and mask the labels that few people hold."""
+    left_out: Counter[str] = Counter()
+    while True:
+        person, events = people_of(study), study.events
+        if (n_people := int(person.max(initial=-1)) + 1) < max(floor, MIN_PEOPLE):
+            raise GenerationError(_too_few(n_people, max(floor, MIN_PEOPLE), left_out, study))
+        first = ragged.first_rows(np.ones(len(events.subject), bool), events.subject, len(person))
+        strata = study.data.select(study.roles.strata)[first] if study.roles.strata else []
+        stratum = ragged.codes_of(np.zeros(len(person)), *strata)
+        route, row_route = _routes(study)
+        subjects = {
+            "subjects in a small stratum": holders(person, stratum) < min_stratum,
+            "subjects on a rare route": holders(person, route) < max(floor, MIN_PEOPLE),
+        }
+        rows = _rare_rows(study, person[events.subject], floor)
+        reasons = {reason: is_out for reason, is_out in (subjects | rows).items() if is_out.any()}
+        if not reasons:
+            break
+        reason, is_out = next(iter(reasons.items()))
+        left_out[reason] += int(is_out.sum())
+        is_out = is_out[events.subject] if reason in subjects else is_out
+        study = replace(study, data=study.data.filter(~is_out))
+
+    roles, who = study.roles, person[events.subject]
+    described = [*roles.covariates, *roles.time_varying, *roles.strata, *roles.keep]
+    changing = {name: _share_changing(study, name) for name in described}
+    # A category that changes in most subjects, such as fed or fasted, is part of the design.
+    designed = [n for n in described if changing[n] > 0.5 and _is_label(study, n)]
+    carried = list(dict.fromkeys([*roles.strata, *roles.keep, *designed]))
+    names = filter(
+        None, dict.fromkeys([roles.cmt, roles.adm, roles.occasion, *roles.dvid, *carried])
+    )
+    masked = [column for name in names if (column := _masked(study, name, who, floor)) is not None]
+    if masked:
+        study = replace(study, data=study.data.with_columns(masked))
+    varying = [name for name, share in changing.items() if share]
+    return Cohort(study, floor, person, stratum, route, row_route, carried, varying, dict(left_out))
+
+
+def people_of(study: Study) -> np.ndarray:
+    """Per subject, a code for the person; several IDs can be one person."""
+    events = study.events
+    if not study.roles.person or not events.n_subjects:
+        return np.arange(events.n_subjects)
+    first = np.unique(events.subject, return_index=True)[1]
+    column = study.data[study.roles.person][first]
+    return ragged.codes_of(column, np.where(column.is_null().to_numpy(), first, -1))
+
+
+def _too_few(n_people: int, needed: int, left_out: Counter[str], study: Study) -> str:
+    if not left_out:
+        return (
+            f"Column {study.roles.id!r} has {n_people} subject(s), and blending needs at least "
+            f"{needed}. Pool more subjects, or simulate from a public model with spx.prior()."
+        )
+    reasons = listing(f"{count} {reason}" for reason, count in left_out.items())
+    return (
+        f"Too few subjects are left to hide among after leaving out {reasons}. Declare coarser "
+        "strata, pool more subjects, or simulate from a public model with spx.prior()."
+    )
+
+
+def _routes(study: Study) -> tuple[np.ndarray, np.ndarray]:
+    """A dose's route is its compartment and whether it is infused; a subject's is all of theirs."""
+    events, roles = study.events, study.roles
+    is_infused = events.duration > 0
+    if roles.rate:
+        is_infused |= numbers(study.data[roles.rate]).fill_null(0).to_numpy() != 0
+    columns = (study.data[name] for name in (roles.cmt, roles.adm) if name)
+    code = ragged.codes_of(is_infused, *columns)
+    doses = np.flatnonzero(events.is_dose)
+    doses = doses[np.unique(events.subject[doses] * len(code) + code[doses], return_index=True)[1]]
+    route = ragged.codes_of(fingerprints(events.subject[doses], events.n_subjects, code[doses]))
+    return route, ragged.pick(code[events.doses.row], events.last_dose, -1)
+
+
+def _rare_rows(study: Study, who: np.ndarray, floor: int) -> dict[str, np.ndarray]:
+    events, roles = study.events, study.roles
+    observed = events.is_observation
+    measured = np.zeros(len(events.endpoints) + 1, int)
+    measured[events.endpoint[observed]] = holders(who[observed], events.endpoint[observed])
+    needed = max(floor, MIN_PEOPLE)
+    is_rare = (measured > 0) & (measured < needed)
+    rare = {"rows of a rarely measured endpoint": is_rare[events.endpoint]}
+    if len(events.endpoints) > 1:
+        rare["rows of a rarely measured endpoint"] |= holders(who, events.endpoint) < floor
+    if roles.occasion and events.period.any():
+        is_rare = holders(who, ragged.codes_of(study.data[roles.occasion])) < floor
+        rare["rows of a rare occasion"] = is_rare & (events.period > 0) & (is_rare.mean() < 0.2)
+    if roles.nominal_time and roles.nominal_time != roles.time:
+        is_rare = holders(who, ragged.codes_of(study.data[roles.nominal_time])) < floor
+        rare["rows at a rare nominal time"] = is_rare & (is_rare.mean() <= MAX_OFF_GRID)
+    return rare
+
+
+def _share_changing(study: Study, name: str) -> float:
+    column, subject = study.data[name], study.events.subject
+    known = column.is_not_null().to_numpy()
+    subject, codes = subject[known], ragged.codes_of(column)[known]
+    changes = ragged.opens(codes) & ~ragged.opens(subject)
+    return len(np.unique(subject[changes])) / study.events.n_subjects
+
+
+def _is_label(study: Study, name: str) -> bool:
+    return study.is_categorical(name) or study.data[name].n_unique() <= 6
+
+
+def _masked(study: Study, name: str, who: np.ndarray, floor: int) -> pl.Series | None:
+    """The column with rare values replaced by shared ones, or None if it has no rare value."""
+    column = study.data[name]
+    codes = ragged.codes_of(column)
+    is_rare = holders(who, codes) < floor
+    if not is_rare.any():
+        return None
+    if is_rare.mean() > 0.5:
+        raise GenerationError(
+            f"Column {name!r} would be copied as it is, but most of its values belong to fewer "
+            f"than {floor} subjects and would single them out (rows "
+            f"{listing(np.flatnonzero(is_rare))}). Declare it as a covariate, so that it is "
+            "generated, or switch its role off."
+        )
+    shared = np.flatnonzero(~is_rare)
+    stand_in = np.full(len(codes), shared[np.bincount(codes[shared])[codes[shared]].argmax()])
+    if column.dtype.is_numeric():
+        values = numbers(column).to_numpy()
+        known = shared[~np.isnan(values[shared])]
+        levels, first = np.unique(values[known], return_index=True)
+        stand_in = known[first[nearest_of(values, levels)]] if len(known) else stand_in
+    earlier = ragged.latest(~is_rare, study.events.subject)
+    keeps_earlier = ~is_rare | ((earlier >= 0) & (name == study.roles.occasion))
+    return column.gather(np.where(keeps_earlier, earlier, stand_in))

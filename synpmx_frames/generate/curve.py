@@ -1,0 +1,143 @@
+"""An endpoint's typical curve: a penalised regression on time, time after dose and exposure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from synpmx_frames.generate.places import Places
+from synpmx_frames.table.ragged import group_mean
+
+CHUNK = 20_000
+PENALTIES = np.geomspace(0.01, 300, 10)
+MAX_KNOTS = 20
+
+
+@dataclass(frozen=True)
+class Terms:
+    clock_knots: np.ndarray
+    tad_knots: np.ndarray
+    exposure_range: np.ndarray  # lowest, mean and highest, by rate
+    n_arms: int
+    n_settings: int
+
+
+@dataclass(frozen=True)
+class Curve:
+    terms: Terms
+    coefficients: np.ndarray
+    bend: float  # values are modelled as asinh(value / bend): logarithmic above it; 0 is linear
+    limits: tuple[float, float]  # of the fitted values, so that nothing is extrapolated far
+
+    def at(self, places: Places) -> np.ndarray:
+        rows = np.arange(len(places.clock))
+        parts = [
+            _design(self.terms, places[rows[start : start + CHUNK]]) @ self.coefficients
+            for start in range(0, len(rows), CHUNK)
+        ]
+        return np.concatenate(parts).clip(*self.limits)
+
+
+def straightened(values: np.ndarray, bend: float) -> np.ndarray:
+    return np.arcsinh(values / bend) if bend else values
+
+
+def bent(values: np.ndarray, bend: float) -> np.ndarray:
+    return np.sinh(values) * bend if bend else values
+
+
+def knots_of(values: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` knots with equally many values between them, kept off the lone extremes."""
+    ordered = np.sort(values)
+    if not len(ordered):
+        return np.zeros(1)
+    margin = min(2, (len(ordered) - 1) // 2)
+    return np.unique(ordered[np.linspace(margin, len(ordered) - 1 - margin, most).astype(int)])
+
+
+def hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The basis of functions that are linear between the knots and flat beyond them."""
+    place = np.interp(values, knots, np.arange(len(knots)))
+    return (1 - np.abs(place[:, None] - np.arange(len(knots)))).clip(0)
+
+
+def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: int) -> Curve:
+    """Fit on whichever scale in `bends` is likeliest. A knot rests on about `support` values."""
+    dosed = places.tad >= 0
+    n_knots = int(np.clip(len(values) // support, 2, MAX_KNOTS))
+    exposure = places.exposure[dosed] if dosed.any() else places.exposure
+    terms = Terms(
+        knots_of(places.clock, n_knots),
+        knots_of(places.tad[dosed], n_knots),
+        np.array([exposure.min(axis=0), exposure.mean(axis=0), exposure.max(axis=0)]),
+        int(places.arm.max()) + 1,
+        int(places.setting.max()) + 1,
+    )
+    design = _design(terms, places)
+    targets = np.column_stack([straightened(values, bend) for bend in bends])
+
+    residuals = targets - design @ _ridge(design, targets)
+    stretch = [np.log(np.hypot(values, bend)).mean() if bend else 0.0 for bend in bends]
+    best = int(np.argmin(np.log(np.abs(residuals).mean(axis=0) + 1e-300) + stretch))
+    target, residual = targets[:, best], residuals[:, best]
+
+    # Refit with a level per subject, so that chance differences between people are not curve.
+    _, first, subject, counts = np.unique(
+        places.subject, return_index=True, return_inverse=True, return_counts=True
+    )
+    level = group_mean(residual, subject, len(counts))
+    within = ((residual - level[subject]) ** 2).sum() / max(len(values) - len(counts), 1)
+    between = max(level.var() - (within / counts).mean(), 0)
+    pull = 1 - np.sqrt((within + 1e-12) / (within + 1e-12 + between * counts))
+    both = np.column_stack([design, target])
+    both -= (np.add.reduceat(both, first) * (pull / counts)[:, None])[subject]
+    coefficients = _ridge(both[:, :-1], both[:, -1:])[:, 0]
+    fitted = design @ coefficients
+    slack = 0.15 * np.ptp(fitted)
+    return Curve(terms, coefficients, bends[best], (fitted.min() - slack, fitted.max() + slack))
+
+
+def _design(terms: Terms, places: Places) -> np.ndarray:
+    """Columns are scaled by how freely each term may move: one penalty then serves them all."""
+    dosed = (places.tad >= 0)[:, None]
+    low, mean, high = terms.exposure_range
+    exposure = (places.exposure.clip(low - 0.5, high + 0.5) - mean) * dosed
+    clock = _smooth(hats(places.clock, terms.clock_knots))
+    tad = _smooth(hats(places.tad, terms.tad_knots)) * dosed
+    coarse_clock = hats(places.clock, _every_few(terms.clock_knots))
+    dose = exposure[:, -1:].sum(axis=1, keepdims=True)  # zero where there are no doses
+    blocks = [np.full(dosed.shape, 1e3), 10.0 * dosed, 3 * exposure, clock, tad]
+    blocks += [0.7 * coarse_clock * dosed, 0.5 * coarse_clock * dose]
+    if terms.n_arms > 1:
+        blocks.append(0.5 * _by_level(coarse_clock, places.arm, terms.n_arms))
+    if terms.n_settings > 1:
+        by_time = np.where(dosed, tad, 0), np.where(dosed, 0, clock)
+        blocks += [0.7 * _by_level(basis, places.setting, terms.n_settings) for basis in by_time]
+    return np.hstack(blocks)
+
+
+def _every_few(knots: np.ndarray) -> np.ndarray:
+    return np.unique(knots[np.linspace(0, len(knots) - 1, 5).astype(int)])
+
+
+def _smooth(basis: np.ndarray) -> np.ndarray:
+    """Tie each knot to its neighbours, so that the penalty falls on wiggles before trends."""
+    index = np.arange(basis.shape[1])
+    return basis @ np.exp(-np.abs(index[:, None] - index) / 1.5)
+
+
+def _by_level(basis: np.ndarray, level: np.ndarray, n_levels: int) -> np.ndarray:
+    is_level = level[:, None] == np.arange(n_levels)
+    return (is_level[:, :, None] * basis[:, None, :]).reshape(len(basis), -1)
+
+
+def _ridge(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Ridge coefficients per target, each at the penalty that cross-validates best (GCV)."""
+    strengths, axes = np.linalg.eigh(design.T @ design)
+    strengths, along = strengths.clip(0), axes.T @ (design.T @ targets)
+    inverse = 1 / (strengths + PENALTIES[:, None])
+    gain = (2 * inverse - strengths * inverse**2) @ along**2
+    spare = (len(design) - 1.5 * (strengths * inverse).sum(axis=1)).clip(1e-3)
+    error = ((targets**2).sum(axis=0) - gain).clip(0) / spare[:, None] ** 2
+    return axes @ (along * inverse[error.argmin(axis=0)].T)

@@ -1,0 +1,187 @@
+"""Fill avatars' skeletons with covariates, amounts and measurements."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.changes import changing
+from synpmx_frames.generate.columns import draw_columns, without_rare_values
+from synpmx_frames.generate.measurements import (
+    censoring_columns,
+    conventions_of,
+    draw_measurements,
+    holds_a_measurement,
+)
+from synpmx_frames.generate.places import Places
+from synpmx_frames.generate.population import DOSE_SCALE, Design, Fit, first_of_moment, places_of
+from synpmx_frames.generate.rows import as_columns, dose_columns, time_after_dose
+from synpmx_frames.generate.sharing import fingerprints
+from synpmx_frames.generate.signatures import amount_prints, value_prints
+from synpmx_frames.generate.skeletons import Plan, Skeleton
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.study import Study
+
+MAX_REDRAWS = 12
+
+
+def filled(
+    plan: Plan,
+    fit: Fit,
+    made: Study,
+    skeleton: Skeleton,
+    anchors: np.ndarray,
+    scores: np.ndarray,
+    blur: float,
+    rng: np.random.Generator,
+) -> pl.DataFrame:
+    """`made` with every cell that still holds a real subject's value replaced."""
+    for_columns, for_amounts, for_changes, for_values = rng.spawn(4)
+    population, roles, origin = fit.population, made.roles, skeleton.origin
+    column_scores, *series_scores = population.split(scores)
+    baseline = draw_columns(population.columns, column_scores, blur, for_columns)
+    baseline = without_rare_values(baseline, fit.scored)
+
+    basis = np.ones(len(anchors))
+    if (name := plan.amounts.covariate) in baseline:
+        drawn = numbers(baseline[name]).to_numpy()
+        basis = np.where(drawn > 0, drawn, np.median(plan.amounts.basis))
+    scale = np.exp(baseline[DOSE_SCALE].fill_null(0).to_numpy()) if DOSE_SCALE in baseline else 1
+    made = _with_amounts(plan, made, skeleton, basis * scale, for_amounts)
+    if roles.tad and roles.tad != roles.time:
+        tad = time_after_dose(plan.cohort.study, made, origin)
+        made = _with_columns(made, as_columns({roles.tad: tad}))
+
+    design = Design(fit.design.arm[anchors], fit.design.setting[origin])
+    places = places_of(made, design, population.rates, basis)
+    covariates = _covariates(plan, fit, made, places, origin, baseline, series_scores, for_changes)
+    measured, is_kept = _measurements(
+        plan, fit, made, places, origin, series_scores, blur, for_values
+    )
+    table = made.data.with_columns(*covariates, *measured)
+    return table if is_kept.all() else table.filter(is_kept)
+
+
+def _with_columns(study: Study, columns: list[pl.Series]) -> Study:
+    """For columns that the event model does not read, so that it need not be built again."""
+    changed = replace(study, data=study.data.with_columns(columns))
+    vars(changed)["events"] = study.events
+    return changed
+
+
+def _with_amounts(
+    plan: Plan, made: Study, skeleton: Skeleton, factor: np.ndarray, rng: np.random.Generator
+) -> Study:
+    amounts, events, avatar = plan.amounts, plan.cohort.study.events, skeleton.avatar
+    size = amounts.sizes(amounts.redrawn_units(skeleton.origin, avatar, rng), factor[avatar])
+    # The row that stops a classic infusion repeats the size of the row that started it.
+    starts = np.flatnonzero(events.stop_row[skeleton.origin] >= 0)
+    stop_origin = avatar[starts] + 1j * events.stop_row[skeleton.origin[starts]]
+    stops = (
+        np.flatnonzero(np.isin(avatar + 1j * skeleton.origin, stop_origin))
+        if len(starts)
+        else starts
+    )
+    starts = starts[np.argsort(stop_origin, kind="stable")]
+    stops = stops[np.argsort((avatar + 1j * skeleton.origin)[stops], kind="stable")]
+    while True:
+        size[stops] = size[starts]
+        columns = dose_columns(plan, skeleton, size)
+        is_same = all(column.equals(numbers(made.data[column.name])) for column in columns)
+        dosed = made if is_same else replace(made, data=made.data.with_columns(columns))
+        prints = amount_prints(avatar, len(factor), dosed.events.amount, dosed.events.repeats)
+        if not (is_copy := plan.rarity.any(prints)).any():
+            return dosed
+        size = size + (is_copy[avatar] & (size > 0)) * amounts.precision.step_at(size)
+
+
+def _covariates(
+    plan: Plan,
+    fit: Fit,
+    made: Study,
+    places: Places,
+    origin: np.ndarray,
+    baseline: dict[str, pl.Series],
+    series_scores: list[np.ndarray],
+    rng: np.random.Generator,
+) -> list[pl.Series]:
+    cohort, population, events = plan.cohort, fit.population, made.events
+    source, order, avatar = cohort.study, events.order, events.subject
+    trajectories = dict(
+        zip(population.trajectories, series_scores[len(population.endpoints) :], strict=True)
+    )
+    labels = {c.name for c in population.columns if c.precision is None and not c.marks_missing}
+    back = np.argsort(order) if cohort.varying else order
+    columns = []
+    for name in source.data.columns:
+        if name in made.data:
+            continue
+        if name in trajectories:
+            is_drawn = first_of_moment(made, np.ones(len(order), bool))[order]
+            drawn, _ = population.trajectories[name].draw(
+                places[order[is_drawn]], trajectories[name], 0, rng
+            )
+            column = pl.Series(name, drawn[np.cumsum(is_drawn) - 1][back])
+        elif name not in baseline:
+            column = source.data[name].clear(len(order))
+        elif name in cohort.varying:
+            column = changing(
+                cohort, baseline[name], name in labels, avatar[order], origin[order], rng
+            ).gather(back)
+        else:
+            column = baseline[name].gather(avatar)
+        if source.data[name].has_nulls():
+            # A covariate that the source gives on some of a subject's rows only keeps that layout.
+            is_gap = source.data[name].is_null().to_numpy()
+            is_gap = (
+                is_gap & (np.bincount(source.events.subject, ~is_gap) > 0)[source.events.subject]
+            )
+            column = column.set(pl.Series(is_gap[origin]), None)
+        columns.append(column.alias(name))
+    return columns
+
+
+def _measurements(
+    plan: Plan,
+    fit: Fit,
+    made: Study,
+    places: Places,
+    origin: np.ndarray,
+    scores: list[np.ndarray],
+    blur: float,
+    rng: np.random.Generator,
+) -> tuple[list[pl.Series], np.ndarray]:
+    """The columns that hold measurements, and which rows to keep."""
+    events, roles, n = made.events, made.roles, made.events.n_subjects
+    rows = events.order[holds_a_measurement(plan.cohort)[origin][events.order]]
+    subject, is_counted = events.subject[rows], events.is_observation[rows]
+    dv, cens = draw_measurements(fit.population, events, places, rows, scores, blur, rng)
+
+    # Short or coarse records can equal a real one by chance: draw again, and at worst drop a sample.
+    is_kept = np.ones(len(origin), bool)
+    suspects = np.flatnonzero(is_counted)
+    for attempt in range(MAX_REDRAWS + len(rows)):
+        prints = value_prints(subject[suspects], n, dv[suspects])
+        if attempt > MAX_REDRAWS:
+            prints["sample times"] = fingerprints(subject[suspects], n, events.time[rows[suspects]])
+        if not len(suspects := suspects[plan.rarity.any(prints)[subject[suspects]]]):
+            break
+        if attempt < MAX_REDRAWS:
+            again = draw_measurements(
+                fit.population, events, places, rows[suspects], scores, blur, rng
+            )
+            dv[suspects], cens[suspects] = again
+        else:
+            is_last = ragged.opens(subject[suspects][::-1])[::-1]
+            is_kept[rows[suspects[is_last]]], suspects = False, suspects[~is_last]
+
+    flags, limit = censoring_columns(conventions_of(plan.cohort), events, rows, dv, cens)
+    columns = {}
+    for name, values in ((roles.dv, dv), (roles.cens, flags), (roles.limit, limit)):
+        if name:
+            columns[name] = numbers(made.data[name]).to_numpy(writable=True)
+            columns[name][rows] = values
+    return as_columns(columns), is_kept

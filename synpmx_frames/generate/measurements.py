@@ -1,0 +1,91 @@
+"""Draw DV, CENS and LIMIT together for a table whose doses and times are settled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from synpmx_frames.generate.cohort import Cohort
+from synpmx_frames.generate.places import Places
+from synpmx_frames.generate.population import Population
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.events import Events
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """What the source writes in CENS and LIMIT beside a value, per endpoint and CENS of -1, 0, 1."""
+
+    uncensored: float  # 0 or missing
+    limits: dict[str, list[float]]
+
+
+def conventions_of(cohort: Cohort) -> Conventions:
+    study, events, who = cohort.study, cohort.study.events, cohort.who
+
+    def usual(name: str | None, rows: np.ndarray, otherwise: float) -> float:
+        if not name:
+            return otherwise
+        values = numbers(study.data[name]).to_numpy()[rows]
+        levels, counts = np.unique(
+            values[holders(who[rows], values) >= cohort.floor], return_counts=True
+        )
+        return float(levels[counts.argmax()]) if len(levels) else otherwise
+
+    limits = {}
+    for name in study.endpoint_types if study.roles.limit else ():
+        own = events.is_observation & (events.endpoint == events.endpoints.index(name))
+        limits[name] = [
+            usual(study.roles.limit, own & (events.cens == side), np.nan) for side in (-1, 0, 1)
+        ]
+    return Conventions(
+        usual(study.roles.cens, events.is_observation & (events.cens == 0), 0), limits
+    )
+
+
+def holds_a_measurement(cohort: Cohort) -> np.ndarray:
+    """Per row: an observation, or a value on another row that is no shared filler such as 0."""
+    events = cohort.study.events
+    others = np.flatnonzero(~events.is_observation & ~np.isnan(events.dv))
+    is_filler = np.zeros(len(events.dv), bool)
+    if len(others):
+        _, level, counts = np.unique(events.dv[others], return_inverse=True, return_counts=True)
+        is_shared = holders(cohort.who[others], level) >= cohort.floor
+        is_common = (counts[level] >= 0.1 * len(others)) | (events.cens[others] != 0)
+        is_filler[others] = (is_shared & is_common) | (events.dv[others] == 0)
+    return ~np.isnan(events.dv) & ~is_filler
+
+
+def draw_measurements(
+    population: Population,
+    events: Events,
+    places: Places,
+    rows: np.ndarray,
+    scores: list[np.ndarray],
+    blur: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """DV and CENS at `rows`, which are in time order. A row that is no sample takes the first endpoint."""
+    dv, cens = np.full(len(rows), np.nan), np.zeros(len(rows), int)
+    endpoint = events.endpoint[rows]
+    for position, (name, series) in enumerate(population.endpoints.items()):
+        code = events.endpoints.index(name) if name in events.endpoints else -2
+        code = 0 if len(population.endpoints) == len(events.endpoints) == 1 else code
+        if (own := (endpoint == code) | ((endpoint < 0) & (position == 0))).any():
+            dv[own], cens[own] = series.draw(places[rows[own]], scores[position], blur, rng)
+    return dv, cens * (endpoint >= 0)
+
+
+def censoring_columns(
+    conventions: Conventions, events: Events, rows: np.ndarray, dv: np.ndarray, cens: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """CENS and LIMIT as the source writes them. A LIMIT on the wrong side of its DV is left out."""
+    unknown = [np.nan] * 3
+    table = np.array(
+        [*(conventions.limits.get(name, unknown) for name in events.endpoints), unknown]
+    )
+    limit = table[events.endpoint[rows], cens + 1]
+    limit[(cens != 0) & (cens * (dv - limit) <= 0)] = np.nan
+    return np.where(cens == 0, conventions.uncensored, cens), limit

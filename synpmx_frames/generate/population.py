@@ -1,0 +1,174 @@
+"""Everything about a cohort's values: covariates, endpoints and how they go together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.amounts import Amounts, column_values
+from synpmx_frames.generate.blend import Copula, fit_copula
+from synpmx_frames.generate.changes import is_trajectory
+from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
+from synpmx_frames.generate.columns import Column, Scored, score_columns
+from synpmx_frames.generate.places import Places, decay_rates, exposure_at
+from synpmx_frames.generate.series import Series, fit_series
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.study import Study
+
+DOSE_SCALE = "\0dose scale"  # drawn with the covariates; no real column has such a name
+MAX_ARMS = 12
+MAX_SETTINGS = 5
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a table's skeleton fixes before any value is drawn."""
+
+    arm: np.ndarray  # per subject
+    setting: np.ndarray  # per row
+
+
+@dataclass(frozen=True)
+class Population:
+    columns: list[Column]
+    endpoints: dict[str, Series]
+    trajectories: dict[str, Series]  # covariates that move like measurements
+    rates: np.ndarray
+    n_arms: int
+    given_moments: np.ndarray  # the centre of each regimen feature, and its scale or infinity
+    copula: Copula
+
+    def given(self, study: Study, arm: np.ndarray) -> np.ndarray:
+        centre, scale = self.given_moments
+        return ((_regimens(study, arm, self.n_arms) - centre) / scale).clip(-5, 5)
+
+    def split(self, scores: np.ndarray) -> list[np.ndarray]:
+        """The scores of the columns, then of each endpoint and each trajectory."""
+        series = [*self.endpoints.values(), *self.trajectories.values()]
+        widths = [len(self.columns), *(one.variation.n_blended for one in series)]
+        return np.split(scores, np.cumsum(widths)[:-1], axis=1)
+
+
+@dataclass(frozen=True)
+class Fit:
+    population: Population
+    design: Design
+    scored: Scored
+    given: np.ndarray  # per source subject, as are `scores`
+    scores: np.ndarray
+
+
+def fit_population(
+    cohort: Cohort, amounts: Amounts, min_cell_people: int, rng: np.random.Generator
+) -> Fit:
+    study, floor, person = cohort.study, cohort.floor, cohort.person
+    events, roles = study.events, study.roles
+    design, rates = _design(cohort), decay_rates(events)
+    named = [
+        n for n in dict.fromkeys(roles.covariates + roles.time_varying) if n not in cohort.carried
+    ]
+    moving = [
+        n
+        for n in named
+        if n in cohort.varying and n != amounts.covariate and is_trajectory(cohort, n)
+    ]
+    table = study.baseline.select(name for name in named if name not in moving)
+    if amounts.scale is not None:
+        table = (
+            table.hstack([pl.Series(DOSE_SCALE, amounts.scale)])
+            if table.width
+            else pl.DataFrame({DOSE_SCALE: amounts.scale})
+        )
+    scored = score_columns(table, list(filter(study.is_categorical, named)), person, floor)
+
+    places = places_of(study, design, rates, amounts.basis)
+    tasks = []
+    for name, kind in study.endpoint_types.items():
+        is_own = events.is_observation & (events.endpoint == events.endpoints.index(name))
+        tasks.append((is_own, events.dv, events.cens, bool(kind.levels)))
+    for name in moving:
+        values = numbers(study.data[name]).to_numpy()
+        tasks.append((first_of_moment(study, np.isfinite(values)), values, 0 * events.cens, False))
+    series, scores = [], [scored.scores]
+    for is_own, values, cens, is_discrete in tasks:
+        rows = events.order[is_own[events.order]]
+        observed = places[rows], values[rows], cens[rows], is_discrete
+        one, own_scores = fit_series(*observed, person, floor, min_cell_people, rng)
+        series.append(one)
+        scores.append(own_scores)
+
+    n_arms, n_endpoints = int(design.arm.max()) + 1, len(study.endpoint_types)
+    regimens = _regimens(study, design.arm, n_arms)
+    centre, scale = regimens.mean(axis=0), regimens.std(axis=0)
+    scale[scale < 1e-9] = np.inf
+    if amounts.scale is not None or amounts.covariate:
+        scale[-1] = np.inf  # the dose follows from the drawn scores, so it cannot condition them
+    given = ((regimens - centre) / scale).clip(-5, 5)
+    population = Population(
+        scored.columns,
+        dict(zip(study.endpoint_types, series, strict=False)),
+        dict(zip(moving, series[n_endpoints:], strict=True)),
+        *(rates, n_arms, np.array([centre, scale]), fit_copula(given, np.hstack(scores))),
+    )
+    return Fit(population, design, scored, given, np.hstack(scores))
+
+
+def places_of(study: Study, design: Design, rates: np.ndarray, basis: np.ndarray) -> Places:
+    events = study.events
+    # Without an SS column, an interval that no repeats follow stands for steady state.
+    is_steady = column_values(study, "ss") > 0 if study.roles.ss else events.repeats == 0
+    is_steady = is_steady & (events.interval > 0)
+    tad, exposure = exposure_at(events, np.arange(len(is_steady)), rates, basis, is_steady)
+    # Some tables leave doses out, and say only how long ago they were.
+    stated = column_values(study, "tad")
+    tad = np.where(np.isnan(events.tad) & (stated > 0), stated, tad)
+    arm = design.arm[events.subject]
+    return Places(events.subject, events.clock, tad, exposure, arm, design.setting)
+
+
+def first_of_moment(study: Study, is_candidate: np.ndarray) -> np.ndarray:
+    events = study.events
+    rows = events.order[is_candidate[events.order]]
+    is_first = np.zeros(len(is_candidate), bool)
+    is_first[rows[ragged.opens(events.key[rows])]] = True
+    return is_first
+
+
+def _design(cohort: Cohort) -> Design:
+    study, events = cohort.study, cohort.study.events
+    arm = _commonest(ragged.codes_of(cohort.stratum, cohort.route), cohort.person, MAX_ARMS)
+    labels = (study.data[name] for name in cohort.carried if name in cohort.varying)
+    setting = ragged.codes_of(cohort.row_route, events.period, *labels)
+    # A setting matters to the curve only where it holds values, and after a dose.
+    is_telling = events.is_observation & ((cohort.row_route >= 0) | bool(study.roles.tad))
+    ranked = np.full(setting.max() + 1, -1)
+    ranked[setting[is_telling]] = _commonest(
+        setting[is_telling], cohort.who[is_telling], MAX_SETTINGS
+    )
+    return Design(arm, ranked[setting])
+
+
+def _commonest(codes: np.ndarray, person: np.ndarray, most: int) -> np.ndarray:
+    """The codes renumbered by how many people hold them; -1 beyond `most`, or if few do."""
+    held = np.zeros(codes.max(initial=0) + 1, int)
+    held[codes] = holders(person, codes)
+    rank = np.argsort(np.argsort(-held, kind="stable"))
+    return np.where((rank < most) & (held >= MIN_PEOPLE), rank, -1)[codes]
+
+
+def _regimens(study: Study, arm: np.ndarray, n_arms: int) -> np.ndarray:
+    """Per subject: their arm, number of doses, follow-up and, last, usual dose."""
+    events, n = study.events, study.events.n_subjects
+    dosed = events.is_dose & (events.amount > 0)
+    n_doses = np.bincount(events.subject[dosed], events.repeats[dosed] + 1, n)
+    follow_up = ragged.group_max(events.time, events.subject, n) + ragged.group_max(
+        -events.time, events.subject, n
+    )
+    dose = ragged.group_mean(np.log(events.amount[dosed]), events.subject[dosed], n)
+    dose = np.nan_to_num(dose, nan=np.nanmin(dose) if dosed.any() else 0)
+    lengths = [np.round(np.log1p(a) / 0.2) for a in (n_doses, follow_up)]
+    return np.column_stack([arm[:, None] == np.arange(n_arms), *lengths, dose])

@@ -1,0 +1,59 @@
+"""The precision at which a column was recorded."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+DECIMALS = np.arange(-4, 16)
+POWERS = 10.0**DECIMALS
+MAX_INSPECTED = 1000
+MIN_VALUES_FOR_STEP = 6
+
+
+@dataclass(frozen=True)
+class Precision:
+    decimals: int
+    step: float  # values are multiples of this
+    digits: int | None = None  # set where values were rounded to significant digits
+
+    def round(self, values: np.ndarray) -> np.ndarray:
+        if self.digits:
+            power = 10.0 ** (self.digits - 1 - _magnitude(values))
+            values = np.rint(values * power) / power
+        else:
+            values = np.rint(values / self.step) * self.step
+        return np.round(values, self.decimals) + 0.0  # adding zero turns -0.0 into 0.0
+
+    def step_at(self, values: np.ndarray) -> np.ndarray:
+        """The distance to the next value that could have been recorded."""
+        if not self.digits:
+            return np.full(len(values), self.step)
+        return np.maximum(10.0 ** (_magnitude(values) + 1 - self.digits), self.step)
+
+
+def precision_of(values: np.ndarray) -> Precision:
+    """The precision that nine in ten distinct values keep to, so one odd entry does not set it."""
+    values = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))
+    if not len(values):
+        return Precision(0, 1.0)
+    values = values[:: len(values) // MAX_INSPECTED + 1]
+    scaled = values[:, None] * POWERS
+    is_whole = np.abs(scaled - np.rint(scaled)) <= 1e-13 * scaled
+    is_whole[:, -1] = True
+    decimals = DECIMALS[is_whole.argmax(axis=1)]
+    digits = decimals + _magnitude(values) + 1
+    usual_decimals, usual_digits = (int(np.sort(n)[int(0.9 * len(n))]) for n in (decimals, digits))
+    if (digits == usual_digits).sum() > 1.2 * (decimals == usual_decimals).sum() + 1:
+        most = max(int(decimals.max()), 0)
+        return Precision(most, 10.0**-most, usual_digits)
+    usual_decimals = max(usual_decimals, 0)
+    units = np.rint(values[decimals <= usual_decimals] * 10.0**usual_decimals)
+    has_step = len(units) >= MIN_VALUES_FOR_STEP and units.max() < 2**53
+    multiple = int(np.gcd.reduce(units.astype(int))) if has_step else 1
+    return Precision(usual_decimals, max(multiple, 1) * 10.0**-usual_decimals)
+
+
+def _magnitude(values: np.ndarray) -> np.ndarray:
+    return np.floor(np.log10(np.where(values == 0, 1, np.abs(values))))

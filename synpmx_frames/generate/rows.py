@@ -1,0 +1,117 @@
+"""Write a skeleton out as rows in the source's own encoding."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.amounts import column_values
+from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.skeletons import Plan, Skeleton
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.events import TIME_DECIMALS
+from synpmx_frames.table.study import Study
+
+
+def in_source_order(plan: Plan, skeleton: Skeleton) -> Skeleton:
+    """With the rows that stop classic infusions put back, and ordered as the source orders them."""
+    events = plan.cohort.study.events
+    if (starts := np.flatnonzero(events.stop_row[skeleton.origin] >= 0)).size:
+        ends = skeleton[starts]
+        time = np.round(ends.time + ends.duration, TIME_DECIMALS)
+        ends = replace(ends, origin=events.stop_row[ends.origin], time=time)
+        pairs = zip(vars(skeleton).values(), vars(ends).values(), strict=True)
+        skeleton = Skeleton(*map(np.concatenate, pairs))
+    # Where most subjects' rows run endpoint by endpoint, so do the avatars'.
+    run = events.subject * (events.period.max() + 1) + events.period
+    falls = (events.time < ragged.previous(events.time)) & ~ragged.opens(run)
+    is_by_block = len(np.unique(events.subject[falls])) > events.n_subjects / 2
+    if not (is_by_block or len(starts)):
+        return skeleton
+    block = ragged.running_sum(falls.astype(int), run) * is_by_block
+    keys = skeleton.time, block[skeleton.origin], events.period[skeleton.origin], skeleton.avatar
+    return skeleton[np.lexsort(keys)]
+
+
+def skeleton_table(plan: Plan, skeleton: Skeleton, anchors: np.ndarray) -> pl.DataFrame:
+    """The origin rows at their new times. Amounts and values are still the origins'."""
+    cohort, study = plan.cohort, plan.cohort.study
+    roles, events, origin = study.roles, study.events, skeleton.origin
+    drawn = {*roles.covariates, *roles.time_varying} - set(cohort.carried)
+    table = study.data.drop(drawn)[origin]
+
+    recorded = column_values(study, "time")
+    time = np.where(skeleton.time == events.time[origin], recorded[origin], skeleton.time)
+    columns = {roles.id: skeleton.avatar, roles.time: time}
+    if roles.addl:
+        is_changed = skeleton.repeats != events.repeats[origin]
+        columns[roles.addl] = np.where(is_changed, skeleton.repeats, numbers(table[roles.addl]))
+    if roles.nominal_time and roles.nominal_time != roles.time and plan.moments.nominal is None:
+        nominal = numbers(study.data[roles.nominal_time]).to_numpy()
+        columns[roles.nominal_time] = precision_of(nominal).round(
+            nominal[origin] + time - recorded[origin]
+        )
+    first = np.unique(events.subject, return_index=True)[1][anchors][skeleton.avatar]
+    fixed = [
+        _filled(study, name).gather(first) for name in cohort.carried if name not in cohort.varying
+    ]
+    return table.with_columns(*fixed, *as_columns(columns))
+
+
+def dose_columns(plan: Plan, skeleton: Skeleton, size: np.ndarray) -> list[pl.Series]:
+    """AMT, RATE and DUR for these sizes. Cells that need not change stay exactly as they were."""
+    study, origin, duration = plan.cohort.study, skeleton.origin, skeleton.duration
+    events, amounts = study.events, plan.amounts
+    is_classic = np.zeros(len(events.time), bool)
+    is_classic[events.stop_row[events.stop_row >= 0]] = True
+    is_classic = (is_classic | (events.stop_row >= 0))[origin]
+    is_rate = amounts.is_rate[origin]
+    rate = np.where(is_rate, size, size / np.where(duration > 0, duration, np.inf))
+    new = {
+        "amt": np.where(is_rate, size * duration, np.where(is_classic, rate, size)),
+        "rate": rate,
+        "dur": duration,
+    }
+    is_changed = (size != amounts.size[origin]) | (duration != events.duration[origin])
+    columns = {}
+    for role, values in new.items():
+        if name := getattr(study.roles, role):
+            source = numbers(study.data[name]).to_numpy()
+            old, precision = source[origin], precision_of(source)
+            # A derived figure need not keep to the steps, such as 25 mg, that set ones do.
+            finest = Precision(precision.decimals, 10.0**-precision.decimals, precision.digits)
+            is_set = (old > 0) | ((old < 0) & (is_classic | (role == "amt")))
+            rounded = np.sign(old) * finest.round(values).clip(finest.step)
+            columns[name] = np.where(is_changed & is_set & (values > 0), rounded, old)
+    return as_columns(columns)
+
+
+def time_after_dose(source: Study, made: Study, origin: np.ndarray) -> np.ndarray:
+    """Derived again. Rows that the source leaves empty, zero or negative keep that convention."""
+    stated = numbers(source.data[source.roles.tad or ""]).to_numpy()[origin]
+
+    def position(study: Study) -> np.ndarray:
+        events = study.events
+        opening = ragged.latest(ragged.opens(events.segment), events.segment)
+        before_dose = np.where(events.period == 0, events.clock, events.time - events.time[opening])
+        return np.where(np.isnan(events.tad), before_dose, events.tad)
+
+    old, new = position(source)[origin], position(made)
+    follows_dose = ~np.isnan(made.events.tad) & (stated > 0)
+    derived = np.where(follows_dose, new, np.where(stated == 0, 0, stated + new - old))
+    derived = np.where((stated == 0) & (old == 0), new, derived)
+    return np.where(np.abs(derived - stated) < 1e-8, stated, np.round(derived, TIME_DECIMALS))
+
+
+def as_columns(columns: dict[str, np.ndarray]) -> list[pl.Series]:
+    return [pl.Series(name, values, nan_to_null=True) for name, values in columns.items()]
+
+
+def _filled(study: Study, name: str) -> pl.Series:
+    column = study.data[name]
+    if not column.has_nulls():
+        return column
+    return study.data.select(pl.col(name).first(ignore_nulls=True).over(study.roles.id))[name]

@@ -1,0 +1,163 @@
+"""Give a new record its own times: the cohort's scatter on doses, samples and infusions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from synpmx_frames.generate.cohort import Cohort
+from synpmx_frames.generate.pools import Pool, pool_of
+from synpmx_frames.generate.schedules import ROOM, Moments, gaps, pivot_of
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.splice import Course
+from synpmx_frames.table import ragged
+from synpmx_frames.table.events import TIME_DECIMALS
+
+DOSE_SCATTER = 0.2
+OPENING = -1  # the pool key of a run's first pivot
+
+
+@dataclass(frozen=True)
+class Scatter:
+    on_grid: bool  # doses scatter around the protocol's times; otherwise their intervals do
+    key: np.ndarray  # per moment: its declared nominal time, as a code
+    doses: Pool
+    samples: Pool
+    durations: Pool
+    is_set_duration: np.ndarray  # per row: an infusion length that the protocol fixes
+    ends_after: np.ndarray  # per row: the moments from an infusion's start to its end, or 0
+
+
+def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool) -> Scatter:
+    events, floor, who = cohort.study.events, cohort.floor, cohort.person[moments.subject]
+    key = np.zeros(len(who), int) if moments.nominal is None else ragged.codes_of(moments.nominal)
+    pivots, others = np.flatnonzero(moments.is_pivot), ~moments.is_pivot
+    spans = moments.repeats * moments.interval
+    placed, is_opening = _placed(moments.time[pivots], spans[pivots], moments.run[pivots], on_grid)
+    doses = pool_of(placed, np.where(is_opening, OPENING, key[pivots]), who[pivots], floor)
+    samples = pool_of(moments.offset[others], key[others], who[others], floor)
+
+    is_infused = events.duration[moments.rows] > 0
+    rows, moment = moments.rows[is_infused], moments.per_row(np.arange(len(who)))[is_infused]
+    duration = np.round(events.duration[rows], 6)
+    is_set, ends_after = np.ones(len(events.time), bool), np.zeros(len(events.time), int)
+    is_set[rows] = holders(who[moment], np.round(duration, 2)) >= max(floor, events.n_subjects / 10)
+    if len(rows):
+        timeline = moments.run + 1j * moments.time
+        end = np.searchsorted(timeline, timeline[moment] + 0.98j * duration).clip(max=len(who) - 1)
+        coincides = np.abs(timeline[end] - timeline[moment] - 1j * duration) < np.minimum(
+            0.02 * duration, 0.9
+        )
+        ends_after[rows] = np.where(coincides & (is_sliced | ~is_set[rows]), end - moment, 0)
+    durations = pool_of(duration, 0, who[moment], floor)
+    return Scatter(on_grid, key, doses, samples, durations, is_set, ends_after)
+
+
+def runs_of(course: Course, moments: Moments) -> np.ndarray:
+    return np.cumsum(ragged.opens(course.avatar) | ragged.opens(moments.period[course.source])) - 1
+
+
+def with_other_repeats(
+    course: Course, moments: Moments, on_grid: bool, changes: np.ndarray, rng: np.random.Generator
+) -> Course:
+    """Lengthen or shorten the ADDL courses of the avatars that `changes` marks."""
+    rows = np.flatnonzero((course.repeats > 0) & changes[course.avatar])
+    if not len(rows):
+        return course
+    time, run = course.time, runs_of(course, moments)
+    repeats, interval = course.repeats[rows], moments.interval[course.source[rows]]
+    end = time[rows] + repeats * interval
+    following = np.append(ragged.upcoming(moments.is_pivot[course.source], run)[1:], -1)[rows]
+    next_pivot = np.where(run[following] == run[rows], ragged.pick(time, following, np.inf), np.inf)
+    after = np.searchsorted(run + 1j * time, run[rows] + 1j * (end + 1e-9))
+
+    # Samples inside a course keep their dose. Off the grid, what follows it moves with its end.
+    fewest = np.ceil((time[after - 1] - time[rows]) / interval).clip(1)
+    is_free = next_pivot > end
+    most = np.where(on_grid, np.ceil((next_pivot - time[rows]) / interval - 1e-9) - 1, np.inf)
+    wanted = np.rint(repeats + np.maximum(1, 0.12 * repeats) * rng.standard_normal(len(rows)))
+    fewest = np.where(on_grid, 1, fewest)
+    changed = np.where(is_free, wanted.clip(fewest, np.maximum(most, fewest)), repeats).astype(int)
+    all_repeats, delay = course.repeats.copy(), np.zeros(len(time) + 1)
+    all_repeats[rows] = changed
+    if not on_grid:
+        goes_on = np.append(run, -1)[after] == run[rows]
+        delay[after[goes_on]] = ((changed - repeats) * interval)[goes_on]
+    return replace(course, time=time + ragged.running_sum(delay[:-1], run), repeats=all_repeats)
+
+
+def scattered(
+    course: Course,
+    moments: Moments,
+    scatter: Scatter,
+    moves_doses: np.ndarray,
+    moves_samples: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """New times. A dose carries its samples with it, and no moment passes another."""
+    source, time, run = course.source, course.time, runs_of(course, moments)
+    is_pivot = moments.is_pivot[source]
+    pivot, pivots = pivot_of(is_pivot, moments.hangs_on_next[source], run), np.flatnonzero(is_pivot)
+    if moves_doses.any() and len(pivots):
+        spans = (course.repeats * moments.interval[source])[pivots]
+        placed, is_opening = _placed(time[pivots], spans, run[pivots], scatter.on_grid)
+        # The free time before a pivot ends at its first trough and starts at the last sample or dose.
+        head = ragged.latest(ragged.opens(pivot), pivot)[pivots]
+        busy = np.maximum(time[head - 1], ragged.previous(time[pivots] + spans))
+        slack = np.where(is_opening, np.inf, time[head] - busy).clip(0)
+        reach = DOSE_SCATTER * np.where(
+            is_opening, np.abs(placed), time[pivots] - ragged.previous(time[pivots] + spans)
+        ).clip(0)
+        reach = np.where(is_opening, np.minimum(reach, DOSE_SCATTER * np.abs(time[head])), reach)
+        window = np.minimum(reach, 0.9 * slack), reach
+        if scatter.on_grid:
+            ahead = np.append(slack[1:], np.inf)
+            window = np.minimum(reach, ROOM * slack), np.minimum(reach, ROOM * ahead)
+        key = np.where(is_opening, OPENING, scatter.key[source[pivots]])
+        step = np.zeros(len(time))
+        step[pivots] = scatter.doses.draw(placed, key, window, rng) - placed
+        step *= moves_doses[course.avatar]
+        carried = step.copy()
+        carried[pivots[~is_opening]] *= not scatter.on_grid
+        time = time + (ragged.running_sum(carried, run) + step - carried)[pivot]
+
+    if (rows := np.flatnonzero(~is_pivot & moves_samples[course.avatar])).size:
+        down, up = moments.windows(source, time, run)
+        offset, time = moments.offset[source[rows]], time.copy()
+        drawn = scatter.samples.draw(offset, scatter.key[source[rows]], (down[rows], up[rows]), rng)
+        time[rows] += drawn - offset
+    return np.round(time, TIME_DECIMALS)
+
+
+def new_durations(
+    scatter: Scatter,
+    duration: np.ndarray,
+    origin: np.ndarray,
+    moment: np.ndarray,
+    course: Course,
+    run: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Infusion lengths for copies of `origin` rows; one that ended on a moment still does."""
+    if not (rows := np.flatnonzero(duration > 0)).size:
+        return duration
+    old, start, lag = duration[rows], moment[rows], scatter.ends_after[origin[rows]]
+    room = np.minimum(0.2 * old, ROOM * np.abs(gaps(course.time, run)[1][start] - old))
+    drawn = scatter.durations.draw(np.round(old, 6), 0, (0.2 * old, room), rng)
+    end = (start + lag).clip(max=len(run) - 1)
+    is_tied = (end > start) & (run[end] == run[start])
+    is_tied &= (lag == 1) | (course.source[end] == course.source[start] + lag)
+    duration = duration.copy()
+    free = np.where(scatter.is_set_duration[origin[rows]], old, drawn)
+    duration[rows] = np.where(is_tied, course.time[end] - course.time[start], free)
+    return duration
+
+
+def _placed(
+    time: np.ndarray, spans: np.ndarray, run: np.ndarray, on_grid: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """What scatters about each pivot: its time since the first on a grid, else since the last."""
+    is_opening = ragged.opens(run)
+    since = time[ragged.latest(is_opening, run)] if on_grid else ragged.previous(time + spans)
+    return np.round(np.where(is_opening, time, time - since), TIME_DECIMALS), is_opening

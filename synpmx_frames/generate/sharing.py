@@ -1,0 +1,45 @@
+"""How many people hold a value or a whole vector, which is what makes it safe to repeat."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from synpmx_frames.table.digest import mix
+from synpmx_frames.table.ragged import codes_of
+
+COMPARED_DECIMALS = 6
+
+
+def holders(person: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """Per element, the number of people who have its combination of values."""
+    if not len(person):
+        return np.zeros(0, int)
+    codes, n_people = codes_of(*columns), int(person.max()) + 1
+    return np.bincount(pd.unique(codes * n_people + person) // n_people)[codes]
+
+
+def fingerprints(group: np.ndarray, n_groups: int, *columns: np.ndarray) -> np.ndarray:
+    """One number per group that is equal where the sorted vectors are; 0 for an empty group."""
+    hashes = np.zeros(len(group), np.uint64)
+    for column in columns:
+        hashes = mix(hashes ^ (np.round(column + 0.0, COMPARED_DECIMALS) + 0.0).view(np.uint64))
+    total = np.zeros(n_groups, np.uint64)
+    np.add.at(total, group, hashes)
+    return total
+
+
+def rare_among(prints: np.ndarray, person: np.ndarray, floor: int) -> np.ndarray:
+    """The fingerprints that fewer than `floor` people hold, sorted."""
+    return np.unique(prints[(holders(person, prints) < floor) & (prints != 0)])
+
+
+def is_among(prints: np.ndarray, rare: np.ndarray) -> np.ndarray:
+    if not len(rare):
+        return np.zeros(len(prints), bool)
+    return rare[np.searchsorted(rare, prints).clip(max=len(rare) - 1)] == prints
+
+
+def nearest_of(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """The position, in the sorted `allowed`, of the nearest to each value."""
+    return np.searchsorted((allowed[1:] + allowed[:-1]) / 2, values)

@@ -1,0 +1,270 @@
+"""Event skeletons for avatars: the protocol as it is, and everything rarer masked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import GenerationError
+from synpmx_frames.generate.amounts import Amounts, fit_amounts
+from synpmx_frames.generate.cohort import Cohort, screen
+from synpmx_frames.generate.scatter import (
+    Scatter,
+    fit_scatter,
+    new_durations,
+    runs_of,
+    scattered,
+    with_other_repeats,
+)
+from synpmx_frames.generate.schedules import Moments, moments_of
+from synpmx_frames.generate.sharing import fingerprints, holders
+from synpmx_frames.generate.signatures import Prints, Rarity, amount_prints, time_prints
+from synpmx_frames.generate.splice import Course, Joints, find_joints, spliced
+from synpmx_frames.table import ragged
+from synpmx_frames.table.study import Study
+
+MAX_ATTEMPTS = 16
+NEW_ANCHOR_FROM = 5
+BATCH = 60  # fewer avatars than this get several candidates each, which saves attempts
+
+
+@dataclass(frozen=True)
+class Skeleton:
+    """Per row of the output, in avatar and time order."""
+
+    avatar: np.ndarray
+    origin: np.ndarray  # the source row that lends its kind and labels
+    time: np.ndarray
+    repeats: np.ndarray
+    duration: np.ndarray
+
+    def __getitem__(self, kept: np.ndarray) -> Skeleton:
+        return Skeleton(*(values[kept] for values in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is learned once about a cohort's skeletons. Flags are per subject."""
+
+    cohort: Cohort
+    moments: Moments
+    amounts: Amounts
+    joints: Joints
+    scatter: Scatter
+    grid: np.ndarray  # per row; the recorded time where the study follows no grid
+    planned: Prints
+    rarity: Rarity  # of planned and of recorded vectors
+    may_anchor: np.ndarray
+    rare_doses: np.ndarray
+    rare_visits: np.ndarray
+    rare_dose_times: np.ndarray
+    rare_times: np.ndarray
+    stops_early: np.ndarray
+
+
+def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -> Plan:
+    study, floor, person = cohort.study, cohort.floor, cohort.person
+    events, n = study.events, study.events.n_subjects
+    moments, amounts = moments_of(study, floor), fit_amounts(cohort)
+    on_grid = _follows_a_grid(cohort, moments)
+    grid = events.time.copy()
+    grid[moments.rows] = moments.per_row(moments.grid if on_grid else moments.time)
+
+    rows = moments.rows
+    own = Skeleton(events.subject[rows], rows, events.time[rows], events.repeats[rows], rows)
+    planned = _planned_prints(cohort, amounts, own, grid[rows], n)
+    exact = time_prints(events, rows, own.avatar, n, own.time, own.repeats)
+    rarity = Rarity(recorded.rare | Rarity.of(planned, person, floor).rare)
+    flags = rarity.flags(planned)
+    rare_doses = flags["planned doses"] | flags["planned dose times"] | flags["planned amounts"]
+    rare_dose_times = Rarity.of(exact, person, floor).flags(exact)["dose times"]
+    whole = {"times": exact["dose times"] + exact["sample times"]}
+    rare_times = Rarity.of(whole, person, floor).any(whole)
+
+    follow_up = ragged.group_max(events.clock, events.subject, n)
+    n_doses = np.bincount(events.doses.subject, minlength=n)
+    rare = rare_doses | flags["planned visits"]
+    is_extreme = rare & (_is_far_out(follow_up) | _is_far_out(n_doses))
+    may_anchor = ~is_extreme | (np.bincount(cohort.stratum, ~is_extreme) == 0)[cohort.stratum]
+    last = ragged.group_max(moments.grid + 1e9 * moments.period, moments.subject, n)
+    stops_early = (
+        holders(person, cohort.stratum, last) < np.bincount(cohort.stratum)[cohort.stratum] / 4
+    )
+
+    joints = find_joints(cohort, moments, amounts, may_anchor, on_grid, rng)
+    scatter = fit_scatter(cohort, moments, on_grid, amounts.is_sliced)
+    return Plan(
+        *(cohort, moments, amounts, joints, scatter, grid, planned, rarity, may_anchor),
+        *(rare_doses, flags["planned visits"], rare_dose_times, rare_times, stops_early),
+    )
+
+
+def draw_skeletons(
+    plan: Plan, anchors: np.ndarray, rng: np.random.Generator
+) -> tuple[Skeleton, np.ndarray]:
+    """A skeleton per anchor that repeats no rare vector, and the anchors that were used in the end."""
+    anchors, waiting, parts = anchors.copy(), np.arange(len(anchors)), []
+    for attempt in range(MAX_ATTEMPTS):
+        if attempt >= NEW_ANCHOR_FROM:
+            anchors[waiting] = _others_like(plan, anchors[waiting], rng)
+        owner = waiting.repeat(np.clip(BATCH // len(waiting), 1, 4))
+        skeleton, is_copy = _candidates(plan, anchors[owner], attempt, rng)
+        chosen = ragged.first_rows(~is_copy, owner, len(anchors))
+        skeleton = skeleton[chosen[owner[skeleton.avatar]] == skeleton.avatar]
+        parts.append(replace(skeleton, avatar=owner[skeleton.avatar]))
+        if not len(waiting := waiting[chosen[waiting] < 0]):
+            fields = zip(*(vars(part).values() for part in parts), strict=True)
+            skeleton = Skeleton(*map(np.concatenate, fields))
+            return skeleton[np.argsort(skeleton.avatar, kind="stable")], anchors
+    raise GenerationError(
+        f"{len(waiting)} avatar(s) could not be given a schedule that no real subject has. "
+        "Pool more subjects, declare coarser strata, or lower min_pattern_share."
+    )
+
+
+def planned_prints(plan: Plan, skeleton: Skeleton, n: int) -> Prints:
+    grid = plan.grid[skeleton.origin] if plan.scatter.on_grid else skeleton.time
+    return _planned_prints(plan.cohort, plan.amounts, skeleton, grid, n)
+
+
+def maskability(study: Study, floor: int) -> pl.DataFrame:
+    """Per subject: whether a rare dose course, or visit set, has nobody's to be spliced with."""
+    cohort = screen(study, floor, floor)
+    plan = plan_skeletons(cohort, Rarity({}), np.random.default_rng(0))
+    alone = ~plan.joints.has_partner
+    flags = {
+        "unmaskable_dosing": plan.rare_doses & alone,
+        "unmaskable_visits": plan.rare_visits & alone,
+    }
+    ids = [part.baseline.select(part.roles.id) for part in (study, cohort.study)]
+    table = ids[0].join(ids[1].with_columns(**flags), study.roles.id, "left", maintain_order="left")
+    return table.select(pl.col(list(flags)).fill_null(True))
+
+
+def _candidates(
+    plan: Plan, anchors: np.ndarray, attempt: int, rng: np.random.Generator
+) -> tuple[Skeleton, np.ndarray]:
+    """Skeletons for these anchors, changed more boldly at each attempt, and which are copies."""
+    moments, scatter, events = plan.moments, plan.scatter, plan.cohort.study.events
+    n = len(anchors)
+    is_masked = (plan.rare_doses | plan.rare_visits)[anchors] | (attempt > 1)
+    course = spliced(moments, plan.joints, anchors, is_masked, rng)
+    course = _trimmed(plan, course, anchors, is_masked, attempt, rng)
+    changes_repeats = plan.rare_doses[anchors] | (attempt > 2)
+    course = with_other_repeats(course, moments, scatter.on_grid, changes_repeats, rng)
+    moves = is_masked | (attempt > 0)
+    moves = moves | plan.rare_dose_times[anchors], moves | plan.rare_times[anchors]
+    course = replace(course, time=scattered(course, moments, scatter, *moves, rng))
+
+    moment, step = ragged.spread(moments.count[course.source])
+    origin = moments.rows[moments.first[course.source][moment] + step]
+    extra = (course.repeats - moments.repeats[course.source])[moment]
+    repeats = np.where(events.repeats[origin] > 0, (events.repeats[origin] + extra).clip(1), 0)
+    run = runs_of(course, moments)
+    duration = new_durations(scatter, events.duration[origin], origin, moment, course, run, rng)
+    skeleton = Skeleton(course.avatar[moment], origin, course.time[moment], repeats, duration)
+    if is_masked.any():
+        skeleton = _with_gaps(plan, skeleton, anchors, is_masked, attempt, rng)
+
+    prints = planned_prints(plan, skeleton, n)
+    prints |= time_prints(
+        events, skeleton.origin, skeleton.avatar, n, skeleton.time, skeleton.repeats
+    )
+    is_out_of_order = ~ragged.opens(run) & (course.time <= ragged.previous(course.time))
+    return skeleton, plan.rarity.any(prints) | (np.bincount(course.avatar, is_out_of_order) > 0)
+
+
+def _trimmed(
+    plan: Plan,
+    course: Course,
+    anchors: np.ndarray,
+    is_masked: np.ndarray,
+    attempt: int,
+    rng: np.random.Generator,
+) -> Course:
+    """A drop-out stays one, but stops at another visit."""
+    if not is_masked.any():
+        return course
+    length = np.diff(plan.joints.starts)[anchors]
+    stops = plan.stops_early[anchors] & plan.scatter.on_grid
+    stops |= (attempt > 1) & (rng.random(len(anchors)) < 0.3)
+    length = np.rint(length + (1 + 0.1 * length) * rng.standard_normal(len(anchors))).clip(2)
+    keeps = (
+        ragged.position_in_run(course.avatar)
+        < np.where(stops & is_masked, length, np.inf)[course.avatar]
+    )
+    # Whatever else goes, a record keeps its first dose.
+    is_pivot = plan.moments.is_pivot[course.source]
+    keeps |= ragged.running_sum(is_pivot.astype(int), course.avatar) - is_pivot == 0
+    return course[keeps]
+
+
+def _with_gaps(
+    plan: Plan,
+    skeleton: Skeleton,
+    anchors: np.ndarray,
+    is_masked: np.ndarray,
+    attempt: int,
+    rng: np.random.Generator,
+) -> Skeleton:
+    """On a grid, an avatar misses about as many samples as its anchor did, at other visits."""
+    events, n = plan.cohort.study.events, len(anchors)
+    is_spare = events.is_sample & ~events.is_dose
+    rows = np.flatnonzero(is_spare[skeleton.origin] & is_masked[skeleton.avatar])
+    has = np.bincount(skeleton.avatar[rows], minlength=n)
+    surplus = has - np.bincount(events.subject, is_spare)[anchors]
+    surplus = np.where(plan.scatter.on_grid & plan.rare_visits[anchors], surplus, 0).clip(0)
+    surplus = np.minimum(surplus + (attempt > 1) * rng.integers(0, 2, n), has // 4 + (has > 2))
+    keeps = np.ones(len(skeleton.avatar), bool)
+    keeps[rows] = rng.random(len(rows)) >= (surplus / has.clip(1))[skeleton.avatar[rows]]
+    keeps |= ragged.opens(skeleton.avatar)
+    return skeleton[keeps]
+
+
+def _planned_prints(
+    cohort: Cohort, amounts: Amounts, skeleton: Skeleton, grid: np.ndarray, n: int
+) -> Prints:
+    events, origin, avatar = cohort.study.events, skeleton.origin, skeleton.avatar
+    dosed, seen = events.is_dose[origin], events.is_observation[origin]
+    when = events.period[origin], grid
+    # Individual amounts are all drawn anew, so only set levels can be repeated.
+    unit = amounts.unit[origin] * (dosed & (amounts.scale is None))
+    doses = avatar[dosed], n, *(a[dosed] for a in (*when, skeleton.repeats))
+    levels = amount_prints(avatar, n, unit, skeleton.repeats)["dose amounts"]
+    visits = (a[seen] for a in (*when, events.endpoint[origin]))
+    return {
+        "planned dose times": fingerprints(*doses),
+        "planned doses": np.where(levels > 0, fingerprints(*doses) + levels, levels),
+        "planned amounts": levels,
+        "planned visits": fingerprints(avatar[seen], n, *visits),
+    }
+
+
+def _follows_a_grid(cohort: Cohort, moments: Moments) -> bool:
+    """Whether subjects are seen at common times, and not each at times of their own."""
+    later = np.flatnonzero(moments.time > moments.start)
+    if moments.nominal is not None or not len(later):
+        return True
+    subject = moments.subject[later]
+    slot = moments.period[later], moments.grid[later], moments.is_pivot[later]
+    held, n = holders(cohort.person[subject], *slot), len(cohort.person)
+    is_close = (
+        np.abs(moments.time - moments.start - moments.grid)[later] <= 0.1 * moments.since[later]
+    )
+    is_common = (held >= max(cohort.floor, 0.2 * n)) & (is_close | ~moments.is_pivot[later])
+    whole = holders(cohort.person, fingerprints(subject, n, *slot))
+    return bool(is_common.mean() >= 0.7 or (whole >= max(cohort.floor, 0.02 * n)).mean() >= 0.6)
+
+
+def _is_far_out(values: np.ndarray) -> np.ndarray:
+    usual = np.sort(values)[int(0.9 * (len(values) - 1) + 0.5)]
+    return (values > 2 * usual) & (usual > 0)
+
+
+def _others_like(plan: Plan, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    stratum, allowed = plan.cohort.stratum, np.flatnonzero(plan.may_anchor)
+    allowed = allowed[np.argsort(stratum[allowed], kind="stable")]
+    low, high = (np.searchsorted(stratum[allowed], stratum[anchors] + end) for end in (0, 1))
+    return allowed[rng.integers(low, high)]

@@ -1,0 +1,159 @@
+"""Split normal scores into each subject's smooth course and noise, and draw both anew."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from synpmx_frames.generate.curve import hats, knots_of
+from synpmx_frames.generate.margins import Ranks
+from synpmx_frames.generate.places import Places
+from synpmx_frames.table import ragged
+
+ITERATIONS = 12
+PRIOR_SUBJECTS = 2.0
+PRIOR_VALUES = 12.0
+MAX_KNOTS = 6
+MAX_BLENDED = 3
+CHUNK = 50_000
+
+
+@dataclass(frozen=True)
+class Variation:
+    clock_knots: np.ndarray
+    tad_knots: np.ndarray
+    loadings: np.ndarray  # knots by principal components of the smooth part
+    n_blended: int  # leading components that go with the subject's other scores
+    noise: np.ndarray  # its variance in each cell
+    persistence: float  # its correlation from one sample to the next
+
+    def shapes(self, places: Places) -> np.ndarray:
+        return _basis(places, self.clock_knots, self.tad_knots) @ self.loadings
+
+    def components(
+        self, places: Places, cell: np.ndarray, scores: np.ndarray, n: int
+    ) -> np.ndarray:
+        """Each subject's expected leading components; NaN for one without observations."""
+        found = np.full((n, self.n_blended), np.nan)
+        starts = np.flatnonzero(ragged.opens(places.subject))
+        edges = [*starts[np.unique(starts // CHUNK, return_index=True)[1]], len(scores)]
+        for rows in map(np.arange, edges[:-1], edges[1:]):
+            part = places[rows]
+            shapes, first = self.shapes(part), np.flatnonzero(ragged.opens(part.subject))
+            prior = np.eye(shapes.shape[1])
+            mean, _ = _posterior(shapes, scores[rows], self.noise[cell[rows]], first, prior)
+            found[part.subject[first]] = mean[:, : self.n_blended]
+        return found
+
+    def draw(
+        self, places: Places, cell: np.ndarray, blended: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Standard normal scores for rows in time order, from each subject's `blended` part."""
+        fresh = rng.standard_normal((len(blended), self.loadings.shape[1] - self.n_blended))
+        shapes, variance = self.shapes(places), self.noise[cell]
+        smooth = np.einsum("ij,ij->i", shapes, np.hstack([blended, fresh])[places.subject])
+        memory = self.persistence ** np.arange(1 + int(6 / (1 - abs(self.persistence))))
+        white = rng.standard_normal(len(cell) + len(memory) - 1)
+        noise = np.convolve(white, memory / np.linalg.norm(memory), "valid")
+        total = np.einsum("ij,ij->i", shapes, shapes) + variance
+        return (smooth + np.sqrt(variance) * noise) / np.sqrt(total)
+
+
+def fit_variation(
+    places: Places, cell: np.ndarray, ranks: Ranks, n_cells: int, rng: np.random.Generator
+) -> Variation:
+    """Fit by expectation-maximisation. Rows are in time order within each subject."""
+    from scipy.special import ndtri
+
+    is_first = ragged.opens(places.subject)
+    first, subject = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    clock_knots, tad_knots = _knots(places, len(cell) / len(first))
+    basis = _basis(places, clock_knots, tad_knots)
+    prior = covariance = _smooth_prior(len(clock_knots), len(tad_knots))
+    noise, counts = np.full(n_cells, 0.3), np.bincount(cell, minlength=n_cells)
+
+    scores = ranks.scores()
+    coarse = np.flatnonzero(ranks.high - ranks.low > 0.12)
+    low, high = ndtri(ranks.low[coarse]), ndtri(ranks.high[coarse])
+    if len(coarse):
+        scores[coarse] = _between(low, high, 0, 1, rng)
+    for _ in range(ITERATIONS):
+        mean, spread = _posterior(basis, scores, noise[cell], first, np.linalg.inv(covariance))
+        scatter = mean.T @ mean + spread.sum(axis=0)
+        covariance = (scatter + PRIOR_SUBJECTS * prior) / (len(first) + PRIOR_SUBJECTS)
+        fitted = np.einsum("ij,ij->i", basis, mean[subject])
+        doubt = np.einsum("ij,ijk,ik->i", basis, spread[subject], basis)
+        error = (scores - fitted) ** 2 + doubt
+        pooled = PRIOR_VALUES * error.mean()
+        noise = ((np.bincount(cell, error, n_cells) + pooled) / (counts + PRIOR_VALUES)).clip(1e-4)
+        if len(coarse):  # a level or a censored value only says in which stretch the score lies
+            wobble = np.linalg.cholesky(spread) @ rng.standard_normal((*mean.shape, 1))
+            centre = np.einsum("ij,ij->i", basis[coarse], (mean + wobble[..., 0])[subject[coarse]])
+            scores[coarse] = _between(low, high, centre, np.sqrt(noise[cell[coarse]]), rng)
+
+    root = np.linalg.cholesky(covariance)
+    explained, axes = np.linalg.eigh(root.T @ (basis.T @ basis / len(basis)) @ root)
+    loadings = (root @ axes)[:, ::-1][:, : max((explained > 1e-3).sum(), 1)]
+    loadings *= np.where((basis @ loadings).sum(axis=0) < 0, -1, 1)
+    n_blended = int(np.clip((explained > 0.04).sum(), 1, MAX_BLENDED))
+    persistence = _persistence(basis @ loadings, noise[cell], scores, ~is_first[1:])
+    return Variation(clock_knots, tad_knots, loadings, n_blended, noise, persistence)
+
+
+def _knots(places: Places, per_subject: float) -> tuple[np.ndarray, np.ndarray]:
+    n_knots = int(np.clip(np.rint(per_subject / 2.2), 2 if per_subject > 1.5 else 1, MAX_KNOTS))
+    dosed = places.tad >= 0
+    # After a single dose the two clocks are one.
+    if not dosed.any() or (places.tad[dosed] == places.clock[dosed]).mean() > 0.85 or n_knots < 3:
+        return knots_of(places.clock, n_knots), np.zeros(0)
+    return knots_of(places.clock, max(n_knots - 2, 2)), knots_of(places.tad[dosed], n_knots - 1)
+
+
+def _basis(places: Places, clock_knots: np.ndarray, tad_knots: np.ndarray) -> np.ndarray:
+    clock = hats(places.clock, clock_knots)
+    return np.hstack([clock, hats(places.tad, tad_knots)]) if len(tad_knots) else clock
+
+
+def _smooth_prior(*sizes: int) -> np.ndarray:
+    block = np.repeat(np.arange(len(sizes)), sizes)
+    place = np.concatenate([np.linspace(0, 1, size) for size in sizes])
+    alike = 0.5 + 0.5 * np.exp(-2 * np.abs(place[:, None] - place))
+    return 0.7 * alike * (block[:, None] == block) / np.count_nonzero(sizes)
+
+
+def _posterior(
+    basis: np.ndarray, scores: np.ndarray, noise: np.ndarray, first: np.ndarray, prior: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per subject, the mean and covariance of their coefficients; `prior` is a precision."""
+    weighted = basis / noise[:, None]
+    spread = np.linalg.inv(np.add.reduceat(weighted[:, :, None] * basis[:, None], first) + prior)
+    evidence = np.add.reduceat(weighted * scores[:, None], first)
+    return (spread @ evidence[..., None])[..., 0], spread
+
+
+def _between(
+    low: np.ndarray,
+    high: np.ndarray,
+    centre: np.ndarray | float,
+    spread: np.ndarray | float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    from scipy.special import ndtr, ndtri
+
+    start, end = ndtr((low - centre) / spread), ndtr((high - centre) / spread)
+    share = (start + rng.random(len(low)) * (end - start)).clip(1e-12, 1 - 1e-12)
+    return (centre + spread * ndtri(share)).clip(low, high)
+
+
+def _persistence(
+    shapes: np.ndarray, noise: np.ndarray, scores: np.ndarray, follows: np.ndarray
+) -> float:
+    """The noise correlation at which successive scores differ as much as the source's do."""
+    if follows.sum() < 10:
+        return 0.0
+    total = np.sqrt((shapes**2).sum(axis=1) + noise)
+    shapes, spread = shapes / total[:, None], np.sqrt(noise) / total
+    unlinked = (np.diff(shapes, axis=0) ** 2).sum(axis=1) + spread[1:] ** 2 + spread[:-1] ** 2
+    excess = (unlinked - np.diff(scores) ** 2)[follows].mean()
+    return float(np.clip(excess / (2 * spread[1:] * spread[:-1])[follows].mean(), -0.2, 0.95))
