@@ -84,4 +84,4 @@ def placements(scores: np.ndarray, n_positive: int) -> np.ndarray:
 
 
 def roc_auc(scores: np.ndarray, is_positive: np.ndarray) -> float:
-    return float(placements(scores, int(is_positive.sum()))[is_positive].sum())
+    return round(float(placements(scores, int(is_positive.sum()))[is_positive].sum()), 12)

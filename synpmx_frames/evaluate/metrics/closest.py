@@ -10,7 +10,6 @@ import numpy as np
 from synpmx_frames.errors import require_between, require_whole
 from synpmx_frames.evaluate.metrics.base import (
     ALPHA,
-    DRAWS,
     Metric,
     central,
     generator,
@@ -29,7 +28,9 @@ from synpmx_frames.evaluate.metrics.neighbours import (
 from synpmx_frames.table.frames import Frame
 
 CLOSE_QUANTILE = 0.05
-MIN_ROWS_FOR_RATIO = 4
+MIN_ROWS_FOR_RATIO = 6
+MEDIAN_ERROR = 1.2533  # the standard error of a median, over that of a mean
+WIDEST_LOG_MARGIN = 10.0
 # Chance alone gives some near-copies in a table of few columns, but hardly any this much closer.
 STRICTER = 0.01
 
@@ -128,16 +129,15 @@ def train_share(
     return min(1.0, float(shares[: len(train)].sum())), permuted_sums(shares, len(train), rng)
 
 
-def dcr_ratio(
-    real: Frame, synthetic: Frame, *, seed: int = 0, **options: Unpack[ColumnOptions]
-) -> DcrRatio:
+def dcr_ratio(real: Frame, synthetic: Frame, **options: Unpack[ColumnOptions]) -> DcrRatio:
     """The median distance to the nearest real row, over the same among the real rows.
 
     It needs no holdout. About 1 means no closer than real rows are to each other; copies give 0.
     `close_share` is the share of synthetic rows below the real rows' 5th percentile.
     """
-    rng = generator(seed)
-    tables = read_tables(real, synthetic, **options).recording(seed=seed)
+    from scipy.special import stdtrit
+
+    tables = read_tables(real, synthetic, **options)
     if reason := tables.shortfall(real=MIN_ROWS_FOR_RATIO, synthetic=1):
         return tables.result(DcrRatio, reason=reason)
     geometry, (ours, theirs) = gower_space(tables)
@@ -152,13 +152,11 @@ def dcr_ratio(
         reason = "Most real rows have an identical real row, so their median distance is zero."
         return tables.result(DcrRatio, reason=reason, **figures)
 
-    def resampled_median(size: int) -> np.ndarray:
-        # The median of `size` uniform draws has a beta distribution.
-        half = (size + 1) / 2
-        return np.quantile(own, rng.beta(half, half, DRAWS)).clip(ROUNDING)
-
-    # Real rows are often each other's nearest, so only about half their distances are distinct.
-    interval = central(resampled_median(len(theirs)) / resampled_median(len(ours) // 2))
+    # Neighbours share their distances, so in simulation three real rows count as one.
+    n_distinct = len(ours) / 3
+    error = MEDIAN_ERROR * own.std(ddof=1) / typical * np.sqrt(1 / len(theirs) + 1 / n_distinct)
+    margin = min(stdtrit(n_distinct - 1, 1 - ALPHA / 2) * error, WIDEST_LOG_MARGIN)
+    interval = (float(np.exp(-margin)), float(np.exp(margin)))
     ratio = float(np.median(across) / typical)
     return tables.result(
         DcrRatio,

@@ -159,12 +159,25 @@ def _checked_weights(weights: Any, known: Sequence[str]) -> dict[str, float]:
     return dict(weights)
 
 
+def without_identifiers(frame: Frame, instead: str) -> Frame:
+    """Fresh identifiers would make every copied row look new. `instead` is for event tables."""
+    names = frames.column_names(frame)
+    if not (ids := [name for name in names if _is_identifier(frame, name)]):
+        return frame
+    has_time = any(name.upper() == "TIME" for name in names) or frames.metadata_of(frame).declared
+    for name in ids:
+        if has_time and frames.read_column(frame, name).n_unique() < len(frame):
+            raise ValidationError(
+                f"Column {name!r} repeats, so this looks like an event table, but here each row "
+                f"must be one subject. Use {instead}."
+            )
+    warn(f"Left out of the comparison, as identifiers: {listing(ids)}.")
+    return frame[[column for column in frame.columns if str(column) not in ids]]
+
+
 def _chosen_columns(given: list[Frame], asked: list[str]) -> list[str]:
-    names = asked or frames.column_names(given[0])
-    if not asked and (ids := [name for name in names if _is_identifier(given[0], name)]):
-        # Fresh identifiers would make every copied row look new.
-        warn(f"Left out as identifiers: {listing(ids)}. Name columns in columns= to choose.")
-        names = [name for name in names if name not in ids]
+    instead = "the accessor, as in df.pmx.dcr(synthetic, holdout)"
+    names = asked or frames.column_names(without_identifiers(given[0], instead))
     for side, frame in zip(SIDES[1:], given[1:], strict=False):
         present = frames.column_names(frame)
         if absent := [name for name in names if name not in present]:
@@ -176,16 +189,15 @@ def _chosen_columns(given: list[Frame], asked: list[str]) -> list[str]:
 
 
 def _is_identifier(frame: Frame, name: str) -> bool:
-    column = frames.read_column(frame, name)
     if ID_NAME.fullmatch(name):
-        if column.n_unique() < len(column):
-            warn(
-                f"Column {name!r} repeats, but spx.metrics takes each row for one subject. On an "
-                "event table, use the accessor, as in df.pmx.dcr(synthetic, holdout)."
-            )
         return True
-    is_text = column.dtype == pl.String and not is_numeric_text(column)
-    return is_text and column.n_unique() == len(column) >= MIN_ROWS_TO_SPOT_IDS
+    column = frames.read_column(frame, name)
+    if (
+        column.dtype != pl.String
+        or column.head(MIN_ROWS_TO_SPOT_IDS).n_unique() < MIN_ROWS_TO_SPOT_IDS
+    ):
+        return False
+    return column.n_unique() == len(column) and not is_numeric_text(column)
 
 
 def _plain(column: pl.Series) -> pl.Series:

@@ -113,13 +113,13 @@ def domias(
     nearest_auc, nearest_null = ranks[: len(members)].sum(), permuted_sums(ranks, len(members), rng)
     return tables.result(
         Domias,
-        value=float(value),
+        value=round(float(value), 12),
         expected=float(credit.mean() * len(members)),
         interval=central(null),
         **verdict(upper_tail(value, null), upper_tail(nearest_auc, nearest_null)),
         naive=naive,
         n_components=axes.shape[1],
-        nearest_auc=float(nearest_auc),
+        nearest_auc=round(float(nearest_auc), 12),
         nearest_interval=central(nearest_null),
     )
 

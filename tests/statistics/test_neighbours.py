@@ -1,0 +1,84 @@
+"""The searches against plain all-pairs arithmetic."""
+
+import numpy as np
+import polars as pl
+import pytest
+from cohorts import survey
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from synpmx_frames.evaluate.metrics import geometry
+from synpmx_frames.evaluate.metrics.inputs import read_tables
+from synpmx_frames.evaluate.metrics.manifold import prdc_of_prefixes
+from synpmx_frames.evaluate.metrics.neighbours import nearest, nearest_others
+
+
+def awkward(n, seed, spread=1):
+    """Gaps, ties, a constant, many levels and, with `spread`, values far outside the range."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        "wide": rng.standard_cauchy(n) * spread,
+        "gappy": np.where(rng.random(n) < 0.4, np.nan, rng.normal(size=n) * spread),
+        "tied": rng.integers(0, 3 * spread, n),
+        "constant": 5 + (spread > 1) * rng.integers(0, 2, n) / 1000,
+        "site": pl.Series(rng.integers(0, 70, n)).cast(pl.String).replace("3", None) + "s",
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+def plain_gower(query, real, weights):
+    total = 0
+    for name, weight in weights.items():
+        a, b = query[name].to_numpy()[:, None], real[name].to_numpy()
+        if real[name].dtype == pl.String:
+            total = total + weight * (a != b)
+            continue
+        span = np.nanmax(b) - np.nanmin(b)
+        gap = np.minimum(np.abs(a - b) / span, 1) if span else a != b
+        either = np.isnan(a) | np.isnan(b)
+        total = total + weight * np.where(either, np.isnan(a) != np.isnan(b), gap)
+    return total / sum(weights.values())
+
+
+@given(st.integers(0, 999), st.sampled_from([1, 100]), st.integers(1, 4))
+def test_gower_neighbours_are_exact(seed, spread, k):
+    real, query = awkward(90, seed), awkward(40, seed + 1, spread)
+    weights = dict(zip(real.columns, np.random.default_rng(seed).lognormal(0, 2, 5), strict=True))
+    space, (ours, theirs) = geometry.gower_space(read_tables(real, query, weights=weights))
+    found, everything = nearest(theirs, ours, space, k), plain_gower(query, real, weights)
+    np.testing.assert_allclose(found.distance, np.sort(everything)[:, :k], atol=1e-12)
+    np.testing.assert_allclose(found.distance, np.take_along_axis(everything, found.position, 1))
+
+
+@pytest.mark.parametrize("levels", [2, 1000])
+def test_other_neighbours_across_blocks_and_duplicates(levels):
+    points = np.random.default_rng(1).integers(0, levels, (1600, 3)) / 7
+    found, everything = nearest_others(points, k=3), cdist(points, points)
+    np.fill_diagonal(everything, np.inf)
+    np.testing.assert_allclose(found.distance, np.sort(everything)[:, :3], atol=1e-12)
+    assert (found.position != np.arange(len(points))[:, None]).all()
+
+
+def test_gower_across_blocks():
+    real, query = awkward(1500, 1), awkward(1500, 2, spread=3)
+    space, (ours, theirs) = geometry.gower_space(read_tables(real, query))
+    expected = plain_gower(query, real, dict.fromkeys(real.columns, 1)).min(1)
+    np.testing.assert_allclose(nearest(theirs, ours, space).distance[:, 0], expected, atol=1e-12)
+
+
+def test_prdc_of_each_prefix_is_the_definition():
+    real, synthetic = geometry.euclidean_space(read_tables(survey(1200, 1), survey(1900, 2)))
+    sizes, real_radius = [6, 8, 700, 1900], np.sort(cdist(real, real))[:, 5]
+    for size, found in zip(sizes, prdc_of_prefixes(real, synthetic, sizes, 5), strict=True):
+        part = synthetic[:size]
+        across, radius = cdist(part, real), np.sort(cdist(part, part))[:, [5]]
+        inside = across <= real_radius
+        assert found == pytest.approx(
+            {
+                "precision": inside.any(1).mean(),
+                "recall": (across <= radius).any(0).mean(),
+                "density": inside.sum(1).mean() / 5,
+                "coverage": inside.any(0).mean(),
+            }
+        )
