@@ -103,6 +103,10 @@ class TrialDesign(Result):
         times = [dose + np.array(after or ()) for dose, after in per_dose]
         return np.unique(np.concatenate(times).round(TIME_DECIMALS))
 
+    def dose_before(self, times: np.ndarray) -> np.ndarray:
+        """The number, from 0, of the last dose strictly before each time; 0 if there is none."""
+        return (np.searchsorted(self.times, times) - 1).clip(0)
+
     def _settle_doses(self) -> None:
         if self.dose_levels is not None and self.dose_escalation is None:
             levels = inputs.number_list("dose_levels", self.dose_levels, 0)

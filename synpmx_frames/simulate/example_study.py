@@ -44,6 +44,10 @@ def example(n_subjects: int = 60, *, seed: int | None = 1, library: str = "panda
     layout = replace(layout, time=layout.time.round(2))
     dv = observe(model, model.draw_parameters(drawn, n_subjects, rng), layout, rng)
     dv = np.where(layout.endpoint == 0, _three_figures(dv), dv.round(1))
+    # Troughs are drawn some minutes before the dose that is due with them.
+    is_trough = (layout.endpoint != protocol.DOSE_ROW) & np.isin(layout.time, design.times[1:])
+    early = rng.uniform(0.05, 0.3, n_subjects)[layout.subject] * is_trough
+    layout = replace(layout, time=(layout.time - early).round(2))
     table = layout.table(dv, design.limits).drop("OCC", "RATE", "DOSE")
     roles = normalised({"covariates": list(covariates), "strata": "ARM"})
     return frames.marked(frames.to_library(table, library), Metadata(roles))

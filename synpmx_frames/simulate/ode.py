@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -19,19 +20,23 @@ from synpmx_frames.simulate.course import Course, in_step, ordering
 from synpmx_frames.simulate.model import OdeSystem, Parameters, StructuralModel
 
 TOLERANCE = 1e-10
+TOLERANCE_APART = 1e-5  # ample for an estimate that is about to be noised, and much quicker
 MAX_STEPS = 20_000
 BATCH = 500
 
 
 def solve(
-    model: StructuralModel, parameters: Parameters, course: Course, batch: int | None = None
+    model: StructuralModel, parameters: Parameters, course: Course, apart: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """At each sample, the concentration and the last state, which is any indirect response.
 
-    Each run of `batch` profiles shares its solver steps, and is NaN from where the solver fails.
+    Profiles that are solved together share their steps, and are all NaN from where the solver
+    fails. For confidential data, `apart` is how many consecutive profiles are one person's: each
+    such run is solved alone, and nothing about it is shown or raised.
     """
     system = model.ode or _built_in(model)
-    batch = (batch or BATCH) if system.vectorised else 1
+    batch = (apart or BATCH) if system.vectorised else 1
+    tolerance = TOLERANCE_APART if apart else TOLERANCE
     n_samples = len(course.sample_time)
     profile = np.r_[course.sample_profile, course.profile]
     time = np.r_[course.sample_time, course.time]
@@ -39,12 +44,14 @@ def solve(
     bolus, rate_change = (np.r_[np.zeros(n_samples), x] for x in (course.bolus, course.rate_change))
     outputs = np.full((2, len(order)), np.nan)
     edges = np.r_[np.flatnonzero(np.diff(profile[order] // batch, prepend=-1)), len(order)]
-    for start, stop in progress(pairwise(edges), "Solving", len(edges) - 1):
+    batches = pairwise(edges) if apart else progress(pairwise(edges), "Solving", len(edges) - 1)
+    for start, stop in batches:
         rows = order[start:stop]
         own = {name: values[profile[rows]] for name, values in parameters.items()}
         events = (profile[rows], time[rows], bolus[rows], rate_change[rows])
-        state = _integrate(model, system, own, *events)
-        outputs[:, rows] = _concentration(system, state, own), state[-1]
+        with suppress(Exception) if apart else nullcontext():
+            state = _integrate(model, system, tolerance, own, *events)
+            outputs[:, rows] = _concentration(system, state, own), state[-1]
     return outputs[0, :n_samples], outputs[1, :n_samples]
 
 
@@ -57,6 +64,7 @@ def occupancy(concentration: np.ndarray, parameters: Parameters, potency: str) -
 def _integrate(
     model: StructuralModel,
     system: OdeSystem,
+    tolerance: float,
     parameters: Parameters,
     profile: np.ndarray,
     time: np.ndarray,
@@ -92,11 +100,11 @@ def _integrate(
             if span.any():
                 # Amounts are in the user's units, so the floor on error follows their size.
                 scale = np.abs(y).max(axis=0) + np.abs(rate[now - 1]) * span
-                floor = np.repeat(np.where(scale > 0, scale, 1), size) * TOLERANCE / 1000
+                floor = np.repeat(np.where(scale > 0, scale, 1), size) * tolerance / 1000
                 with warnings.catch_warnings(action="ignore"):
                     path, report = odeint(
                         *(slope, y.T.ravel(), [0, 1], (start, span, rate[now - 1], own)),
-                        **{"ml": size - 1, "mu": size - 1, "rtol": TOLERANCE, "atol": floor},
+                        **{"ml": size - 1, "mu": size - 1, "rtol": tolerance, "atol": floor},
                         mxstep=MAX_STEPS,
                         tfirst=True,
                         full_output=True,

@@ -14,13 +14,13 @@ def predict(
     parameters: Parameters,
     course: Course,
     is_pd: np.ndarray | None = None,
-    batch: int | None = None,
+    apart: int | None = None,
 ) -> np.ndarray:
-    """`cp` at each sample, or `pd` where `is_pd`. For `batch`, see `ode.solve`."""
+    """`cp` at each sample, or `pd` where `is_pd`. For `apart`, see `ode.solve`."""
     rows = np.flatnonzero([] if is_pd is None else is_pd)
     needs_turnover = model.is_indirect and len(rows) > 0
     if needs_turnover or not model.is_linear:
-        values, response = ode.solve(model, parameters, course, batch)
+        values, response = ode.solve(model, parameters, course, apart)
     if model.is_linear:
         values = linear.concentration(model, parameters, course)
     if needs_turnover:

@@ -90,9 +90,13 @@ def require_consistent(
         )
 
 
+def rows_each(design: TrialDesign, endpoints: Sequence[str]) -> int:
+    return len(design.times) + sum(len(design.visits(name)) for name in endpoints)
+
+
 def require_size(design: TrialDesign, endpoints: Sequence[str], n_subjects: int) -> None:
     require_whole("n_subjects", n_subjects)
-    rows = int(n_subjects) * (len(design.times) + sum(len(design.visits(e)) for e in endpoints))
+    rows = int(n_subjects) * rows_each(design, endpoints)
     if rows > MAX_ROWS:
         raise LimitError(
             f"{n_subjects:,} subjects would make {rows:,} rows, over the limit of {MAX_ROWS:,}. "
@@ -121,7 +125,8 @@ def lay_out(
     nominal = np.concatenate(planned)
     endpoint = np.repeat([*range(len(endpoints)), DOSE_ROW], list(map(len, planned)))
     is_dose = endpoint == DOSE_ROW
-    dose_number = (np.searchsorted(dose_times, nominal) - 1 + is_dose).clip(0)
+    dose_number = design.dose_before(nominal)
+    dose_number[is_dose] = np.arange(len(dose_times))
 
     # Endpoints that are due together share one visit: its time, and whether it is missed.
     visits, visit = np.unique(nominal, return_inverse=True)

@@ -18,6 +18,8 @@ from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 
+LARGEST_EFFECT_DECADES = 6
+
 
 def prior(
     model: StructuralModel,
@@ -68,12 +70,13 @@ def checked_inputs(
         values = pl.Series(covariate.range) if covariate.range else covariate.level_column()
         for level in effect.multipliers or ():
             require_choice(f"{effect.covariate} level", level, list(map(label_of, values)))
-        if effect.multipliers is None and (
-            not values.dtype.is_numeric() or (effect.power and (values <= 0).any())
-        ):
+        with np.errstate(all="ignore"):
+            is_bounded = (np.abs(np.log10(effect.factor(values))) < LARGEST_EFFECT_DECADES).all()
+        if not is_bounded or (effect.multipliers is None and not values.dtype.is_numeric()):
             raise OptionError(
-                f"The effect of {effect.covariate!r} cannot be computed from {listing(values)}. "
-                "A slope needs numbers and a power positive ones; for labels, use multipliers=."
+                f"The effect of {effect.covariate!r} is undefined or over a million-fold at "
+                f"{listing(values)}. A slope needs numbers and a power positive ones; for labels, "
+                "use multipliers=."
             )
     return model, design, covariates
 

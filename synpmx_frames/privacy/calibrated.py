@@ -1,0 +1,189 @@
+"""The calibrated engine: a public model, corrected by a few private numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from synpmx_frames.errors import OptionError, RoleError, listing, require_choice, warn
+from synpmx_frames.privacy import corrections, engine
+from synpmx_frames.privacy.declarations import Priors
+from synpmx_frames.privacy.gate import require_backend
+from synpmx_frames.privacy.mechanisms import Budget, Search
+from synpmx_frames.privacy.people import People, read_people
+from synpmx_frames.privacy.reading import Confidential, open_confidential
+from synpmx_frames.simulate import inputs
+from synpmx_frames.simulate.covariates import Covariate
+from synpmx_frames.simulate.design import TrialDesign
+from synpmx_frames.simulate.model import StructuralModel, log_sd
+from synpmx_frames.simulate.trial import checked_inputs, simulate
+from synpmx_frames.table import frames
+from synpmx_frames.table.frames import Frame
+
+DEFAULT_SPREAD, LEAST_SPREAD = 0.29, 0.15
+EDGE = 0.02  # of a prior's log range
+
+
+def calibrated(
+    frame: Frame,
+    model: StructuralModel,
+    design: TrialDesign,
+    priors: Priors,
+    epsilon: float,
+    *,
+    covariates: Mapping[str, Covariate] | None = None,
+    endpoints: Mapping[Any, str] | None = None,
+    n_subjects: int | None = None,
+    seed: int | None = None,
+    n_datasets: int = 1,
+    backend: str = "opendp",
+    public_source: bool = False,
+) -> Frame:
+    """Simulate from a public model whose magnitude is corrected under differential privacy.
+
+    Each call spends `epsilon`; `n_datasets` (above 1, a list) and `regenerate()` are free. `seed`
+    fixes the simulation, never the noise. `endpoints` maps DVID values to "cp" and "pd". Nothing
+    in the cells can raise or warn, so check first with `preflight(..., model=, design=)`.
+
+        spx.enable_dp_engines()
+        study.pmx.calibrated(model, design, spx.Priors(pk=spx.Prior((0.25, 4), "...")), epsilon=1)
+    """
+    status = require_backend(backend, public_source)
+    epsilon = engine.checked_epsilon(epsilon)
+    model, design, covariates = checked_inputs(model, design, covariates)
+    priors = checked_priors(priors, model)
+    engine.require_output_options(design, model.endpoints, n_subjects, seed, n_datasets)
+    if not model.is_linear or model.is_indirect:  # faulty equations should fail before spending
+        simulate(model, design, covariates, 1, np.random.default_rng(0))
+    source = open_confidential(frame, list(covariates))
+    people, assumption = read_for_model(source, model, design, covariates, endpoints)
+
+    release = engine.make_release(
+        *("calibrated", source, status, epsilon),
+        {"model": model, "design": design, "priors": priors, "covariates": covariates},
+        [assumption, "Only magnitudes are learned. The public model's shape is taken as right."],
+        lambda budget: _ask(budget, people, model, design, priors),
+    )
+    _warn_of_weakness(release.values, priors, len(covariates), epsilon if release.formal_dp else 0)
+    try:
+        library = frames.library_of(frame)
+        return release.generate(
+            seed, n_subjects=n_subjects, n_datasets=n_datasets, library=library, ode=model.ode
+        )
+    except Exception as error:  # the corrected equations failed, but the release is paid for
+        error.release = release  # type: ignore[attr-defined]
+        error.add_note("The epsilon was spent. The release is kept as this error's .release.")
+        raise
+
+
+def checked_priors(priors: Priors, model: StructuralModel | None) -> Priors:
+    priors = inputs.instance("priors", priors, Priors)
+    for name in priors.given:
+        if model and not corrections.corrected_parameters(model, name):
+            remedy = (
+                "a PD model (pd=...)" if name == "pd" else "the OdeSystem to name its parameter"
+            )
+            raise OptionError(
+                f"The model has nothing for a {name} prior to correct: it needs {remedy}."
+            )
+    return priors
+
+
+def shares(priors: Priors, has_covariates: bool, is_planned: bool) -> tuple[float, float, float]:
+    """The fractions of epsilon for the count, for each correction and for all covariates."""
+    count = 0.1 if is_planned else 0.25
+    covariates = (1 - count) / 4 if has_covariates else 0
+    return count, (1 - count - covariates) / len(priors.given), covariates
+
+
+def search_for(priors: Priors, name: str, model: StructuralModel | None) -> Search:
+    cvs = (model.iiv or {}) if model else {}
+    names = corrections.corrected_parameters(model, name) if model else []
+    declared = next((log_sd(cvs[each]) for each in names if each in cvs), DEFAULT_SPREAD)
+    return Search(*priors.given[name].log_range, max(declared, LEAST_SPREAD))
+
+
+def pk_values(pk: corrections.Comparison, priors: Priors) -> dict[str, np.ndarray]:
+    if priors.pk and priors.volume:
+        both = corrections.clearance_and_volume_values(pk, priors.pk, priors.volume)
+        return {"pk": both[0], "volume": both[1]}
+    return {"pk": corrections.clearance_values(pk, priors.pk)} if priors.pk else {}
+
+
+def read_for_model(
+    source: Confidential,
+    model: StructuralModel,
+    design: TrialDesign,
+    covariates: Mapping[str, Covariate],
+    endpoints: Mapping[Any, str] | None,
+) -> tuple[People, str]:
+    """The people, with samples numbered as the model's endpoints, and how those were told apart."""
+    if not source.roles.amt:
+        raise RoleError("No column has the role 'amt'. Name it with df.pmx.with_roles(amt=...).")
+    columns = source.endpoint_columns(is_declared=endpoints is not None)
+    if not columns and (model.pd or endpoints is not None):
+        raise RoleError(
+            "Nothing tells the endpoints apart. Name the column with df.pmx.with_roles(dvid=...), "
+            "and map its values with endpoints={1: 'cp', 2: 'pd'}."
+        )
+    if endpoints is None:
+        endpoints = {name: name for name in model.endpoints}
+    if not isinstance(endpoints, Mapping) or not endpoints:
+        raise OptionError("endpoints maps DVID values to 'cp' and 'pd', as in {1: 'cp', 2: 'pd'}.")
+    for name in endpoints.values():
+        require_choice("endpoint", name, model.endpoints)
+    people = read_people(source, design, covariates, columns, list(endpoints))
+    code = np.array([model.endpoints.index(name) for name in endpoints.values()])
+    samples = replace(people.samples, endpoint=code[people.samples.endpoint])
+    mapping = listing((f"{label!r} for {name}" for label, name in endpoints.items()), 20)
+    assumption = f"Observations are labelled {mapping}; any others were ignored."
+    return replace(people, samples=samples), assumption if columns else "Every observation is cp."
+
+
+def _ask(
+    budget: Budget, people: People, model: StructuralModel, design: TrialDesign, priors: Priors
+) -> dict[str, Any]:
+    for_count, for_each, for_covariates = shares(
+        priors, bool(people.declared), bool(design.planned_size)
+    )
+    [count] = budget.histogram("subject count", np.zeros(people.n, int), 1, for_count)
+    size = engine.working_size(count, budget.noise_scale(for_count), design.planned_size)
+
+    def multiplier(name: str, values: np.ndarray) -> float:
+        search = search_for(priors, name, model)
+        return math.exp(budget.median(f"{name} correction", values, search, size, for_each))
+
+    personal = pk_values(corrections.compare(model, design, people, "cp"), priors)
+    released = {name: multiplier(name, values) for name, values in personal.items()}
+    if priors.pd:
+        pd = corrections.compare(corrections.corrected(model, released), design, people, "pd")
+        released["pd"] = multiplier("pd", corrections.response_values(pd))
+    return {
+        "noisy_count": count,
+        "working_size": size,
+        "corrections": released,
+        "covariates": engine.ask_covariates(budget, people, size, for_covariates),
+    }
+
+
+def _warn_of_weakness(
+    values: Mapping[str, Any], priors: Priors, n_covariates: int, epsilon: float
+) -> None:
+    """From released values only."""
+    if 0 < epsilon * values["working_size"] <= 1 + len(priors.given) + n_covariates:
+        warn(
+            f"At epsilon {epsilon:g} and about {values['working_size']:,} subjects this release is "
+            "mostly noise (f >= 1). spx.prior() does about as well at no cost in privacy."
+        )
+    for name, prior in priors.given.items():
+        low, high = prior.log_range
+        log = math.log(values["corrections"][name])
+        if min(log - low, high - log) <= EDGE * (high - low):
+            warn(
+                f"The {name} correction, {math.exp(log):.3g}, is at the edge of its prior "
+                f"{prior.range}, so the truth may lie beyond it. Check the units of dose and DV."
+            )

@@ -1,0 +1,100 @@
+"""The public ranges that the private engines search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from synpmx_frames.errors import OptionError
+from synpmx_frames.simulate import inputs
+from synpmx_frames.table.results import Result, plain
+
+
+@dataclass(frozen=True, repr=False)
+class Prior(Result):
+    """The range of a multiplier on the public model: (0.25, 4) is within four-fold either way."""
+
+    range: Sequence[float]
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        inputs.require_source(self)
+        inputs.settle(self, range=inputs.interval("A prior's range", self.range, positive=True))
+
+    @property
+    def log_range(self) -> tuple[float, float]:
+        return math.log(self.range[0]), math.log(self.range[1])
+
+
+@dataclass(frozen=True, repr=False)
+class Priors(Result):
+    """What the calibrated engine may correct: clearance (`pk`), the size of the response (`pd`)
+    and, together with clearance, the volumes (`volume`). Each takes a share of epsilon."""
+
+    pk: Prior | None = None
+    pd: Prior | None = None
+    volume: Prior | None = None
+
+    def __post_init__(self) -> None:
+        inputs.settle(self, **{k: inputs.instance(k, v, Prior) for k, v in self.given.items()})
+        if not self.given or (self.volume and not self.pk):
+            raise OptionError("Priors needs pk=, pd= or both; volume= goes with pk=.")
+
+    @property
+    def given(self) -> dict[str, Prior]:
+        """The priors in the order of their release."""
+        ordered = {"pk": self.pk, "volume": self.volume, "pd": self.pd}
+        return {name: prior for name, prior in ordered.items() if prior is not None}
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint(Result):
+    """An endpoint of the empirical engine, with the public `range` that its values lie in.
+
+    `dvid` is its label in the data, by default its name. `log` suits values that vary by ratios.
+    `by_dose` takes values to be proportional to dose, and is the default unless `by_arm` asks for
+    a curve per arm. With neither, the arms are pooled.
+    """
+
+    range: Sequence[float]
+    dvid: Any = None
+    log: bool = True
+    lloq: float | None = None
+    by_dose: bool | None = None
+    _: KW_ONLY
+    by_arm: bool = False
+    source: str = "not stated"
+
+    def __post_init__(self) -> None:
+        inputs.require_source(self)
+        if self.by_dose and self.by_arm:
+            raise OptionError("An Endpoint is scaled by_dose or released by_arm, not both.")
+        name = "With log=True, range" if self.log else "range"
+        inputs.settle(
+            self,
+            range=inputs.interval(name, self.range, positive=self.log),
+            dvid=plain(self.dvid),
+            lloq=None if self.lloq is None else inputs.number("lloq", self.lloq),
+            by_dose=not self.by_arm if self.by_dose is None else bool(self.by_dose),
+        )
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """Values on the scale that is searched and averaged."""
+        return np.log(values) if self.log else values
+
+
+def named_endpoints(given: Any) -> dict[str, Endpoint]:
+    """Endpoints by name. In a list, each is named after its `dvid`; one alone is `cp`."""
+    if not isinstance(given, Mapping):
+        items = given if inputs.is_list(given) else [given]
+        listed = [inputs.instance("Each of endpoints", item, Endpoint) for item in items]
+        given = {"cp" if item.dvid is None else str(item.dvid): item for item in listed}
+        if len(given) < len(listed):
+            raise OptionError("Give each Endpoint in a list its own dvid.")
+    if not given:
+        raise OptionError("endpoints needs at least one spx.Endpoint(range).")
+    return inputs.named("endpoints", given, Endpoint)

@@ -1,0 +1,251 @@
+"""Preflight: what a release would be worth, before any epsilon is spent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import OptionError, require_choice, require_whole
+from synpmx_frames.privacy import calibrated, corrections, empirical, rehearsal
+from synpmx_frames.privacy.curves import MOST_KNOTS
+from synpmx_frames.privacy.declarations import Endpoint, Prior, Priors
+from synpmx_frames.privacy.engine import checked_epsilon
+from synpmx_frames.privacy.reading import Confidential, open_confidential
+from synpmx_frames.simulate import inputs
+from synpmx_frames.simulate.covariates import Covariate
+from synpmx_frames.simulate.design import TrialDesign
+from synpmx_frames.simulate.model import StructuralModel
+from synpmx_frames.simulate.trial import checked_inputs
+from synpmx_frames.table import frames
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.provenance import derived
+from synpmx_frames.table.results import Result
+
+ASSUMED = "assumed by preflight"
+
+
+@dataclass(frozen=True, repr=False)
+class Preflight(Result):
+    """`d` quantities share the budget, and `f` = d / (epsilon n) is the noise relative to a range.
+
+    For the empirical engine the verdict rests on `g`, the smallest epsilon per knot times people.
+    `usable` counts the people of the frame who would contribute to each quantity.
+    """
+
+    engine: str
+    epsilon: float
+    n_subjects: int
+    d: int
+    f: float
+    verdict: str
+    table: Frame
+    notes: tuple[str, ...]
+    g: float | None = None
+    usable: Mapping[str, int] | None = None
+    restricted: bool = False
+
+    def title(self) -> str:
+        return "Preflight" + (", from exact counts: not for release" if self.restricted else "")
+
+    def shown(self) -> dict[str, Any]:
+        shown = super().shown() | {"notes": "\n".join(self.notes)}
+        return {name: value for name, value in shown.items() if name != "restricted"}
+
+
+def preflight(
+    epsilon: float,
+    n_subjects: int,
+    priors: Priors | None = None,
+    *,
+    covariates: Mapping[str, Covariate] | None = None,
+    model: StructuralModel | None = None,
+    design: TrialDesign | None = None,
+    endpoints: Any = None,
+    engine: str = "calibrated",
+    library: str = "pandas",
+) -> Preflight:
+    """How good a private release of `n_subjects` people would be. It reads no data.
+
+    With `model` and `design`, the calibrated engine's error is found by simulating that trial. The
+    empirical engine (`engine="empirical"`) is planned from `design` and `endpoints`.
+
+        spx.preflight(epsilon=0.5, n_subjects=60).verdict
+    """
+    epsilon = checked_epsilon(epsilon)
+    require_whole("n_subjects", n_subjects)
+    require_choice("engine", engine, ("calibrated", "empirical"))
+    require_choice("library", library, frames.LIBRARIES)
+    covariates = inputs.named("covariates", covariates, Covariate)
+    if engine == "calibrated":
+        plan = _plan_calibrated(epsilon, int(n_subjects), priors, covariates, model, design)
+    elif priors or model:
+        raise OptionError("The empirical engine takes design= and endpoints=, not priors or model.")
+    else:
+        plan = _plan_empirical(epsilon, int(n_subjects), covariates, design, endpoints)
+    return replace(plan, table=frames.to_library(plan.table, library))
+
+
+def preflight_frame(
+    frame: Frame,
+    epsilon: float,
+    priors: Priors | None = None,
+    *,
+    covariates: Mapping[str, Covariate] | None = None,
+    model: StructuralModel | None = None,
+    design: TrialDesign | None = None,
+    endpoints: Any = None,
+    engine: str = "calibrated",
+) -> Preflight:
+    """How good a private release of this frame would be. It spends no epsilon.
+
+    It uses exact counts, so the result is confidential; choose epsilon from the planned size, with
+    `spx.preflight`. Given the engine's inputs, it also counts the people whom the engine could
+    use, which the engine itself must never reveal.
+
+        study.pmx.preflight(0.5)
+    """
+    covariates = inputs.named("covariates", covariates, Covariate)
+    source = open_confidential(frame, list(covariates))
+    if not (n_subjects := source.keys["person"].n_unique()):
+        raise OptionError("The table has no subjects. To plan without data, use spx.preflight().")
+    plan = preflight(
+        *(epsilon, n_subjects, priors),
+        covariates=covariates,
+        model=model,
+        design=design,
+        endpoints=endpoints,
+        engine=engine,
+        library="polars",
+    )
+    usable = _usable(source, engine, priors, covariates, model, design, endpoints)
+    notes = [
+        f"Only {count:,} of {n_subjects:,} people have a usable {name}, and the figures assume "
+        "that all do. Check the endpoint labels, the declared levels and the roles."
+        for name, count in usable.items()
+        if count < n_subjects / 2
+    ]
+    notes += [*plan.notes, "Choose epsilon from the planned size, not from this exact count."]
+    table = derived(plan.table, source.frame)
+    return replace(plan, table=table, notes=tuple(notes), usable=usable or None, restricted=True)
+
+
+preflight_frame.__name__ = "preflight"  # as the accessor and its messages call it
+
+
+def _priors_or_default(priors: Priors | None) -> Priors:
+    return Priors(pk=Prior((0.25, 4), ASSUMED)) if priors is None else priors
+
+
+def _plan_calibrated(
+    epsilon: float,
+    n: int,
+    given: Priors | None,
+    covariates: Mapping[str, Covariate],
+    model: StructuralModel | None,
+    design: TrialDesign | None,
+) -> Preflight:
+    if model and design:
+        model, design, covariates = checked_inputs(model, design, covariates)
+    model = model and inputs.instance("model", model, StructuralModel)
+    design = design and inputs.instance("design", design, TrialDesign)
+    priors = calibrated.checked_priors(_priors_or_default(given), model)
+    d = 1 + len(priors.given) + len(covariates)
+    f = d / (epsilon * n)
+    _, share, _ = calibrated.shares(
+        priors, bool(covariates), not design or bool(design.planned_size)
+    )
+    rng = np.random.default_rng(0)
+    pools = (
+        rehearsal.simulated_pools(model, design, priors, covariates, rng)
+        if model and design
+        else {}
+    )
+    rows = []
+    for name, prior in priors.given.items():
+        search = calibrated.search_for(priors, name, model)
+        span = search.high - search.low
+        truth, released = rehearsal.trials(search, epsilon * share, n, pools.get(name), rng)
+        errors = np.exp(np.abs(released - truth))
+        rows.append(
+            {
+                "quantity": name,
+                "prior_fold": prior.range[1] / prior.range[0],
+                "f": f,
+                "expected_fold_error": math.exp(min(f, 0.5) * span),
+                "engine_fold_error": np.median(errors),
+                "engine_fold_error_p90": np.quantile(errors, 0.9),
+                "prior_only_fold_error": np.exp(np.median(np.abs(truth))),
+            }
+        )
+    limits = {"worthless": f >= 1, "marginal": f > 0.5, "worthwhile": f > 0.1}
+    verdict = next((word for word, met in limits.items() if met), "consider a smaller epsilon")
+    notes = ["No priors were given, so one on pk from 0.25 to 4 is assumed."] * (given is None)
+    notes += [
+        "expected_fold_error is the rule of thumb for a noisy mean, on which the verdict rests.",
+        "The engine columns are simulated, and assume that the public model's shape is right.",
+    ]
+    return Preflight("calibrated", epsilon, n, d, f, verdict, pl.DataFrame(rows), tuple(notes))
+
+
+def _plan_empirical(
+    epsilon: float,
+    n: int,
+    covariates: Mapping[str, Covariate],
+    design: TrialDesign | None,
+    endpoints: Any,
+) -> Preflight:
+    notes = ["g is epsilon per knot times people: below 4 is worthless, below 8 marginal."]
+    if design is None:
+        design = TrialDesign(dose_levels=[1], sampling=range(1, MOST_KNOTS + 1), source=ASSUMED)
+        notes.append(f"No design was given, so one arm with {MOST_KNOTS} visits is assumed.")
+    if endpoints is None:
+        sampling = inputs.instance("design", design, TrialDesign).sampling
+        names = list(sampling) if isinstance(sampling, Mapping) else ["cp"]
+        endpoints = {name: Endpoint((0.001, 10), by_dose=name == "cp") for name in names}
+        notes.append(f"No endpoints were given, so {' and '.join(names)} is assumed.")
+    curves, _ = empirical.checked_curves(design, endpoints, covariates)
+    rows = [empirical.knot_plan(curve, curves, bool(covariates), epsilon, n) for curve in curves]
+    has_last_visit = empirical.shares(curves, bool(covariates))["last visit"] > 0
+    d = 1 + has_last_visit + sum(row["knots"] + 2 for row in rows) + len(covariates)
+    table = pl.DataFrame([row | {"verdict": _curve_verdict(row["g"])} for row in rows])
+    g = min(row["g"] for row in rows)
+    verdict = _curve_verdict(g)
+    return Preflight("empirical", epsilon, n, d, d / (epsilon * n), verdict, table, tuple(notes), g)
+
+
+def _curve_verdict(g: float) -> str:
+    if g < empirical.WORTHLESS:
+        return "worthless"
+    return "marginal" if g < empirical.MARGINAL else "worthwhile"
+
+
+def _usable(
+    source: Confidential,
+    engine: str,
+    priors: Priors | None,
+    covariates: Mapping[str, Covariate],
+    model: StructuralModel | None,
+    design: TrialDesign | None,
+    endpoints: Any,
+) -> dict[str, int]:
+    if engine == "calibrated" and model and design:
+        model, design, covariates = checked_inputs(model, design, covariates)
+        people, _ = calibrated.read_for_model(source, model, design, covariates, endpoints)
+        wanted = calibrated.checked_priors(_priors_or_default(priors), model).given
+        names = dict.fromkeys("pd" if name == "pd" else "cp" for name in wanted)
+        samples = {name: corrections.compare(model, design, people, name).samples for name in names}
+        counts = {name: len(np.unique(own.person)) for name, own in samples.items()}
+    elif engine == "empirical" and design and endpoints:
+        curves, _ = empirical.checked_curves(design, endpoints, covariates)
+        people, _ = empirical.read_for_curves(source, curves, covariates)
+        values = (empirical.knot_values(people, i, c, c.visits) for i, c in enumerate(curves))
+        found = (int((~np.isnan(table)).any(axis=1).sum()) for table in values)
+        counts = dict(zip((curve.name for curve in curves), found, strict=True))
+    else:
+        return {}
+    return counts | {name: values.count() for name, values in people.baseline.items()}

@@ -1,0 +1,92 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from public_inputs import COVARIATES, CP, FOURFOLD, PK_PRIOR, oral, simulated, three_arms
+
+import synpmx_frames as spx
+from synpmx_frames.privacy import rehearsal
+from synpmx_frames.privacy.mechanisms import Budget, Search
+from synpmx_frames.table.frames import library_of, to_polars
+
+
+def row(plan):
+    return to_polars(plan.table).row(0, named=True)
+
+
+def test_the_worked_example(make, library):
+    spx.disable_dp_engines()
+    plan = make(simulated(oral(), three_arms(60))).pmx.preflight(0.5)
+    assert (plan.d, round(plan.f, 3), plan.verdict) == (2, 0.067, "consider a smaller epsilon")
+    figures = row(plan)
+    assert figures["prior_fold"] == 16
+    assert figures["expected_fold_error"] == pytest.approx(1.203025, abs=1e-6)
+    names = ("engine_fold_error", "engine_fold_error_p90", "prior_only_fold_error")
+    assert [figures[name] for name in names] == pytest.approx([1.04, 1.10, 2.0], abs=0.015)
+    assert figures == row(spx.preflight(0.5, 60, PK_PRIOR))
+    assert "not for release" in repr(plan) and "0.25 to 4 is assumed" in repr(plan)
+    assert (library_of(plan.table), plan.table.pmx.provenance.kind) == (library, "restricted")
+    assert json.loads(json.dumps(plan.to_dict()))["d"] == 2
+    assert spx.ledger().empty
+
+
+@pytest.mark.parametrize(
+    ("n", "verdict"),
+    [(2, "worthless"), (3, "marginal"), (4, "worthwhile"), (19, "worthwhile"), (20, "consider")],
+)
+def test_verdicts(n, verdict):
+    plan = spx.preflight(1, n)
+    assert plan.verdict.startswith(verdict) and not plan.restricted
+    assert row(plan)["expected_fold_error"] == pytest.approx(min(16 ** (2 / n), 4))
+
+
+def test_every_prior_and_covariate_takes_a_share():
+    plan = spx.preflight(0.5, 30, spx.Priors(pk=FOURFOLD, pd=FOURFOLD), covariates=COVARIATES)
+    assert (plan.d, list(plan.table["quantity"])) == (5, ["pk", "pd"])
+    assert row(plan)["engine_fold_error"] > row(spx.preflight(0.5, 30))["engine_fold_error"]
+
+
+def test_a_poor_design_shows_in_the_simulated_error():
+    def error(**options):
+        plan = spx.preflight(1, 60, model=oral(), design=three_arms(**options))
+        return row(plan)["engine_fold_error"]
+
+    assert error() == pytest.approx(1.04, abs=0.01)
+    assert error(sampling=[0.25, 0.5, 1]) > 1.15
+    assert error(sampling=[1, 2]) > 2  # nobody has three samples
+
+
+def test_the_rehearsal_foretells_opendp():
+    search, rng = Search(*FOURFOLD.log_range, 0.29), np.random.default_rng(0)
+    truths, foretold = rehearsal.trials(search, 0.25, 10, None, rng)
+    real = [Budget(0.25).median("x", rng.normal(t, 0.29, 10), search, 10, 1) for t in truths]
+    near = [np.mean(np.abs(released - truths) < 0.35) for released in (foretold, real)]
+    assert near[0] == pytest.approx(near[1], abs=0.11)  # five standard errors
+
+
+@pytest.mark.parametrize(
+    ("n", "knots", "verdict"), [(20, 3, "worthless"), (30, 3, "marginal"), (300, 7, "worthwhile")]
+)
+def test_empirical_plan(n, knots, verdict):
+    plan = spx.preflight(1, n, engine="empirical", design=three_arms(n), endpoints=CP)
+    assert (row(plan)["knots"], plan.verdict, plan.d) == (knots, verdict, knots + 4)
+    assert plan.g == pytest.approx(50 / 85 / knots * n)
+    assert spx.preflight(1, n, engine="empirical").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "inputs", [{"model": oral()}, {"engine": "empirical", "endpoints": CP}], ids=["model", "curves"]
+)
+def test_the_confidential_check_finds_what_the_engine_would_drop_in_silence(make, inputs):
+    table = simulated(oral(), three_arms(12), covariates=COVARIATES)
+    table = table.with_columns(DVID=pl.when(pl.col("ID") <= 2).then("DVID"), SEX=pl.lit("female"))
+    plan = make(table).pmx.preflight(1, design=three_arms(), covariates=COVARIATES, **inputs)
+    assert plan.usable == {"cp": 2, "WT": 12, "SEX": 0}
+    assert "Only 2 of 12 people have a usable cp" in repr(plan)
+
+
+@pytest.mark.parametrize("epsilon", [0, -1, float("inf"), float("nan"), "1", True, None])
+def test_epsilon_is_a_positive_number(epsilon):
+    with pytest.raises(spx.OptionError, match="epsilon must be"):
+        spx.preflight(epsilon, 60)
