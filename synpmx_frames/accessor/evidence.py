@@ -4,9 +4,10 @@ from synpmx_frames.accessor.base import Bound, FrameT, frame_method, method
 from synpmx_frames.evaluate.distributions import distributions
 from synpmx_frames.evaluate.features import features
 from synpmx_frames.evaluate.rare_levels import rare_levels
+from synpmx_frames.evaluate.remediation import remediate
 from synpmx_frames.evaluate.scorecard import scorecard
 from synpmx_frames.evaluate.screening import flag_identifiable
-from synpmx_frames.evaluate.skeletons import skeleton_uniqueness
+from synpmx_frames.evaluate.skeletons import skeleton_uniqueness, unmaskable_strata
 from synpmx_frames.evaluate.split import split
 from synpmx_frames.evaluate.strata import strata_endpoints, strata_sizes
 from synpmx_frames.evaluate.structure import compare_structure, endpoint_types
@@ -25,6 +26,8 @@ class EvidenceMethods(Bound[FrameT]):
     plot = method(plot)
     endpoint_types = frame_method(endpoint_types)
     flag_identifiable = frame_method(flag_identifiable)
+    remediate = frame_method(remediate)
+    unmaskable_strata = frame_method(unmaskable_strata)
     scorecard = frame_method(scorecard)
     compare_structure = method(compare_structure)
     report = method(report)

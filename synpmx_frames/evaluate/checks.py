@@ -21,6 +21,8 @@ from synpmx_frames.evaluate.skeletons import observation_keys
 from synpmx_frames.evaluate.strata import COUNTS, endpoint_table, size_table
 from synpmx_frames.evaluate.subject_metrics import PROFILE
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.generate.cohort import people_of
+from synpmx_frames.generate.sharing import holders
 from synpmx_frames.schema.findings import broken_rules
 from synpmx_frames.table import ragged
 from synpmx_frames.table.endpoints import WHOLE_TOLERANCE
@@ -30,6 +32,7 @@ from synpmx_frames.table.study import Study
 
 PASS, REVIEW, FAIL, UNAVAILABLE = "pass", "review", "FAIL", "unavailable"
 COUNT_TOLERANCE = 0.05
+MIN_CURVE_POINTS = 5
 
 
 class Outcome(NamedTuple):
@@ -138,7 +141,7 @@ def discrete_scales(case: Case) -> Outcome:
 
 
 def occasions_in_order(case: Case) -> Outcome:
-    """A row is out of order if an earlier time, or a dose before it, has a later occasion."""
+    """No row may follow a later occasion. At one time, only the order of doses counts."""
     study, events = case.synthetic, case.synthetic.events
     if not study.roles.occasion:
         return Outcome(PASS, "no occasion column")
@@ -151,7 +154,8 @@ def occasions_in_order(case: Case) -> Outcome:
         occasion = ragged.codes_of(subject, column)
     earlier = ragged.latest(ragged.opens(events.key[rows]), subject) - 1
     reached = ragged.pick(np.maximum.accumulate(occasion), earlier, -1)
-    dosed = np.maximum.accumulate(np.where(events.is_dose[rows], occasion, -1))
+    is_dose = events.is_dose[rows]
+    dosed = np.maximum.accumulate(occasion * is_dose) * is_dose
     if count := len(np.unique(subject[occasion < np.maximum(reached, dosed)])):
         return Outcome(REVIEW, f"out of order in {_subjects(count)}")
     return Outcome(PASS, "in order")
@@ -211,11 +215,11 @@ def no_copied_values(case: Case) -> Outcome:
 
 def _copies(case: Case, real: np.ndarray, made: np.ndarray) -> Outcome:
     source, synthetic = observation_keys(case.source, real), observation_keys(case.synthetic, made)
-    vectors, holders = np.unique(source[source != 0], return_counts=True)
-    if not (count := np.isin(synthetic, vectors[holders < case.floor]).sum()):
+    held = np.where(source != 0, holders(people_of(case.source), source), np.inf)
+    if not (count := np.isin(synthetic, source[held < case.floor]).sum()):
         return Outcome(PASS, "no copy")
     # How often a real subject, left out, matches a vector that is rare among the others.
-    chance = holders[(holders > 1) & (holders <= case.floor)].sum() / len(source) * len(synthetic)
+    chance = ((held > 1) & (held <= case.floor)).mean() * len(synthetic)
     return Outcome(FAIL, f"copied by {_subjects(count)}; {_by_chance(chance)}")
 
 
@@ -225,7 +229,8 @@ def no_near_copies(case: Case) -> Outcome:
     blocks, weights = case.features.blocks, case.features.weights
     if (found := metrics.near_copies(real, made, weights=weights)).p_value is None:
         return Outcome(REVIEW, f"not computable: {found.reason}")
-    if measured := [name for name in blocks if blocks[name] in ("exposure", "trajectory")]:
+    if _has_rich_curves(case.source):
+        measured = [name for name in blocks if blocks[name] in ("exposure", "trajectory")]
         curves = metrics.near_copies(real, made, columns=measured, weights=weights)
         found = min(found, curves, key=lambda test: test.p_value or 1)
     if not found.value:
@@ -233,6 +238,15 @@ def no_near_copies(case: Case) -> Outcome:
     ids = case.synthetic.baseline[case.synthetic.roles.id].gather(list(found.rows))
     text = f"{_subjects(found.value)} (ID {listing(ids)}); {_by_chance(found.expected)}"
     return Outcome(REVIEW if (found.p_value or 0) <= ALPHA / 2 else PASS, text)  # for two tests
+
+
+def _has_rich_curves(study: Study) -> bool:
+    """A few rounded values or scores coincide by chance, so they make no curve to copy."""
+    events, types = study.events, study.endpoint_types
+    is_fine = np.array([name in types and not types[name].levels for name in events.endpoints])
+    rows = observed_rows(events)
+    counts = np.bincount(events.subject[rows], is_fine[events.endpoint[rows]], events.n_subjects)
+    return bool(np.median(counts) >= MIN_CURVE_POINTS)
 
 
 def no_rare_level(case: Case) -> Outcome:

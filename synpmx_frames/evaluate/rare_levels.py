@@ -10,8 +10,9 @@ import polars as pl
 
 from synpmx_frames.errors import LimitError, OptionError, require_between, require_whole, suggestion
 from synpmx_frames.evaluate.strata import JOINER
+from synpmx_frames.generate.cohort import people_of
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import as_text, labels, numbers
+from synpmx_frames.table.cells import labels, numbers
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.study import Study, open_study
@@ -122,10 +123,10 @@ def _holdings(study: Study, edges: dict[str, np.ndarray | None]) -> tuple[np.nda
     A gap takes the patient's nearest value, so only a patient who has none holds "missing". A
     column that the table lacks stays null, which reaches nothing.
     """
-    subject = pl.Series(ragged.codes_of(study.data[study.roles.id]))
+    subject = study.events.subject
     present = [name for name in edges if name in study.data.columns]
     rows = np.unique(ragged.codes_of(subject, *study.data.select(present)), return_index=True)[1]
-    table, subject = study.data[rows], subject.gather(rows)
+    table, subject = study.data[rows], subject[rows]
     filled = table.select(pl.col(present).forward_fill().backward_fill().over(pl.lit(subject)))
     levels = [
         labels(_binned(filled[name], cuts))
@@ -133,9 +134,7 @@ def _holdings(study: Study, edges: dict[str, np.ndarray | None]) -> tuple[np.nda
         else pl.Series(name, [None] * len(rows), pl.String)
         for name, cuts in edges.items()
     ]
-    if study.roles.person:
-        subject = as_text(table[study.roles.person]).fill_null("\0" + subject.cast(pl.String))
-    return ragged.codes_of(subject), pl.DataFrame(levels)
+    return people_of(study)[subject], pl.DataFrame(levels)
 
 
 def _binned(column: pl.Series, edges: np.ndarray | None) -> pl.Series:

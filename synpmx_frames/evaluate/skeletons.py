@@ -5,8 +5,12 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import require_choice
+from synpmx_frames.errors import require_choice, require_whole
+from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR
+from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.generate.schedules import nominal_times
+from synpmx_frames.generate.skeletons import maskability
 from synpmx_frames.table import ragged
 from synpmx_frames.table.digest import row_hashes
 from synpmx_frames.table.frames import Frame
@@ -31,8 +35,22 @@ def skeleton_uniqueness(frame: Frame, *, per: str = "subject", coarsen: bool = F
     return derived(build(study, visit_times(study, coarsen)), study.frame)
 
 
+def unmaskable_strata(frame: Frame, floor: int = DEFAULT_FLOOR) -> Frame:
+    """Per joint stratum, the subjects whose doses or visits AVATAR has no way to mask.
+
+    `floor` is the `min_pattern_share` that you mean to use. A stratum with no `safe_anchors`
+    should be pooled with another.
+    """
+    require_whole("floor", floor)
+    study = open_study(frame)
+    flags = maskability(study, floor).with_columns(safe_anchors=~pl.any_horizontal(pl.all()))
+    strata = flags.group_by(stratum=stratum_of(study, study, study.roles.strata))
+    table = strata.agg(pl.len().alias("subjects"), pl.col(flags.columns).sum()).sort("stratum")
+    return derived(table.cast({pl.UInt32: pl.Int64}), study.frame)
+
+
 def visit_times(study: Study, coarsen: bool) -> np.ndarray:
-    return study.events.time
+    return nominal_times(study) if coarsen else study.events.time
 
 
 def vector_keys(subject: np.ndarray, n_subjects: int, *columns: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from synpmx_frames.errors import OptionError, require_between, suggestion
+from synpmx_frames.generate.cohort import people_of
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import chosen_seed
@@ -34,11 +35,7 @@ def split(
     for name in names:
         if name not in columns:
             raise OptionError(f"by names {name!r}, which is no column. {suggestion(name, columns)}")
-    person = ragged.codes_of(study.data[study.roles.id])
-    if study.roles.person:
-        stated = study.data[study.roles.person]
-        first = ragged.first_rows(stated.is_not_null().to_numpy(), person, person.max() + 1)[person]
-        person = ragged.codes_of(np.where(first >= 0, ragged.codes_of(stated)[first], -1 - person))
+    person = people_of(study)[study.events.subject]
     n = int(person.max()) + 1
     if n < 2 or holdout in (0, 1):
         raise OptionError(

@@ -125,6 +125,21 @@ def test_nearest_difference_is_the_smallest_symmetric_difference(sets):
     assert found.to_list() == expected
 
 
+def test_coarsening_removes_scatter(make):
+    study = declared(make(trial(scatter=0.05)))
+    assert set(study.pmx.skeleton_uniqueness()["schedule_share"]) == {1}
+    assert set(study.pmx.skeleton_uniqueness(coarsen=True)["schedule_share"]) == {40}
+
+
+def test_a_stratum_of_one_has_no_safe_anchor(make):
+    study = declared(make(edited(trial(20), pl.col("ID") == 1, ARM="alone")))
+    assert rows(study.pmx.unmaskable_strata()) == [
+        ("alone", 1, 1, 1, 0),
+        ("high", 10, 0, 0, 10),
+        ("low", 9, 0, 0, 9),
+    ]
+
+
 def flagged(make, values, arms=None, **options):
     table = pl.DataFrame({"ID": range(len(values)), "DV": values, "ARM": arms or "a"})
     study = make(table.with_columns(TIME=1)).pmx.with_roles(strata="ARM")

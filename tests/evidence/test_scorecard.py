@@ -43,6 +43,18 @@ def test_honest_data_passes_all_21_rows(make):
     assert table.pmx.provenance.kind == "restricted"
 
 
+def test_every_explaining_call_runs():
+    source = declared(SOURCE)
+    syn = source.pmx.avatar(seed=1)
+    for call in set(source.pmx.scorecard(syn)["explore"]):
+        assert eval(call, {"source": source, "syn": syn, "holdout": HOLDOUT}) is not None
+
+
+def test_default_avatar_output_has_no_failure(library):
+    study = spx.example(library=library)
+    assert "FAIL" not in set(study.pmx.scorecard(study.pmx.avatar(seed=1))["verdict"])
+
+
 # Each fault: the row, its verdict, words from its result, and the faulty table.
 FAULTS = [
     ("A1", "FAIL", "amt_negative", edited(HONEST, TIME == 24, AMT=-1)),
@@ -106,6 +118,13 @@ def test_the_sources_own_fault_is_not_blamed_on_the_output(make):
     verdicts = card(*(make(edited(t, TIME == 24, AMT=-1)) for t in (SOURCE, HONEST)))
     assert verdicts["A1"][0] == "pass"
     assert verdicts["A2"] == ["review", "breaks amt_negative"]
+
+
+def test_a_trough_listed_after_the_next_dose_keeps_its_occasion(make):
+    tied = edited(HONEST, TIME.is_between(22, 23.5), TIME=24).sort("ID", "TIME", -pl.col("EVID"))
+    assert card(make(SOURCE), make(tied))["A7"] == ["pass", "in order"]
+    two_doses = edited(tied, TIME == 24, EVID=1, AMT=100)
+    assert card(make(SOURCE), make(two_doses))["A7"][0] == "review"
 
 
 def test_a_rare_level_is_named(make):

@@ -1,0 +1,155 @@
+"""Cutting short, dropping and replacing the subjects that the screen flags."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import GenerationError, OptionError, require_choice, warn
+from synpmx_frames.evaluate.rare_levels import run_floor
+from synpmx_frames.evaluate.screening import MIN_GAP, THRESHOLD, Screen, screen
+from synpmx_frames.evaluate.strata import stratum_of
+from synpmx_frames.evaluate.timeline import elapsed
+from synpmx_frames.generate.avatar import fit_avatar
+from synpmx_frames.generate.identifiers import fresh_ids
+from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.events import TIME_DECIMALS
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.provenance import chosen_seed, mark_synthetic, reads_real_data
+from synpmx_frames.table.study import Study, open_study
+
+MAX_BATCHES = 20
+
+
+def remediate(
+    frame: Frame,
+    source: Frame | None = None,
+    *,
+    time: str = "truncate",
+    other: str = "drop",
+    threshold: float = THRESHOLD,
+    min_gap: float = MIN_GAP,
+    seed: int | None = None,
+) -> Frame:
+    """Deal with the subjects that `flag_identifiable()` flags.
+
+    `time` is for those flagged only for a long follow-up: "truncate" cuts them to the longest
+    unflagged follow-up of their stratum; or "drop", or "keep". `other` is "drop" or "keep". Given
+    the `source`, each dropped subject is replaced by a screened avatar of the same stratum.
+
+        syn = syn.pmx.remediate(study, seed=1)
+    """
+    require_choice("time", time, ("truncate", "drop", "keep"))
+    require_choice("other", other, ("drop", "keep"))
+    real = None if source is None else open_study(source)
+    study, seed = open_study(frame, like=real), chosen_seed(seed)
+    before = study.metadata.provenance
+    if real and before.release:
+        raise OptionError(
+            "This table comes from a differentially private release, and avatars would void its "
+            "guarantee. Leave source out, or draw another table with regenerate()."
+        )
+    result = screen(study, threshold, min_gap)
+    limit = _longest_unflagged(result)
+    flags, follow_up = result.flags.to_numpy(), result.values["follow_up"].to_numpy()
+    is_long = (flags.sum(axis=1) == 1) & result.flags["follow_up"].to_numpy() & (follow_up > limit)
+    action = np.where(is_long, time, np.where(result.flagged, other, "keep"))
+    if (action == "keep").all():
+        return frames.marked(study.frame, study.metadata)
+
+    limit = np.select([action == "keep", action == "truncate"], [np.inf, limit], -np.inf)
+    mended, is_kept = _cut(study, limit)
+    if real and not is_kept.all():
+        wanted = stratum_of(study, study, study.roles.strata).filter(~is_kept)
+        mended = frames.stacked([mended, *_refill(study, real, wanted, threshold, min_gap, seed)])
+    if not len(mended):
+        raise GenerationError("Every subject is flagged, so none would be left. Raise threshold.")
+    # Rebuilt from its cells, so that a dropped subject's level does not stay on in a dtype.
+    mended = frames.like(frames.to_polars(mended), study.frame)
+    if reads_real_data(study.frame):
+        return frames.marked(mended, study.metadata)
+    options: dict[str, Any] = {
+        "of": before.method,
+        "min_pattern_share": run_floor(study),
+        "time": time,
+    }
+    options |= {"other": other, "threshold": threshold, "min_gap": min_gap}
+    return mark_synthetic(
+        mended, study.metadata, "remediate", options, seed, release=before.release
+    )
+
+
+def _longest_unflagged(result: Screen) -> np.ndarray:
+    """Per subject, within the group that they were judged in."""
+    usual = np.where(result.flags["follow_up"], np.nan, result.values["follow_up"])
+    longest = ragged.group_max(usual, result.group + 1, result.group.max() + 2)
+    longest[0] = np.fmax.reduce(usual)
+    return longest[result.group + 1]
+
+
+def _cut(study: Study, limit: np.ndarray) -> tuple[Frame, np.ndarray]:
+    """The rows up to each subject's limit, and which subjects are left.
+
+    ADDL stops at the limit too, an infusion that has begun keeps the row that ends it, and a
+    subject who loses every observation goes altogether.
+    """
+    events, room = study.events, limit[study.events.subject] - elapsed(study.events)
+    is_in_time = ~(room < 0) & ~np.isneginf(limit[events.subject])
+    seen = np.bincount(events.subject, is_in_time & events.is_observation) > 0
+    is_kept = seen | np.isposinf(limit)
+    is_in_time[events.stop_row[is_in_time & (events.stop_row >= 0)]] = True
+    rows, frame = np.flatnonzero(is_in_time & is_kept[events.subject]), study.frame
+    fits = np.floor(np.round(room / np.where(events.repeats, events.interval, 1), TIME_DECIMALS))
+    is_shortened = (events.repeats > fits) & is_in_time & (events.repeats > 0)
+    if study.roles.addl and study.roles.ii and is_shortened.any():
+        addl, ii = (numbers(study.data[name]) for name in (study.roles.addl, study.roles.ii))
+        is_single = is_shortened & (fits == 0)
+        if study.roles.ss:
+            is_single &= (study.data[study.roles.ss].fill_null(0) == 0).to_numpy()
+        changed = [
+            addl.zip_with(pl.Series(~is_shortened), pl.Series(fits)),
+            ii.set(pl.Series(is_single), 0),
+        ]
+        frame = frames.with_columns(frame, pl.DataFrame(changed))
+    return frames.take(frame, rows), is_kept
+
+
+def _refill(
+    study: Study, source: Study, wanted: pl.Series, threshold: float, min_gap: float, seed: int
+) -> list[Frame]:
+    """Unflagged avatars, one for each stratum label in `wanted`, under IDs that nobody has."""
+    columns, rng = frames.column_names(study.frame), np.random.default_rng(seed)
+    before = study.metadata.provenance
+    options = dict(before.options) if before.method == "avatar" else {}
+    options.pop("n_subjects", None)
+    closeness = options.pop("closeness", 1.0)
+    fitted = fit_avatar(source, quiet=True, **options | {"min_pattern_share": run_floor(study)})
+    id_roles = dict.fromkeys(name for name in (study.roles.id, study.roles.person) if name)
+    taken = (side.data[name] for side in (study, source) for name in id_roles)
+    ids, parts = fresh_ids(len(wanted), *taken), []
+    for _ in range(MAX_BATCHES):
+        batch = open_study(fitted.generate(seed=int(rng.integers(2**53)), closeness=closeness))
+        stratum = stratum_of(batch, study, study.roles.strata)
+        offered = _numbered(stratum).filter(~screen(batch, threshold, min_gap).flagged)
+        offered = offered.with_columns(nth=pl.int_range(pl.len()).over("stratum"))
+        matches = _numbered(wanted).join(offered, on=["stratum", "nth"]).sort("index")
+        slot = np.full(batch.events.n_subjects, -1)
+        slot[matches["index_right"]] = matches["index"]
+        slot = slot[batch.events.subject]
+        table = frames.to_polars(batch.frame).filter(slot >= 0)
+        table = table.with_columns(ids.gather(slot[slot >= 0]).alias(name) for name in id_roles)
+        parts.append(frames.like(table.select(c for c in columns if c in table), study.frame))
+        is_open = ~np.isin(np.arange(len(wanted)), slot)
+        wanted, ids = wanted.filter(is_open), ids.filter(is_open)
+        if wanted.is_empty():
+            return parts
+    warn(f"{len(wanted)} dropped subject(s) found no unflagged replacement in their stratum.")
+    return parts
+
+
+def _numbered(stratum: pl.Series) -> pl.DataFrame:
+    table = stratum.to_frame().with_row_index()
+    return table.with_columns(nth=pl.int_range(pl.len()).over("stratum"))
