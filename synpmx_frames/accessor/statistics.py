@@ -12,6 +12,7 @@ class StatisticsMethods(Bound[FrameT]):
     discriminator_auc = method(subject_metrics.discriminator_auc)
     domias = method(subject_metrics.domias)
     hamming = method(subject_metrics.hamming)
+    local_cloaking = method(subject_metrics.local_cloaking)
     marginal = method(subject_metrics.marginal)
     near_copies = method(subject_metrics.near_copies)
     pmse = method(subject_metrics.pmse)

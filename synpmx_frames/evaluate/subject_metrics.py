@@ -11,15 +11,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from synpmx_frames.errors import OptionError
 from synpmx_frames.evaluate import metrics
 from synpmx_frames.evaluate.features import BLOCKS, subject_tables
 from synpmx_frames.evaluate.metrics.inputs import MetricT
 from synpmx_frames.evaluate.metrics.marginals import MIN_PAIRS, Marginal
+from synpmx_frames.evaluate.metrics.proximity import LocalCloaking
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.generate.avatar import replay
 from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.digest import digest
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.frames import Frame
-from synpmx_frames.table.provenance import derived, reads_real_data
+from synpmx_frames.table.provenance import derived, provenance_of, reads_real_data
 from synpmx_frames.table.study import Study, open_study
 
 PROFILE = ("covariates", "trajectory")
@@ -73,6 +77,38 @@ near_copies = on_subjects(metrics.near_copies, balanced=True)
 pmse = on_subjects(metrics.pmse)
 prdc = on_subjects(metrics.prdc)
 regression = on_subjects(metrics.regression)
+
+
+def local_cloaking(
+    real: Frame | Study,
+    synthetic: Frame,
+    anchors: Sequence[int] | np.ndarray | None = None,
+    **options: Any,
+) -> LocalCloaking:
+    """How many synthetic subjects are nearer a real subject than that subject's own avatar.
+
+    The map from avatars to their anchors is never stored. For the output of `df.pmx.avatar()` it
+    is recovered by repeating the run, which takes the same source. For another table, give
+    `anchors`: each synthetic subject's source subject, by position. The options and the result
+    are those of `spx.metrics.local_cloaking`.
+    """
+    source = open_study(real)
+    if anchors is None:
+        provenance = provenance_of(synthetic)
+        if provenance.method != "avatar" or not provenance.unchanged:
+            raise OptionError(
+                "The anchors can be recovered only for the unchanged output of df.pmx.avatar(). "
+                "For any other table, give anchors=."
+            )
+        draw = replay(source, provenance)
+        # The repeated table stands in, since the caller may have sorted the subjects.
+        synthetic, anchors = frames.like(draw.table, source.frame), draw.anchors
+        if digest(frames.to_polars(synthetic)) != provenance.digest:
+            raise OptionError(
+                "Repeating the run gives other rows. Call this on the very table, with the same "
+                f"roles, that the avatars were made from, in version {provenance.version}."
+            )
+    return on_subjects(metrics.local_cloaking, PROFILE)(source, synthetic, anchors, **options)
 
 
 def marginal(real: Frame | Study, synthetic: Frame | Study, **options: Any) -> Marginal:

@@ -2,13 +2,14 @@
 
 import inspect
 
+import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 from trials import declared, trial
 
 from synpmx_frames import OptionError, metrics
-from synpmx_frames.table.frames import library_of, to_polars
+from synpmx_frames.table.frames import library_of, take, to_polars
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +66,20 @@ def test_help_and_errors_show_the_options(study):
         study.pmx.cap(study, key="SEX")
     with pytest.raises(OptionError, match="needs a holdout"):
         study.pmx.dcr(study)
+
+
+def test_cloaking_recovers_the_anchors_for_the_owner_only(make, study):
+    syn = study.pmx.avatar(seed=1)
+    result = study.pmx.local_cloaking(syn)
+    assert result.n_anchors == 40
+    # An avatar keeps its anchor's arm, so it is nearer than a random subject, yet seldom nearest.
+    assert 1 <= result.value < result.interval[0]
+    assert study.pmx.local_cloaking(take(syn, np.arange(len(syn))[::-1])) == result
+    with pytest.raises(OptionError, match="very table"):
+        declared(make(trial(40, seed=1))).pmx.local_cloaking(syn)
+    with pytest.raises(OptionError, match="unchanged output"):
+        study.pmx.local_cloaking(syn.head(100))
+
+
+def test_a_copy_hides_nobody(study):
+    assert study.pmx.local_cloaking(study, anchors=range(40)).hidden_rate == 0
