@@ -125,8 +125,13 @@ def avatar(
     seed = chosen_seed(seed)
     if n_subjects is not None:
         release.require_size("n_subjects", n_subjects, 1)
-    options = {"k": k, "max_donor_weight": max_donor_weight, "donor_share": donor_share}
-    fitted = fit_avatar(frame, min_pattern_share=min_pattern_share, **options)
+    fitted = fit_avatar(
+        frame,
+        k=k,
+        max_donor_weight=max_donor_weight,
+        min_pattern_share=min_pattern_share,
+        donor_share=donor_share,
+    )
     return fitted.generate(n_subjects, seed=seed, closeness=closeness)
 
 

@@ -102,9 +102,10 @@ def blended(
 ) -> np.ndarray:
     """The weighted mean of what sets each donor apart from others on their regimen."""
     own = np.nan_to_num(scores - given @ copula.slopes)
-    return sum(
-        weight[:, None] * own[donor] for donor, weight in zip(donors.T, weights.T, strict=True)
-    )
+    blend = np.zeros((len(donors), own.shape[1]))
+    for donor, weight in zip(donors.T, weights.T, strict=True):
+        blend += weight[:, None] * own[donor]
+    return blend
 
 
 def draw_scores(

@@ -44,7 +44,7 @@ def screen(study: Study, floor: int, min_stratum: int) -> Cohort:
         if (n_people := int(person.max(initial=-1)) + 1) < max(floor, MIN_PEOPLE):
             raise GenerationError(_too_few(n_people, max(floor, MIN_PEOPLE), left_out, study))
         first = ragged.first_rows(np.ones(len(events.subject), bool), events.subject, len(person))
-        strata = study.data.select(study.roles.strata)[first] if study.roles.strata else []
+        strata = (study.data[name].gather(first) for name in study.roles.strata)
         stratum = ragged.codes_of(np.zeros(len(person)), *strata)
         route, row_route = _routes(study)
         subjects = {

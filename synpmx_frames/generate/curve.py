@@ -10,7 +10,10 @@ from synpmx_frames.generate.places import Places
 from synpmx_frames.table.ragged import group_mean
 
 CHUNK = 20_000
-PENALTIES = np.geomspace(0.01, 300, 10)
+PENALTIES = np.geomspace(0.01, 3000, 12)
+# What cross-validation charges for a degree of freedom; over 1, as a subject's values are related.
+CENTRE_CAUTION = 1.5
+SPREAD_CAUTION = 3.0
 MAX_KNOTS = 20
 
 
@@ -26,17 +29,19 @@ class Terms:
 @dataclass(frozen=True)
 class Curve:
     terms: Terms
-    coefficients: np.ndarray
+    coefficients: np.ndarray  # two columns: the centre, and the square root of the spread
     bend: float  # values are modelled as asinh(value / bend): logarithmic above it; 0 is linear
-    limits: tuple[float, float]  # of the fitted values, so that nothing is extrapolated far
+    limits: np.ndarray  # the least and most of each, so that nothing is extrapolated far
 
-    def at(self, places: Places) -> np.ndarray:
+    def at(self, places: Places) -> tuple[np.ndarray, np.ndarray]:
+        """The typical value on the modelled scale, and the spread around it."""
         rows = np.arange(len(places.clock))
         parts = [
             _design(self.terms, places[rows[start : start + CHUNK]]) @ self.coefficients
             for start in range(0, len(rows), CHUNK)
         ]
-        return np.concatenate(parts).clip(*self.limits)
+        centre, root = np.concatenate(parts).clip(*self.limits).T
+        return centre, root**2
 
 
 def straightened(values: np.ndarray, bend: float) -> np.ndarray:
@@ -77,7 +82,7 @@ def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: i
     design = _design(terms, places)
     targets = np.column_stack([straightened(values, bend) for bend in bends])
 
-    residuals = targets - design @ _ridge(design, targets)
+    residuals = targets - design @ _ridge(design, targets, CENTRE_CAUTION)
     stretch = [np.log(np.hypot(values, bend)).mean() if bend else 0.0 for bend in bends]
     best = int(np.argmin(np.log(np.abs(residuals).mean(axis=0) + 1e-300) + stretch))
     target, residual = targets[:, best], residuals[:, best]
@@ -92,10 +97,13 @@ def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: i
     pull = 1 - np.sqrt((within + 1e-12) / (within + 1e-12 + between * counts))
     both = np.column_stack([design, target])
     both -= (np.add.reduceat(both, first) * (pull / counts)[:, None])[subject]
-    coefficients = _ridge(both[:, :-1], both[:, -1:])[:, 0]
-    fitted = design @ coefficients
+    centre = _ridge(both[:, :-1], both[:, -1:], CENTRE_CAUTION)
+    fitted = design @ centre[:, 0]
+    root = np.sqrt(np.abs(target - fitted)) + 1e-9
+    coefficients = np.hstack([centre, _ridge(design, root[:, None], SPREAD_CAUTION)])
     slack = 0.15 * np.ptp(fitted)
-    return Curve(terms, coefficients, bends[best], (fitted.min() - slack, fitted.max() + slack))
+    limits = [[fitted.min() - slack, 0.4 * root.mean()], [fitted.max() + slack, 2.5 * root.mean()]]
+    return Curve(terms, coefficients, bends[best], np.array(limits))
 
 
 def _design(terms: Terms, places: Places) -> np.ndarray:
@@ -132,12 +140,12 @@ def _by_level(basis: np.ndarray, level: np.ndarray, n_levels: int) -> np.ndarray
     return (is_level[:, :, None] * basis[:, None, :]).reshape(len(basis), -1)
 
 
-def _ridge(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _ridge(design: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:
     """Ridge coefficients per target, each at the penalty that cross-validates best (GCV)."""
     strengths, axes = np.linalg.eigh(design.T @ design)
     strengths, along = strengths.clip(0), axes.T @ (design.T @ targets)
     inverse = 1 / (strengths + PENALTIES[:, None])
     gain = (2 * inverse - strengths * inverse**2) @ along**2
-    spare = (len(design) - 1.5 * (strengths * inverse).sum(axis=1)).clip(1e-3)
+    spare = (len(design) - caution * (strengths * inverse).sum(axis=1)).clip(1e-3)
     error = ((targets**2).sum(axis=0) - gain).clip(0) / spare[:, None] ** 2
     return axes @ (along * inverse[error.argmin(axis=0)].T)

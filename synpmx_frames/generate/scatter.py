@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from synpmx_frames.generate.cohort import Cohort
+from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
 from synpmx_frames.generate.pools import Pool, pool_of
 from synpmx_frames.generate.schedules import ROOM, Moments, gaps, pivot_of
-from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.sharing import holders, nearest_of
 from synpmx_frames.generate.splice import Course
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
@@ -21,7 +21,7 @@ OPENING = -1  # the pool key of a run's first pivot
 @dataclass(frozen=True)
 class Scatter:
     on_grid: bool  # doses scatter around the protocol's times; otherwise their intervals do
-    key: np.ndarray  # per moment: its declared nominal time, as a code
+    key: np.ndarray  # per moment: the pool that its time is drawn from
     doses: Pool
     samples: Pool
     durations: Pool
@@ -31,7 +31,7 @@ class Scatter:
 
 def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool) -> Scatter:
     events, floor, who = cohort.study.events, cohort.floor, cohort.person[moments.subject]
-    key = np.zeros(len(who), int) if moments.nominal is None else ragged.codes_of(moments.nominal)
+    key = _pool_keys(cohort, moments, on_grid)
     pivots, others = np.flatnonzero(moments.is_pivot), ~moments.is_pivot
     spans = moments.repeats * moments.interval
     placed, is_opening = _placed(moments.time[pivots], spans[pivots], moments.run[pivots], on_grid)
@@ -52,6 +52,22 @@ def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool
         ends_after[rows] = np.where(coincides & (is_sliced | ~is_set[rows]), end - moment, 0)
     durations = pool_of(duration, 0, who[moment], floor)
     return Scatter(on_grid, key, doses, samples, durations, is_set, ends_after)
+
+
+def _pool_keys(cohort: Cohort, moments: Moments, on_grid: bool) -> np.ndarray:
+    """Times stand in for each other within one planned visit, and only for the same endpoints."""
+    if moments.nominal is not None:
+        return ragged.codes_of(moments.nominal)
+    endpoint = cohort.study.events.endpoint[moments.rows]
+    measured = np.bitwise_or.reduceat(1 << (endpoint + 1) % 62, moments.first)
+    visit = np.zeros(len(measured))
+    if on_grid:
+        visit = np.round(moments.grid - moments.grid[moments.pivot], 6)
+        visit = np.round(visit - (moments.time - moments.offset - moments.time[moments.pivot]), 6)
+        held = holders(cohort.person[moments.subject], visit)
+        shared = np.unique(np.append(visit[held >= max(cohort.floor, MIN_PEOPLE)], 0))
+        visit = shared[nearest_of(visit, shared)]
+    return np.where(moments.is_pivot, 0, ragged.codes_of(measured, visit))
 
 
 def runs_of(course: Course, moments: Moments) -> np.ndarray:

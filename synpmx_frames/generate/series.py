@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.generate.cells import Cells, fit_cells
+from synpmx_frames.generate.cohort import MIN_PEOPLE
 from synpmx_frames.generate.curve import Curve, bent, fit_curve, straightened
 from synpmx_frames.generate.margins import (
     Margin,
@@ -26,7 +27,7 @@ from synpmx_frames.table import ragged
 # The fits read a sample of this size at most; ranks and scores use every observation.
 FIT_SUBJECTS = 1500
 FIT_ROWS = 24_000
-MIN_PEOPLE = 3
+MAX_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,12 @@ class Series:
         self, places: Places, blended: np.ndarray, blur: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Values and CENS at `places`. `blur`, 1 - closeness, shifts each subject as a whole."""
-        typical = self.curve.at(places)
+        typical, spread = self.curve.at(places)
         cell = self.cells.of(places, typical)
-        scores = self.variation.draw(places, cell, blended, rng)
+        scores = self.variation.draw(places, blended, rng)
         scores += 1.5 * blur * rng.standard_normal(len(blended))[places.subject]
         kind, residual = self.margin.at(cell, scores)
-        values = folded(bent(typical + residual, self.curve.bend), *self.bounds)
+        values = folded(bent(typical + spread * residual, self.curve.bend), *self.bounds)
         is_ordinary = kind == self.margin.ordinary
         values = np.where(is_ordinary, self.precision.round(values), self.levels[kind])
         return values, self.censoring[kind]
@@ -80,8 +81,8 @@ def fit_series(
         bends, modelled = _bends(values[is_ordinary]), values
         on_curve = np.flatnonzero(is_ordinary)[_sample(places.subject[is_ordinary], rng)]
     curve = fit_curve(places[on_curve], modelled[on_curve], bends, max(min_cell_people, 8))
-    typical = curve.at(places)
-    residual = np.where(is_ordinary, straightened(modelled, curve.bend) - typical, 0)
+    typical, spread = curve.at(places)
+    residual = np.where(is_ordinary, (straightened(modelled, curve.bend) - typical) / spread, 0)
 
     fitted = places[sample], typical[sample], kind[sample], ordinary, residual[sample]
     cells = fit_cells(*fitted, who[sample], min_cell_people)
@@ -93,8 +94,8 @@ def fit_series(
     tells |= not tells[sample].any()
     sample = sample[tells[sample]]
     sampled = Ranks(ranks.low[sample], ranks.high[sample])
-    variation = fit_variation(places[sample], cell[sample], sampled, len(margin.bounds), rng)
-    scores = variation.components(places[tells], cell[tells], ranks.scores()[tells], len(person))
+    variation = fit_variation(places[sample], sampled, rng)
+    scores = variation.components(places[tells], ranks.scores()[tells], len(person))
     return Series(curve, cells, margin, levels, censoring, variation, precision, bounds), scores
 
 
@@ -134,6 +135,7 @@ def _classes(
     measured, people = values[cens == 0], who[cens == 0]
     kind, levels, ordinary = np.zeros(len(values), int), np.zeros(0), -1
     if len(measured):
+        is_discrete |= len(np.unique(measured)) <= min(MAX_LEVELS, len(measured) / 8)
         atoms = np.zeros(0) if is_discrete else point_masses(measured, people, floor)
         if is_discrete or len(np.unique(people[~np.isin(measured, atoms)])) < MIN_PEOPLE:
             atoms = _shared(measured, people, floor, precision)

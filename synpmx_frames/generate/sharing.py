@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -34,7 +36,7 @@ def rare_among(prints: np.ndarray, person: np.ndarray, floor: int) -> np.ndarray
     return np.unique(prints[(holders(person, prints) < floor) & (prints != 0)])
 
 
-def is_among(prints: np.ndarray, rare: np.ndarray) -> np.ndarray:
+def is_among(prints: np.ndarray, rare: Any) -> np.ndarray:
     if not len(rare):
         return np.zeros(len(prints), bool)
     return rare[np.searchsorted(rare, prints).clip(max=len(rare) - 1)] == prints

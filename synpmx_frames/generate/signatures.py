@@ -24,7 +24,7 @@ class Rarity:
         return cls({name: rare_among(values, person, floor) for name, values in prints.items()})
 
     def flags(self, prints: Prints) -> Prints:
-        return {name: is_among(values, self.rare[name]) for name, values in prints.items()}
+        return {name: is_among(values, self.rare.get(name, ())) for name, values in prints.items()}
 
     def any(self, prints: Prints) -> np.ndarray:
         return np.logical_or.reduce(list(self.flags(prints).values()))
@@ -55,10 +55,12 @@ def time_prints(
     owner, repeat = ragged.spread(repeats[dosed] + 1)
     rows = dosed[owner]
     dose_times = time[rows] + repeat * events.interval[origin[rows]]
-    return {
-        "dose times": fingerprints(subject[rows], n, dose_times),
-        "sample times": fingerprints(subject[observed], n, time[observed]),
-    }
+    doses, samples = (subject[rows], n, dose_times), (subject[observed], n, time[observed])
+    prints = {"dose times": fingerprints(*doses), "sample times": fingerprints(*samples)}
+    if (period := events.period[origin]).any():
+        prints["dose times by period"] = fingerprints(*doses, period[rows])
+        prints["sample times by period"] = fingerprints(*samples, period[observed])
+    return prints
 
 
 def amount_prints(subject: np.ndarray, n: int, amount: np.ndarray, repeats: np.ndarray) -> Prints:

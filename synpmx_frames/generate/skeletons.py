@@ -10,6 +10,7 @@ import polars as pl
 from synpmx_frames.errors import GenerationError
 from synpmx_frames.generate.amounts import Amounts, fit_amounts
 from synpmx_frames.generate.cohort import Cohort, screen
+from synpmx_frames.generate.crowd import Crowd, crowd_of
 from synpmx_frames.generate.scatter import (
     Scatter,
     fit_scatter,
@@ -27,7 +28,10 @@ from synpmx_frames.table.study import Study
 
 MAX_ATTEMPTS = 16
 NEW_ANCHOR_FROM = 5
-BATCH = 60  # fewer avatars than this get several candidates each, which saves attempts
+# In a small cohort each masked avatar gets several candidates, and takes the first with enough cover.
+BATCH = 1500
+MAX_TRIES = 6
+ENOUGH_COVER = 0.8
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Plan:
     grid: np.ndarray  # per row; the recorded time where the study follows no grid
     planned: Prints
     rarity: Rarity  # of planned and of recorded vectors
+    crowd: Crowd
     may_anchor: np.ndarray
     rare_doses: np.ndarray
     rare_visits: np.ndarray
@@ -79,24 +84,25 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
     rarity = Rarity(recorded.rare | Rarity.of(planned, person, floor).rare)
     flags = rarity.flags(planned)
     rare_doses = flags["planned doses"] | flags["planned dose times"] | flags["planned amounts"]
-    rare_dose_times = Rarity.of(exact, person, floor).flags(exact)["dose times"]
-    whole = {"times": exact["dose times"] + exact["sample times"]}
-    rare_times = Rarity.of(whole, person, floor).any(whole)
+    dose_times = {name: prints for name, prints in exact.items() if name.startswith("dose")}
+    rare_dose_times = Rarity.of(dose_times, person, floor).any(dose_times)
+    rare_times = holders(person, *exact.values()) < floor
 
     follow_up = ragged.group_max(events.clock, events.subject, n)
     n_doses = np.bincount(events.doses.subject, minlength=n)
-    rare = rare_doses | flags["planned visits"]
-    is_extreme = rare & (_is_far_out(follow_up) | _is_far_out(n_doses))
+    is_extreme = _is_far_out(follow_up) | _is_far_out(n_doses)
+    is_extreme &= holders(person, is_extreme, planned["planned dose times"]) < floor
     may_anchor = ~is_extreme | (np.bincount(cohort.stratum, ~is_extreme) == 0)[cohort.stratum]
     last = ragged.group_max(moments.grid + 1e9 * moments.period, moments.subject, n)
     stops_early = (
         holders(person, cohort.stratum, last) < np.bincount(cohort.stratum)[cohort.stratum] / 4
     )
 
+    crowd = crowd_of(_outlines(cohort, amounts, own, n))
     joints = find_joints(cohort, moments, amounts, may_anchor, on_grid, rng)
     scatter = fit_scatter(cohort, moments, on_grid, amounts.is_sliced)
     return Plan(
-        *(cohort, moments, amounts, joints, scatter, grid, planned, rarity, may_anchor),
+        *(cohort, moments, amounts, joints, scatter, grid, planned, rarity, crowd, may_anchor),
         *(rare_doses, flags["planned visits"], rare_dose_times, rare_times, stops_early),
     )
 
@@ -109,9 +115,17 @@ def draw_skeletons(
     for attempt in range(MAX_ATTEMPTS):
         if attempt >= NEW_ANCHOR_FROM:
             anchors[waiting] = _others_like(plan, anchors[waiting], rng)
-        owner = waiting.repeat(np.clip(BATCH // len(waiting), 1, 4))
+        is_masked = (plan.rare_doses | plan.rare_visits)[anchors[waiting]] | (attempt > 0)
+        tries = np.clip(BATCH // max(is_masked.sum(), 1), 1, MAX_TRIES)
+        owner = waiting.repeat(np.where(is_masked, tries, 1))
         skeleton, is_copy = _candidates(plan, anchors[owner], attempt, rng)
-        chosen = ragged.first_rows(~is_copy, owner, len(anchors))
+        cover = (
+            plan.crowd.cover(_outlines(plan.cohort, plan.amounts, skeleton, len(owner)))
+            if tries > 1 and is_masked.any()
+            else np.ones(len(owner))
+        )
+        best = np.argsort(-cover.clip(max=ENOUGH_COVER), kind="stable")
+        chosen = ragged.pick(best, ragged.first_rows(~is_copy[best], owner[best], len(anchors)), -1)
         skeleton = skeleton[chosen[owner[skeleton.avatar]] == skeleton.avatar]
         parts.append(replace(skeleton, avatar=owner[skeleton.avatar]))
         if not len(waiting := waiting[chosen[waiting] < 0]):
@@ -188,7 +202,9 @@ def _trimmed(
     if not is_masked.any():
         return course
     length = np.diff(plan.joints.starts)[anchors]
-    stops = plan.stops_early[anchors] & plan.scatter.on_grid
+    last = course.source[np.append(ragged.opens(course.avatar)[1:], True)]
+    has_become_complete = ~plan.stops_early[plan.moments.subject[last]]
+    stops = plan.stops_early[anchors] & has_become_complete & plan.scatter.on_grid
     stops |= (attempt > 1) & (rng.random(len(anchors)) < 0.3)
     length = np.rint(length + (1 + 0.1 * length) * rng.standard_normal(len(anchors))).clip(2)
     keeps = (
@@ -209,16 +225,16 @@ def _with_gaps(
     attempt: int,
     rng: np.random.Generator,
 ) -> Skeleton:
-    """On a grid, an avatar misses about as many samples as its anchor did, at other visits."""
+    """On a grid, avatars miss as many samples in all as their anchors did, at other visits."""
     events, n = plan.cohort.study.events, len(anchors)
     is_spare = events.is_sample & ~events.is_dose
     rows = np.flatnonzero(is_spare[skeleton.origin] & is_masked[skeleton.avatar])
     has = np.bincount(skeleton.avatar[rows], minlength=n)
-    surplus = has - np.bincount(events.subject, is_spare)[anchors]
-    surplus = np.where(plan.scatter.on_grid & plan.rare_visits[anchors], surplus, 0).clip(0)
-    surplus = np.minimum(surplus + (attempt > 1) * rng.integers(0, 2, n), has // 4 + (has > 2))
+    is_redrawn = plan.rare_visits[anchors] & plan.scatter.on_grid
+    surplus = (has - np.bincount(events.subject, is_spare)[anchors])[is_redrawn]
+    missed = is_redrawn * max(surplus.sum() / max(len(surplus), 1), 0) + 0.7 * (attempt > 1)
     keeps = np.ones(len(skeleton.avatar), bool)
-    keeps[rows] = rng.random(len(rows)) >= (surplus / has.clip(1))[skeleton.avatar[rows]]
+    keeps[rows] = rng.random(len(rows)) >= (missed / has.clip(4))[skeleton.avatar[rows]]
     keeps |= ragged.opens(skeleton.avatar)
     return skeleton[keeps]
 
@@ -231,15 +247,29 @@ def _planned_prints(
     when = events.period[origin], grid
     # Individual amounts are all drawn anew, so only set levels can be repeated.
     unit = amounts.unit[origin] * (dosed & (amounts.scale is None))
-    doses = avatar[dosed], n, *(a[dosed] for a in (*when, skeleton.repeats))
+    doses = fingerprints(avatar[dosed], n, *(a[dosed] for a in (*when, skeleton.repeats)))
     levels = amount_prints(avatar, n, unit, skeleton.repeats)["dose amounts"]
     visits = (a[seen] for a in (*when, events.endpoint[origin]))
     return {
-        "planned dose times": fingerprints(*doses),
-        "planned doses": np.where(levels > 0, fingerprints(*doses) + levels, levels),
+        "planned dose times": doses,
+        "planned doses": np.where(levels > 0, doses + levels, levels),
         "planned amounts": levels,
         "planned visits": fingerprints(avatar[seen], n, *visits),
     }
+
+
+def _outlines(cohort: Cohort, amounts: Amounts, skeleton: Skeleton, n: int) -> np.ndarray:
+    """What an acquaintance might know of a record: how much was done, and over how long."""
+    events, origin, avatar = cohort.study.events, skeleton.origin, skeleton.avatar
+    given = events.is_dose[origin] * (skeleton.repeats + 1)
+    seen, opening = events.is_observation[origin], ragged.latest(ragged.opens(avatar), avatar)
+    clock = skeleton.time + (events.clock - events.time)[origin] * (events.period[origin] > 0)
+    clock -= skeleton.time[opening]
+    last_dose = (clock + skeleton.repeats * events.interval[origin]) * (given > 0)
+    unit = amounts.unit[origin]
+    features = [np.bincount(avatar, weights, n) for weights in (given, given * unit, seen)]
+    features += [ragged.group_max(values, avatar, n) for values in (unit, last_dose, clock * seen)]
+    return np.arcsinh([*features, ragged.group_mean(clock[seen], avatar[seen], n, 0)]).T
 
 
 def _follows_a_grid(cohort: Cohort, moments: Moments) -> bool:

@@ -15,6 +15,7 @@ ITERATIONS = 12
 PRIOR_SUBJECTS = 2.0
 PRIOR_VALUES = 12.0
 MAX_KNOTS = 6
+MAX_PHASES = 6
 MAX_BLENDED = 3
 CHUNK = 50_000
 
@@ -25,15 +26,14 @@ class Variation:
     tad_knots: np.ndarray
     loadings: np.ndarray  # knots by principal components of the smooth part
     n_blended: int  # leading components that go with the subject's other scores
-    noise: np.ndarray  # its variance in each cell
+    phase_edges: np.ndarray  # of time after dose or, with no doses, of the clock
+    noise: np.ndarray  # its variance in each phase
     persistence: float  # its correlation from one sample to the next
 
     def shapes(self, places: Places) -> np.ndarray:
         return _basis(places, self.clock_knots, self.tad_knots) @ self.loadings
 
-    def components(
-        self, places: Places, cell: np.ndarray, scores: np.ndarray, n: int
-    ) -> np.ndarray:
+    def components(self, places: Places, scores: np.ndarray, n: int) -> np.ndarray:
         """Each subject's expected leading components; NaN for one without observations."""
         found = np.full((n, self.n_blended), np.nan)
         starts = np.flatnonzero(ragged.opens(places.subject))
@@ -42,36 +42,35 @@ class Variation:
             part = places[rows]
             shapes, first = self.shapes(part), np.flatnonzero(ragged.opens(part.subject))
             prior = np.eye(shapes.shape[1])
-            mean, _ = _posterior(shapes, scores[rows], self.noise[cell[rows]], first, prior)
+            noise = self.noise[_phase(part, self.phase_edges)]
+            mean, _ = _posterior(shapes, scores[rows], noise, first, prior)
             found[part.subject[first]] = mean[:, : self.n_blended]
         return found
 
-    def draw(
-        self, places: Places, cell: np.ndarray, blended: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
+    def draw(self, places: Places, blended: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Standard normal scores for rows in time order, from each subject's `blended` part."""
         fresh = rng.standard_normal((len(blended), self.loadings.shape[1] - self.n_blended))
-        shapes, variance = self.shapes(places), self.noise[cell]
+        shapes, variance = self.shapes(places), self.noise[_phase(places, self.phase_edges)]
         smooth = np.einsum("ij,ij->i", shapes, np.hstack([blended, fresh])[places.subject])
         memory = self.persistence ** np.arange(1 + int(6 / (1 - abs(self.persistence))))
-        white = rng.standard_normal(len(cell) + len(memory) - 1)
+        white = rng.standard_normal(len(variance) + len(memory) - 1)
         noise = np.convolve(white, memory / np.linalg.norm(memory), "valid")
         total = np.einsum("ij,ij->i", shapes, shapes) + variance
         return (smooth + np.sqrt(variance) * noise) / np.sqrt(total)
 
 
-def fit_variation(
-    places: Places, cell: np.ndarray, ranks: Ranks, n_cells: int, rng: np.random.Generator
-) -> Variation:
+def fit_variation(places: Places, ranks: Ranks, rng: np.random.Generator) -> Variation:
     """Fit by expectation-maximisation. Rows are in time order within each subject."""
     from scipy.special import ndtri
 
     is_first = ragged.opens(places.subject)
     first, subject = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-    clock_knots, tad_knots = _knots(places, len(cell) / len(first))
+    clock_knots, tad_knots = _knots(places, len(subject) / len(first))
+    edges = knots_of(_elapsed(places), int(np.clip(len(subject) / 40, 1, MAX_PHASES)) + 1)[1:-1]
+    phase, n_phases = _phase(places, edges), len(edges) + 1
     basis = _basis(places, clock_knots, tad_knots)
     prior = covariance = _smooth_prior(len(clock_knots), len(tad_knots))
-    noise, counts = np.full(n_cells, 0.3), np.bincount(cell, minlength=n_cells)
+    noise, counts = np.full(n_phases, 0.3), np.bincount(phase, minlength=n_phases)
 
     scores = ranks.scores()
     coarse = np.flatnonzero(ranks.high - ranks.low > 0.12)
@@ -79,26 +78,36 @@ def fit_variation(
     if len(coarse):
         scores[coarse] = _between(low, high, 0, 1, rng)
     for _ in range(ITERATIONS):
-        mean, spread = _posterior(basis, scores, noise[cell], first, np.linalg.inv(covariance))
+        mean, spread = _posterior(basis, scores, noise[phase], first, np.linalg.inv(covariance))
         scatter = mean.T @ mean + spread.sum(axis=0)
         covariance = (scatter + PRIOR_SUBJECTS * prior) / (len(first) + PRIOR_SUBJECTS)
         fitted = np.einsum("ij,ij->i", basis, mean[subject])
         doubt = np.einsum("ij,ijk,ik->i", basis, spread[subject], basis)
         error = (scores - fitted) ** 2 + doubt
         pooled = PRIOR_VALUES * error.mean()
-        noise = ((np.bincount(cell, error, n_cells) + pooled) / (counts + PRIOR_VALUES)).clip(1e-4)
+        noise = ((np.bincount(phase, error, n_phases) + pooled) / (counts + PRIOR_VALUES)).clip(
+            1e-4
+        )
         if len(coarse):  # a level or a censored value only says in which stretch the score lies
             wobble = np.linalg.cholesky(spread) @ rng.standard_normal((*mean.shape, 1))
             centre = np.einsum("ij,ij->i", basis[coarse], (mean + wobble[..., 0])[subject[coarse]])
-            scores[coarse] = _between(low, high, centre, np.sqrt(noise[cell[coarse]]), rng)
+            scores[coarse] = _between(low, high, centre, np.sqrt(noise[phase[coarse]]), rng)
 
     root = np.linalg.cholesky(covariance)
     explained, axes = np.linalg.eigh(root.T @ (basis.T @ basis / len(basis)) @ root)
     loadings = (root @ axes)[:, ::-1][:, : max((explained > 1e-3).sum(), 1)]
     loadings *= np.where((basis @ loadings).sum(axis=0) < 0, -1, 1)
     n_blended = int(np.clip((explained > 0.04).sum(), 1, MAX_BLENDED))
-    persistence = _persistence(basis @ loadings, noise[cell], scores, ~is_first[1:])
-    return Variation(clock_knots, tad_knots, loadings, n_blended, noise, persistence)
+    persistence = _persistence(basis @ loadings, noise[phase], scores, ~is_first[1:])
+    return Variation(clock_knots, tad_knots, loadings, n_blended, edges, noise, persistence)
+
+
+def _elapsed(places: Places) -> np.ndarray:
+    return np.where(places.tad >= 0, places.tad, places.clock)
+
+
+def _phase(places: Places, edges: np.ndarray) -> np.ndarray:
+    return np.searchsorted(edges, _elapsed(places), "right")
 
 
 def _knots(places: Places, per_subject: float) -> tuple[np.ndarray, np.ndarray]:
