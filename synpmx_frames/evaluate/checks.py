@@ -24,6 +24,7 @@ from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
 from synpmx_frames.generate.cohort import people_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.schema.findings import broken_rules
+from synpmx_frames.schema.rules import RULES
 from synpmx_frames.table import ragged
 from synpmx_frames.table.endpoints import WHOLE_TOLERANCE
 from synpmx_frames.table.frames import Frame
@@ -33,6 +34,12 @@ from synpmx_frames.table.study import Study
 PASS, REVIEW, FAIL, UNAVAILABLE = "pass", "review", "FAIL", "unavailable"
 COUNT_TOLERANCE = 0.05
 MIN_CURVE_POINTS = 5
+AXIS_NAMES = {
+    "follow_up": "follow-up",
+    "n_doses": "number of doses",
+    "largest_dose": "largest dose",
+    "largest_dv": "largest value",
+}
 
 
 class Outcome(NamedTuple):
@@ -80,15 +87,20 @@ class Case:
 
 def synthetic_is_valid(case: Case) -> Outcome:
     broken = broken_rules(case.synthetic)
-    if new := sorted(broken - case.source_errors):
-        return Outcome(FAIL, f"breaks {listing(new)}")
+    if new := broken - case.source_errors:
+        return Outcome(FAIL, _described(new))
     return Outcome(PASS, f"only the source's own: {listing(sorted(broken))}" if broken else "valid")
 
 
 def source_is_valid(case: Case) -> Outcome:
     if case.source_errors:
-        return Outcome(REVIEW, f"breaks {listing(sorted(case.source_errors))}")
+        return Outcome(REVIEW, _described(case.source_errors))
     return Outcome(PASS, "valid")
+
+
+def _described(broken: set[str]) -> str:
+    rules = [rule for rule in RULES if rule.name in broken]
+    return "breaks " + listing((f"{r.name} ({r.message.split('.')[0]})" for r in rules), 3)
 
 
 def endpoints_survive(case: Case) -> Outcome:
@@ -156,8 +168,8 @@ def occasions_in_order(case: Case) -> Outcome:
     reached = ragged.pick(np.maximum.accumulate(occasion), earlier, -1)
     is_dose = events.is_dose[rows]
     dosed = np.maximum.accumulate(occasion * is_dose) * is_dose
-    if count := len(np.unique(subject[occasion < np.maximum(reached, dosed)])):
-        return Outcome(REVIEW, f"out of order in {_subjects(count)}")
+    if len(found := np.unique(subject[occasion < np.maximum(reached, dosed)])):
+        return Outcome(REVIEW, f"out of order in {_named(case, found)}")
     return Outcome(PASS, "in order")
 
 
@@ -186,8 +198,10 @@ def _no_record(case: Case) -> Outcome:
 
 def nobody_stands_out(case: Case) -> Outcome:
     result = screen(case.synthetic)
-    if axes := [column.name.replace("_", " ") for column in result.flags if column.any()]:
-        return Outcome(REVIEW, f"{_subjects(result.flagged.sum())} flagged on {listing(axes)}")
+    if axes := [AXIS_NAMES[column.name] for column in result.flags if column.any()]:
+        return Outcome(
+            REVIEW, f"{_named(case, np.flatnonzero(result.flagged))} flagged on {listing(axes)}"
+        )
     return Outcome(PASS, "nobody flagged")
 
 
@@ -216,11 +230,11 @@ def no_copied_values(case: Case) -> Outcome:
 def _copies(case: Case, real: np.ndarray, made: np.ndarray) -> Outcome:
     source, synthetic = observation_keys(case.source, real), observation_keys(case.synthetic, made)
     held = np.where(source != 0, holders(people_of(case.source), source), np.inf)
-    if not (count := np.isin(synthetic, source[held < case.floor]).sum()):
+    if not len(found := np.flatnonzero(np.isin(synthetic, source[held < case.floor]))):
         return Outcome(PASS, "no copy")
     # How often a real subject, left out, matches a vector that is rare among the others.
     chance = ((held > 1) & (held <= case.floor)).mean() * len(synthetic)
-    return Outcome(FAIL, f"copied by {_subjects(count)}; {_by_chance(chance)}")
+    return Outcome(FAIL, f"copied by {_named(case, found)}; {_by_chance(chance)}")
 
 
 def no_near_copies(case: Case) -> Outcome:
@@ -235,8 +249,7 @@ def no_near_copies(case: Case) -> Outcome:
         found = min(found, curves, key=lambda test: test.p_value or 1)
     if not found.value:
         return Outcome(PASS, "no near-copy")
-    ids = case.synthetic.baseline[case.synthetic.roles.id].gather(list(found.rows))
-    text = f"{_subjects(found.value)} (ID {listing(ids)}); {_by_chance(found.expected)}"
+    text = f"{_named(case, np.array(found.rows))}; {_by_chance(found.expected)}"
     return Outcome(REVIEW if (found.p_value or 0) <= ALPHA / 2 else PASS, text)  # for two tests
 
 
@@ -267,7 +280,7 @@ def no_nearer_than_holdout(case: Case) -> Outcome:
     if found.p_value is None:
         return Outcome(REVIEW, f"not computable: {found.reason}")
     text = f"{found.value:.0%} nearest to the source; with no leak, {found.expected:.0%}"
-    return Outcome(REVIEW if found.flagged else PASS, f"{text} (p = {found.p_value:.2g})")
+    return Outcome(REVIEW if found.flagged else PASS, f"{text} (p={found.p_value:.2g})")
 
 
 def strata_keep_size(case: Case) -> Outcome:
@@ -304,14 +317,18 @@ def spread_survives(case: Case) -> Outcome:
     if not (worst := worst_spread(case.source, case.synthetic, case.seed)):
         return Outcome(REVIEW, "not computable: no variable has an SD in both tables")
     low, high = worst.interval
-    text = (
-        f"SD ratio {worst.ratio:.2f} for {worst.variable}; resampling gives {low:.2f} to {high:.2f}"
-    )
+    text = f"SD ratio {worst.ratio:.2f} for {worst.role} {worst.variable}; "
+    text += f"resampling gives {low:.2f} to {high:.2f}"
     return Outcome(PASS if low <= worst.ratio <= high else REVIEW, text)
 
 
-def _subjects(count: float) -> str:
-    return f"{count:,.0f} subject{'s' * (int(count) != 1)}"
+def _subjects(count: int) -> str:
+    return f"{count:,} subject{'s' * (count != 1)}"
+
+
+def _named(case: Case, subjects: np.ndarray) -> str:
+    ids = case.synthetic.baseline[case.synthetic.roles.id].gather(subjects)
+    return f"{_subjects(len(ids))} (ID {listing(ids)})"
 
 
 def _by_chance(count: float | None) -> str:

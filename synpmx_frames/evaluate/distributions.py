@@ -11,7 +11,7 @@ import polars as pl
 from synpmx_frames.evaluate.features import covariate_features
 from synpmx_frames.evaluate.sides import open_sides
 from synpmx_frames.evaluate.strata import stratum_of
-from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.evaluate.timeline import is_endpoint, observed_endpoints
 from synpmx_frames.table.cells import labels
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
@@ -32,7 +32,7 @@ SUMMARY_SCHEMA = {
 @dataclass(frozen=True)
 class Variable:
     name: str
-    role: str  # "endpoint", with a value per observation, or "covariate", with one per subject
+    role: str  # "endpoint", with a value per sample, or "covariate", with one per subject
     values: pl.Series  # Float64, or String for a category
     subject: np.ndarray
 
@@ -42,6 +42,7 @@ class Spread:
     """The synthetic-to-source SD ratio that is most out of line, and its range by resampling."""
 
     variable: str
+    role: str
     ratio: float
     interval: tuple[float, float]
 
@@ -64,8 +65,9 @@ def variables(study: Study, source: Study) -> list[Variable]:
     """The study's values of the source's endpoints and covariates; empty where it has none."""
     events, found = study.events, []
     for name in observed_endpoints(source.events):
-        rows = observed_rows(events, name)
-        found.append(Variable(name, "endpoint", pl.Series(events.dv[rows]), events.subject[rows]))
+        rows = is_endpoint(events, name)
+        values = pl.Series(np.where(events.is_observation, events.dv, np.nan)[rows]).fill_nan(None)
+        found.append(Variable(name, "endpoint", values, events.subject[rows]))
     held = covariate_features(study, source)
     for name, template in covariate_features(source, source).items():
         values = held.get(name, template.clear())
@@ -130,7 +132,7 @@ def worst_spread(source: Study, synthetic: Study, seed: int) -> Spread | None:
     ratios = sds[:, 1] / sds[:, 0]
     worst = np.argmax(np.abs(np.log(ratios.clip(SMALLEST_SD_RATIO**2))) / reach)
     interval = float(np.exp(-reach[worst])), float(np.exp(reach[worst]))
-    return Spread(pairs[worst][0].name, float(ratios[worst]), interval)
+    return Spread(pairs[worst][0].name, pairs[worst][0].role, float(ratios[worst]), interval)
 
 
 def _moments(variable: Variable, units: int) -> np.ndarray:

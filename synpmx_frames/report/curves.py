@@ -27,6 +27,7 @@ MAX_PROFILES = 200
 MAX_BINS = 40
 VISIT_WIDTH = 0.04  # of the time axis; closer bins that hold different subjects are one visit
 VALUES_PER_BIN = 8
+LONG_GAP, MIN_BINS_TO_BREAK = 0.6, 8
 MAX_COLUMNS = 4
 PERCENTILES = {"low": 0.05, "middle": 0.5, "high": 0.95}
 
@@ -62,6 +63,7 @@ def draw(
                 style.log_scale(axes, "y", values)
             elif scale == "levels":
                 axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+                axes.update_datalim([(0, values.min()), (0, values.max())], updatex=False)
             if at:
                 axes.sharex(row[0])
                 axes.sharey(row[0])
@@ -102,7 +104,7 @@ def _panel(axes: Axes, points: pl.DataFrame, kind: str, edges: np.ndarray, scale
         )
     for (side,), part in points.group_by("side", maintain_order=True):
         summary = _percentiles(part, edges, scale)
-        time, low, middle, high = (summary[name].to_numpy() for name in ("x", *PERCENTILES))
+        time, low, middle, high = _with_breaks(summary).T
         colour = style.COLOURS[side]
         if kind == "profiles":
             _profiles(axes, part, colour, scale)
@@ -110,8 +112,20 @@ def _panel(axes: Axes, points: pl.DataFrame, kind: str, edges: np.ndarray, scale
         elif scale != "levels":  # the percentiles of a score span its whole scale
             axes.fill_between(time, low, high, color=colour, alpha=0.14, linewidth=0)
             axes.plot(time, low, time, high, color=colour, linewidth=0.7, alpha=0.8)
-        marker = "o" if len(time) == 1 or scale == "levels" else None
-        axes.plot(time, middle, color=colour, linewidth=1.7, marker=marker, markersize=4, zorder=4)
+        is_gap = np.pad(np.isnan(middle), 1, constant_values=True)
+        marked = (is_gap[:-2] & is_gap[2:]) | (scale == "levels")  # a lone point draws no line
+        dashes = style.DASHES[side] if kind == "bands" else "-"
+        axes.plot(
+            time, middle, "o", color=colour, ls=dashes, lw=1.7, ms=4, markevery=marked, zorder=4
+        )
+
+
+def _with_breaks(summary: pl.DataFrame) -> np.ndarray:
+    """A line between periods, or across most of the axis with no sample, would pass for data."""
+    time = summary["x"].to_numpy()
+    is_far = (np.diff(time) > LONG_GAP * np.ptp(time)) & (len(time) > MIN_BINS_TO_BREAK)
+    breaks = np.flatnonzero(is_far | (np.diff(summary["period"].to_numpy()) != 0)) + 1
+    return np.insert(summary.select("x", *PERCENTILES).to_numpy(), breaks, np.nan, axis=0)
 
 
 def _points(
@@ -126,6 +140,7 @@ def _points(
         "stratum": stratum_of(study, source, by).gather(events.subject[rows]),
         "subject": events.subject[rows],
         "line": (events.last_dose if x == "tad" else events.segment)[rows],
+        "period": events.period[rows] * (x == "time"),
         "x": time[rows],
         "y": events.dv[rows],
         "censored": events.cens[rows] != 0,
@@ -142,14 +157,15 @@ def _bin_edges(points: pl.DataFrame) -> np.ndarray:
     n_bins = int(np.clip(len(time) // (VALUES_PER_BIN * points["side"].n_unique()), 1, MAX_BINS))
     window = np.rint(np.arange(1, len(time)) * n_bins / len(time)).astype(int)
     gap, span = np.diff(time), np.ptp(time)
+    restarts = np.diff(points["period"].cum_max().to_numpy()) > 0
     is_widest = (gap > 0) & (gap == ragged.group_max(gap, window, n_bins + 1)[window])
     widest = ragged.first_rows(is_widest, window, n_bins + 1)[1:-1]
-    cuts = np.union1d(widest[widest >= 0], np.flatnonzero(gap > span / MAX_BINS)) + 1
+    cuts = np.union1d(widest[widest >= 0], np.flatnonzero((gap > span / MAX_BINS) | restarts)) + 1
     kept = [0]
     for cut, end in pairwise([*cuts, len(time)]):
         before, after = slice(kept[-1], cut), slice(cut, end)
         is_apart = np.median(time[after]) - np.median(time[before]) > span * VISIT_WIDTH
-        if is_apart or np.isin(line[after], line[before]).mean() > 0.5:
+        if is_apart or restarts[cut - 1] or np.isin(line[after], line[before]).mean() > 0.5:
             kept.append(cut)
     return (time[1:] - gap / 2)[np.array(kept[1:], int) - 1]
 
@@ -160,7 +176,7 @@ def _percentiles(points: pl.DataFrame, edges: np.ndarray, scale: str) -> pl.Data
     values = {name: y.quantile(share, "linear") for name, share in PERCENTILES.items()}
     values |= {"middle": y.mean()} if scale == "levels" else {}
     bins = points.group_by(bin=pl.Series(np.searchsorted(edges, points["x"].to_numpy())))
-    summary = bins.agg(pl.median("x"), n=pl.len(), **values).sort("x")
+    summary = bins.agg(pl.median("x"), pl.min("period"), n=pl.len(), **values).sort("x")
     summary = summary.filter(
         pl.col("n") >= pl.max_horizontal(pl.min_horizontal(3, pl.max("n")), pl.median("n") / 5)
     )

@@ -79,6 +79,6 @@ def _densities(axes: Axes, values: dict[str, np.ndarray], log: bool | None) -> N
         shares = np.histogram(own, edges)[0] / max(len(own), 1)
         density = gaussian_filter1d(shares, bandwidth / (edges[1] - edges[0]))
         axes.fill_between(x, density, color=style.COLOURS[side], alpha=0.16, linewidth=0)
-        axes.plot(x, density, color=style.COLOURS[side], linewidth=1.6)
+        axes.plot(x, density, color=style.COLOURS[side], linewidth=1.6, ls=style.DASHES[side])
     axes.set(yticks=[], ylim=(0, None))
     axes.spines["left"].set_visible(False)

@@ -15,10 +15,12 @@ from synpmx_frames.evaluate.distributions import summary_table
 from synpmx_frames.evaluate.scorecard import CHECKS
 from synpmx_frames.evaluate.strata import size_table
 from synpmx_frames.evaluate.structure import finding_table, total_table
-from synpmx_frames.evaluate.timeline import observed_endpoints
+from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.generate.masking import masking_report
 from synpmx_frames.report import style
 from synpmx_frames.report.plot import plot
-from synpmx_frames.table.frames import column_names
+from synpmx_frames.table.events import Events
+from synpmx_frames.table.frames import column_names, to_polars
 from synpmx_frames.table.provenance import provenance_of
 from synpmx_frames.version import __version__
 
@@ -31,22 +33,27 @@ SECTIONS = {
     "C": "Is the design the same?",
     "D": "Is the variability the same?",
 }
-PICTURES = {
-    "profiles": (
-        "Profiles",
-        "Each line is a subject. The two sides should look like one study, yet share no line.",
+# Each picture's options for plot(), and its caption.
+PICTURES: dict[str, tuple[dict[str, Any], str]] = {
+    "Profiles": (
+        {"kind": "profiles"},
+        "Each line is one person. The two sides should look like one study, yet share no line.",
     ),
-    "bands": (
-        "Percentiles over time",
+    "Percentiles over time": (
+        {"kind": "bands"},
         "The medians should run together, and the bands should be about as wide as each other.",
     ),
-    "distributions": (
-        "Distributions",
-        "Endpoints count every observation. Covariates and strata count each subject once.",
+    "Percentiles after a dose": (
+        {"kind": "bands", "x": "tad"},
+        "The same, with every dosing interval laid over the others.",
     ),
-    "schedule": (
-        "Schedules",
-        "Each row is a subject. With times as recorded, most schedules may be unique on both "
+    "Distributions": (
+        {"kind": "distributions"},
+        "Endpoints count every sample. Covariates and strata count each person once.",
+    ),
+    "Schedules": (
+        {"kind": "schedule"},
+        "Each row is one person. With times as recorded, most schedules may be unique on both "
         "sides; what matters is that none is copied (B4a).",
     ),
 }
@@ -111,21 +118,31 @@ def _cell(value: Any) -> str:
 
 def _pictures(case: Case, endpoints: list[str]) -> list[dict[str, Any]]:
     pictures = []
-    for kind, (title, caption) in PICTURES.items():
-        figure = plot(case.source, case.synthetic, kind=kind, endpoints=endpoints)
+    for title, (options, caption) in PICTURES.items():
+        if "x" in options and not _samples_several_doses(case.source.events, endpoints):
+            continue
+        figure = plot(case.source, case.synthetic, endpoints=endpoints, **options)
         image, width = b64encode(style.png(figure, DPI)).decode(), round(figure.get_figwidth() * 96)
         pictures.append({"title": title, "caption": caption, "png": image, "width": width})
     return pictures
+
+
+def _samples_several_doses(events: Events, endpoints: list[str]) -> bool:
+    doses = np.concatenate([events.last_dose[observed_rows(events, name)] for name in endpoints])
+    return len(np.unique(doses[doses >= 0])) > events.n_subjects
 
 
 def _tables(case: Case) -> dict[str, pl.DataFrame]:
     pair = case.source, case.synthetic
     summary = summary_table({"source": case.source, "synthetic": case.synthetic})
     numeric = summary.filter(pl.col("level").is_null()).drop("role", "level", "proportion")
-    return {
+    tables = {
         "Size of each table": total_table(*pair),
         "Endpoints and numeric covariates": numeric,
         "Patients per level, rarest first": case.levels,
         "Size of each stratum": size_table(*pair).drop("balanced"),
         "Rows that break a rule": finding_table(*pair),
     }
+    if case.run and case.synthetic.metadata.provenance.method == "avatar":
+        tables["What the generator masked"] = to_polars(masking_report(case.synthetic.frame))
+    return tables

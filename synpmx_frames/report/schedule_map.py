@@ -65,7 +65,7 @@ def _map(
         linewidths=np.where(is_unique[shown], 0.9 * height, 0.7),
     )
     dose_time = clock[doses.row] + doses.repeat * events.interval[doses.row]
-    axes.plot(dose_time, lane[doses.subject], "|", color=style.INK, markersize=height, mew=0.7)
+    axes.plot(dose_time, lane[doses.subject], "|", color=style.INK, ms=height, mew=0.7, zorder=3)
     size = min(0.8 * height, 4)
     axes.plot(
         clock[rows], lane[events.subject[rows]], "o", color=style.COLOURS[side], ms=size, mew=0

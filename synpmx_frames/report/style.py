@@ -25,6 +25,7 @@ from synpmx_frames.table.study import Study
 # Blue and orange stay apart for colour-blind readers.
 COLOURS = {"source": "#2f6db3", "synthetic": "#e07b28"}
 DARK_COLOURS = {"source": "#123660", "synthetic": "#8a3d05"}
+DASHES: dict[str, Any] = {"source": "-", "synthetic": (0, (4, 1.5))}  # so that neither hides
 INK, GREY, WARNING = "#22282f", "#69727d", "#b3261e"
 LOG_SPAN = 100
 MAX_HIDDEN_SHARE = 0.25

@@ -21,11 +21,11 @@ def test_distributions_count_a_covariate_once_per_subject(make):
         "WT": [60, 60, 60, 80, None],
         "SEX": ["F", "F", "F", "F", None],
     }
-    table = as_polars(make(source).pmx.distributions(make({**source, "DV": [5] * 5})))
+    table = as_polars(make(source).pmx.distributions(make({**source, "DV": [5] * 4 + [None]})))
     columns = ["table", "n", "missing", "mean", "sd", "min", "q25", "median", "q75", "max"]
     assert rows(table.filter(variable="DV"), *columns) == [
         ("source", 5, 0, 4, pytest.approx(12.5**0.5), 1, 2, 3, 4, 10),
-        ("synthetic", 5, 0, 5, 0, 5, 5, 5, 5, 5),
+        ("synthetic", 4, 1, 5, 0, 5, 5, 5, 5, 5),
     ]
     source = table.filter(table="source")
     assert rows(source.filter(variable="WT"), "n", "missing", "mean") == [(2, 1, 70)]

@@ -51,6 +51,21 @@ def test_scattered_times_of_one_visit_share_a_bin(make):
     np.testing.assert_allclose(median.get_xdata(), [3, 12, 30], atol=0.1)
 
 
+def test_the_median_does_not_join_one_period_to_the_next():
+    first = trial(10).filter(pl.col("DVID").ne_missing("score"), pl.col("TIME") < 10)
+    both = pl.concat([first, edited(first, pl.col("EVID") == 1, EVID=4)]).sort(
+        "ID", maintain_order=True
+    )
+    median = declared(both).pmx.plot(kind="bands").axes[0].lines[-1].get_ydata()
+    assert np.isnan(median).tolist() == [False] * 5 + [True] + [False] * 5
+
+
+def test_only_pictures_of_real_data_are_stamped():
+    figure = declared(trial(12)).pmx.avatar(seed=1).pmx.plot(endpoints="conc")
+    assert figure.axes[0].get_title("left") == "Synthetic"
+    assert not any("releasable" in text for text in texts(figure))
+
+
 def test_distributions_use_bars_for_levels(pair):
     panels = {a.get_title("left"): a for a in pair[0].pmx.plot(kind="distributions").axes}
     assert list(panels) == ["conc", "score", "WT", "SEX", "ARM"]

@@ -38,6 +38,14 @@ def test_names_are_escaped_in_the_notebook_and_the_file(marked_up, tmp_path):
     assert "&lt;img src=x id=planted&gt;" in page and "<img src=x" not in page
 
 
+def test_an_avatar_run_brings_its_record_and_leaves_the_table_unchanged():
+    source = spx.example(24)
+    syn = source.pmx.avatar(seed=7)
+    page = source.pmx.report(syn).to_html()
+    assert "What the generator masked" in page and "<code>seed=7</code>" in page
+    assert syn.pmx.provenance.unchanged
+
+
 def test_saving_to_a_missing_folder(marked_up, tmp_path):
     with pytest.raises(spx.FileError):
         marked_up.save(tmp_path / "absent" / "report.html")
@@ -69,7 +77,7 @@ def test_the_page_in_a_browser(marked_up, tmp_path):
         assert f"{MARKUP} = {MARKUP}" in page.locator(".finding", has_text="B5").inner_text()
         assert page.locator("#planted").count() == 0
         widths = page.locator("img").evaluate_all("all => all.map(img => img.naturalWidth)")
-        assert len(widths) == 4 and min(widths) > 500
+        assert len(widths) == 5 and min(widths) > 500
 
         page.get_by_text("Patients per level").click()
         assert page.get_by_role("columnheader", name="exposed").is_visible()

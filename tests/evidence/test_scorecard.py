@@ -78,20 +78,20 @@ FAULTS = [
     (
         "B2",
         "review",
-        "1 subject flagged on follow up",
+        "1 subject (ID 1) flagged on follow-up",
         edited(HONEST, (ID == 1) & (TIME > 35), TIME=400),
     ),
     ("B3", "review", "accuracy 0.", NUDGED),
-    ("B4a", "FAIL", "1 subject", with_copies(1, SOURCE.with_columns(DV=HONEST["DV"]))),
+    ("B4a", "FAIL", "(ID 1)", with_copies(1, SOURCE.with_columns(DV=HONEST["DV"]))),
     ("B4b", "FAIL", "1 subject", with_copies(1, edited(SOURCE, DVID == "conc", TIME=TIME + 0.01))),
     ("B4c", "review", "5 subjects (ID 1, 2, 3, 4, 5)", with_copies(5, NUDGED)),
     ("B4c", "review", "1 subject (ID 1)", with_copies(1, NUDGED.with_columns(WT=HONEST["WT"]))),
     ("B6", "review", "100% nearest to the source", NUDGED),
     ("C1", "review", "high (from 20 to 21)", edited(HONEST, ID == 1, ARM="high")),
     ("C3", "review", "low lost score", HONEST.filter((ID % 2 == 0) | DVID.ne_missing("score"))),
-    ("D1", "review", "for WT", HONEST.with_columns(WT=50 + pl.col("WT") / 4)),
-    ("D1", "review", "0.00 for WT", HONEST.with_columns(WT=70)),
-    ("D1", "review", "for conc", edited(HONEST, DVID == "conc", DV=DV * 2)),
+    ("D1", "review", "for covariate WT", HONEST.with_columns(WT=50 + pl.col("WT") / 4)),
+    ("D1", "review", "0.00 for covariate WT", HONEST.with_columns(WT=70)),
+    ("D1", "review", "for endpoint conc", edited(HONEST, DVID == "conc", DV=DV * 2)),
 ]
 
 
@@ -117,7 +117,7 @@ def test_a_fault_in_the_run_record_is_caught(make, check, verdict, run):
 def test_the_sources_own_fault_is_not_blamed_on_the_output(make):
     verdicts = card(*(make(edited(t, TIME == 24, AMT=-1)) for t in (SOURCE, HONEST)))
     assert verdicts["A1"][0] == "pass"
-    assert verdicts["A2"] == ["review", "breaks amt_negative"]
+    assert verdicts["A2"] == ["review", "breaks amt_negative (A dose has a negative amount)"]
 
 
 def test_a_trough_listed_after_the_next_dose_keeps_its_occasion(make):
