@@ -6,7 +6,10 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +26,9 @@ from synpmx_frames.table.recognise import STANDARD_NAMES, bare_name
 # spaces and tabs.
 SEPARATORS = ("\t", ";", "|", ",", " ")
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-HEAD_BYTES = 1 << 20
+LINE_BYTES = 1 << 16
+NEXT_LINE = re.compile(rb"\n([^\r\n]{1,65536})\r?\n")
+IDS = " ".join(STANDARD_NAMES["id"]).split()
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[-+]?\d+)?")
 GAPS = [".", "", "NA"]
 
@@ -47,23 +52,24 @@ def read_delimited(
     names: Sequence[str] | None,
     separator: str | None,
     comment: str | None,
-    text_columns: Sequence[str],
+    id_columns: Sequence[str],
     decimal: str | None,
 ) -> tuple[Draft, Layout]:
-    """`text_columns` are left as text, however they look."""
     if separator is not None and len(separator) != 1:
         raise OptionError(f"separator must be one character, not {separator!r}.")
-    head = "".join(islice(_lines(data[:HEAD_BYTES].decode(errors="ignore")), HEAD_ROWS))
+    head = "".join(islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), HEAD_ROWS))
     if "\0" in head.partition("\n")[0]:
         raise FileError("The file is not text. If it is UTF-16, pass encoding='utf-16-le'.")
-    separator = separator or max(SEPARATORS, key=lambda mark: _fit(_rows(head, mark)[0]))
+    if separator is None:
+        present = [mark for mark in SEPARATORS if mark in head or mark == " "]
+        separator = max(present, key=lambda mark: _fit(_rows(head, mark)[0]))
     rows, lines = _rows(head, separator)
     rows = [[cell.strip() for cell in row] for row in rows]
     layout = layouts.find_layout(rows, names)
     # With decimal commas, 1.250 is not the number that it seems.
     has_commas = decimal == "," or (separator != "," and re.search(r"\d,\d", head))
     is_plain = len(rows) > HEAD_ROWS / 2 and not has_commas
-    if is_plain and (draft := _typed(data, separator, layout, rows, lines, text_columns)):
+    if is_plain and (draft := _typed(data, separator, layout, rows, lines, id_columns)):
         layouts.leave_out_non_data(draft, layout, comment)
     else:
         draft = _grid(data.decode(), separator, len(layout.names))
@@ -71,13 +77,10 @@ def read_delimited(
     return draft, layout
 
 
-def _lines(text: str) -> io.StringIO:
-    return io.StringIO(text.removesuffix("\x1a"), newline=None)  # DOS ends a file with Ctrl-Z
-
-
 def _rows(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
     """Each row's cells, and the line on which it starts."""
-    lines = _lines(text.replace("\t", " ") if separator == " " else text)
+    text = text.removesuffix("\x1a")  # DOS ends a file with Ctrl-Z
+    lines = io.StringIO(text.replace("\t", " ") if separator == " " else text, newline=None)
     reader = csv.reader(
         map(str.strip, lines) if separator == " " else lines,
         delimiter=separator,
@@ -99,9 +102,9 @@ def _open_quote(line: int) -> FileError:
 
 def _fit(rows: list[list[str]]) -> float:
     """How well a separator suits: the data rows of one width, and a header to match."""
-    rows = [[cell.strip() for cell in row] for row in rows[:60]]
-    width, count = layouts.usual_width(rows)
-    return count + 0.5 * any(len(row) == width and not layouts.is_data(row) for row in rows)
+    data = layouts.first_data_rows(rows)
+    width, count = layouts.usual_width(data.values())
+    return count + 0.5 * any(len(row) == width for row in rows[: min(data, default=0)])
 
 
 def _grid(text: str, separator: str, width: int) -> Draft:
@@ -128,46 +131,61 @@ def _typed(
     layout: Layout,
     rows: list[list[str]],
     lines: list[int],
-    text_columns: Sequence[str],
+    id_columns: Sequence[str],
 ) -> Draft | None:
-    """The whole file in the types that its head shows, or None if it departs from them."""
-    width, body = len(layout.names), rows[layout.first : -1]
-    is_regular = all(len(row) == width for row in body) and layout.first == layout.header + 1
-    if separator == " " or not is_regular or not body or b"\n" not in data[:HEAD_BYTES]:
+    """The whole file in the types that a sample of rows shows, or None if it departs from them."""
+    width, body = len(layout.names), rows[layout.first :]
+    is_regular = all(len(row) == width for row in body[:-1]) and layout.first == layout.header + 1
+    if separator == " " or not is_regular or b"\n" not in data[:LINE_BYTES]:
         return None
-    identifiers = " ".join(STANDARD_NAMES["id"]).split()
-    schema = {
-        str(i): pl.Float64
-        if name not in text_columns
-        and bare_name(name) not in (*identifiers, "C")
-        and all(cell in GAPS or PLAIN_NUMBER.fullmatch(cell) for cell in set(cells))
-        and not set(cells) <= set(GAPS)
-        else pl.String
-        for i, (name, cells) in enumerate(zip(layout.names, zip(*body, strict=True), strict=True))
-    }
-    skipped = lines[layout.first] - 1
-    try:
-        table = pl.read_csv(
-            data,
-            has_header=False,
-            separator=separator,
-            skip_lines=skipped,
-            schema=schema,
-            null_values=GAPS[:2] if layout.na_is_label else GAPS,
-        )
-    except pl.exceptions.PolarsError:
+    sample = [row for row in body + _scattered_rows(data, separator) if len(row) == width]
+    if not sample:
         return None
-    floats = table.select(pl.col(pl.Float64))
-    if any(size >= EXACT_INTEGERS for column in floats if (size := column.max())):  # type: ignore[operator]
+    shown = list(map(_dtype, zip(*sample, strict=True)))
+    # IDs are parsed as text first, so that a late 007 does not become 7.
+    ids = [i for i, name in enumerate(layout.names) if name in id_columns or bare_name(name) in IDS]
+    dtypes = [pl.String if i in ids else dtype for i, dtype in enumerate(shown)]
+    parse = partial(
+        pl.read_csv,
+        data,
+        has_header=False,
+        separator=separator,
+        skip_lines=lines[layout.first] - 1,
+        null_values=GAPS[:2] if layout.na_is_label else GAPS,
+    )
+    for attempt in (dtypes, [pl.Float64 if dtype == pl.Int64 else dtype for dtype in dtypes]):
+        with suppress(pl.exceptions.PolarsError):
+            table = parse(schema={str(i): dtype for i, dtype in enumerate(attempt)})
+            break
+    else:
+        return None
+    if any(column.any() for column in table.select(pl.col(pl.Float64).max() >= EXACT_INTEGERS)):
         return None
     if table[:, -1].has_nulls():  # Polars pads a short row without a word
         found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
         before = sum(max(len(row) - 1, 0) for row in rows[: layout.first])
         if found - before < (width - 1) * table.height:
             return None
-    table = table.with_columns(pl.col(pl.String).str.strip_chars())
-    draft = Draft.of(table, "line", skipped + 1)
+    for column in (table[:, i] for i in ids if shown[i] == pl.Int64):
+        if not column.str.starts_with("0").any():
+            with suppress(pl.exceptions.InvalidOperationError):
+                table = table.with_columns(column.cast(pl.Int64))
+    draft = Draft.of(table, "line", lines[layout.first])
     titles = [i for i in range(layout.header) if any(rows[i])]
     draft.note_left_out(pl.Series("line", [lines[i] for i in titles]), "title row")
     draft.is_nonmem_output = any(rows[i][0].startswith("TABLE NO.") for i in titles)
     return draft
+
+
+def _scattered_rows(data: bytes, separator: str) -> list[list[str]]:
+    """A line from each two-hundredth of the file after its first tenth."""
+    starts = np.linspace(len(data) / 10, len(data), 180, endpoint=False, dtype=int)
+    found = (NEXT_LINE.search(data, start) for start in starts)
+    return [next(csv.reader([match[1].decode()], delimiter=separator)) for match in found if match]
+
+
+def _dtype(cells: Sequence[str]) -> Any:
+    filled = {cell.strip() for cell in set(cells)} - set(GAPS)
+    if not filled or not all(map(PLAIN_NUMBER.fullmatch, filled)):
+        return pl.String
+    return pl.Int64 if all(cell.lstrip("-").isdigit() for cell in filled) else pl.Float64

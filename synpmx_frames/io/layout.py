@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from synpmx_frames.io.draft import Draft
 from synpmx_frames.table.recognise import STANDARD_NAMES, bare_name
 
 HEAD_ROWS = 500
+SAMPLE_ROWS = 60
 NUMBER = r"^[-+−]?[.,]?\d[\d.,:]*([eEdD][-+]?\d+)?$"  # noqa: RUF001
 ROLE_HEADINGS = {name for tiers in STANDARD_NAMES.values() for name in " ".join(tiers).split()}
 TOTALS = r"(?i)^(grand )?(totals?|sum|mean|average|median|count|min|max|sd):?$"
@@ -31,30 +33,34 @@ class Layout:
 
 
 def is_data(row: Sequence[str]) -> bool:
-    numeric = sum(cell == "." or bool(re.match(NUMBER, cell)) for cell in row)
+    numeric = sum(cell == "." or _is_number(cell) for cell in map(str.strip, row))
     return numeric >= 2 and numeric > headings(row) and list(row[:2]) != ["TABLE", "NO."]
 
 
-def usual_width(rows: Rows) -> tuple[int, int]:
-    """The commonest number of cells in a data row, and how many rows have it."""
-    widths = Counter(len(row) for row in rows if is_data(row))
+def first_data_rows(rows: Rows) -> dict[int, Sequence[str]]:
+    return dict(islice(((i, row) for i, row in enumerate(rows) if is_data(row)), SAMPLE_ROWS))
+
+
+def usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
+    """The commonest number of cells in a row, and how many rows have it."""
+    widths = Counter(map(len, rows))
     return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
 
 
 def find_layout(rows: Rows, names: Sequence[str] | None) -> Layout:
     """The layout that the first rows of a file show. `names` replace those of a header."""
-    width = usual_width(rows)[0]
-    named = [i for i, row in enumerate(rows) if headings(row) >= 2 and not is_data(row)]
-    data = [i for i, row in enumerate(rows) if is_data(row) and (named or len(row) == width)]
-    if not data:
+    if not (sample := first_data_rows(rows)):
         raise FileError("The file has no rows of numbers, so it is not an event table.")
+    width = usual_width(sample.values())[0]
+    named = [i for i in range(max(sample)) if i not in sample and headings(rows[i]) >= 2]
+    data = [i for i, row in sample.items() if named or len(row) == width]
     first = next((i for i in data if not named or i > named[0]), data[0])
     if above := [i for i in named if i < first]:
         header = max(above, key=lambda i: (len(_cells(rows[i])) == width, headings(rows[i]), i))
     else:
         header = max(range(first), key=lambda i: _words(rows[i]), default=-1)
         header = header if header >= 0 and _words(rows[header]) > width / 2 else -1
-    body = [row for row in rows[first:] if is_data(row)]
+    body = [row for i, row in sample.items() if i >= first]
     if names is not None:
         if len(names) > max(map(len, body)):
             raise FileError(f"{len(names)} names were given, but the file has {width} columns.")
@@ -147,8 +153,12 @@ def headings(row: Sequence[str]) -> int:
     return len({bare_name(cell) for cell in _cells(row)} & ROLE_HEADINGS)
 
 
+def _is_number(cell: str) -> bool:
+    return cell.isdecimal() or re.match(NUMBER, cell) is not None
+
+
 def _words(row: Sequence[str]) -> int:
-    return sum(bool(cell) and not re.match(NUMBER, cell) for cell in row)
+    return sum(bool(cell) and not _is_number(cell) for cell in row)
 
 
 def _cells(header: Sequence[str]) -> list[str]:
@@ -165,7 +175,7 @@ def _numbers_its_rows(body: Rows) -> bool:
 
 
 def _na_is_label(body: Rows) -> bool:
-    numeric = {i for row in body for i, cell in enumerate(row) if re.match(NUMBER, cell)}
+    numeric = {i for row in body for i, cell in enumerate(row) if _is_number(cell)}
     gaps = {cell for row in body for i, cell in enumerate(row) if i in numeric}
     return "NA" not in gaps and bool(gaps & {".", ""})
 
@@ -191,7 +201,7 @@ def _is_comment(draft: Draft, layout: Layout, comment: str | None) -> pl.Series:
                 f"The first column holds numbers and also {listing(map(repr, unclear.sort()))}. "
                 "Pass comment='C' if those rows are commented out, or comment='#' to keep them."
             )
-    pattern = f"^({'|'.join(marks)})"
+    pattern = f"^ *({'|'.join(marks)})"
     if not marks or not levels.str.contains(pattern).any():
         return pl.zeros(len(first), pl.Boolean, eager=True)
     return first.str.contains(pattern)

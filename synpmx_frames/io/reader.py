@@ -79,16 +79,14 @@ def read(
     ):
         if value is not None:
             require_choice(option, value, choices)
-    declared, file = _declared(roles), _existing(path)
+    declared, (file, stream) = _declared(roles), _located(path, control)
     gaps = tuple(missing) if isinstance(missing, list | tuple | set) else (missing,)
     meaning = Meaning(gaps, date, date_order, {1: lloq, -1: uloq}, blq, ids, dose_with_dv)
     names = names.replace(",", " ").split() if isinstance(names, str) else names
     headings = None if names is None else list(map(str, names))
-    metadata, stream, mark = Metadata(declared), None, "."
+    metadata, mark = Metadata(declared), "."
     try:
-        if control or file.suffix.lower() in nonmem.CONTROL_SUFFIXES:
-            stream = nonmem.parse_control(as_utf8(_existing(control or file).read_bytes()).decode())
-            file = file if control else _existing(stream.data_path(file))
+        if stream:
             headings, comment = stream.names, comment or stream.comment
             if stream.date and date is None:
                 order = date_order or NONMEM_ORDERS[stream.date.upper()]
@@ -124,6 +122,20 @@ def read(
     return frames.marked(frames.to_library(draft.table, library), metadata)
 
 
+def files_read(path: PathLike, control: PathLike | None) -> list[Path]:
+    """Every file that `read` would open, the data of a control stream included."""
+    return [_existing(path), _existing(control or path), _located(path, control)[0]]
+
+
+def _located(path: PathLike, control: PathLike | None) -> tuple[Path, nonmem.Control | None]:
+    """The data file, and the control stream that describes it if there is one."""
+    file = _existing(path)
+    if not control and file.suffix.lower() not in nonmem.CONTROL_SUFFIXES:
+        return file, None
+    stream = nonmem.parse_control(as_utf8(_existing(control or file).read_bytes()).decode())
+    return file if control else _existing(stream.data_path(file)), stream
+
+
 def _declared(roles: Mapping[str, Any]) -> dict[str, Any]:
     for name in roles:
         if name not in ROLE_NAMES:
@@ -138,6 +150,8 @@ def _existing(path: PathLike) -> Path:
     file = Path(path).expanduser()
     if not os.path.isfile(file):
         raise FileError(f"There is no file {os.fspath(path)!r}. Check the name and the folder.")
+    if not os.access(file, os.R_OK):
+        raise FileError(f"There is no permission to read {os.fspath(path)!r}.")
     if (size := file.stat().st_size) > MAX_BYTES:
         raise LimitError(
             f"{file.name} has {size / 2**30:.1f} GiB, over the limit of {MAX_BYTES >> 30}. "

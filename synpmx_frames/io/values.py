@@ -30,7 +30,10 @@ def parse_columns(
 ) -> str:
     """Parse every column of a text file, given the roles `held`. Returns the decimal mark."""
     gaps = [str(token) for token in missing]
-    levels = {c.name: c.drop_nulls().unique() for c in draft.table if c.dtype == pl.String}
+    # Cells are parsed once per distinct value, and most columns repeat theirs in long runs.
+    runs = {c.name: c.rle().struct.unnest() for c in draft.table if c.dtype == pl.String}
+    written = {name: run["value"].drop_nulls().unique() for name, run in runs.items()}
+    levels = {name: cells.str.strip_chars() for name, cells in written.items()}
     roles = {name: held.get(name, [""])[0] for name in draft.table.columns}
     amounts = [cells for name, cells in levels.items() if roles[name] not in ("id", "person")]
     has_floats = any(c.dtype.is_float() and not _is_whole(c) for c in draft.table) if amounts else 0
@@ -46,16 +49,20 @@ def parse_columns(
             label_gaps = ["", ".", *gaps, *([] if na_is_label else ["NA"])]
             parsed = cells if parsed is None else parsed
             parsed = parsed.set(cells.is_in(label_gaps), None)
-            parsed = parsed.str.replace(f"^'({NEEDS_GUARD})", "${1}")
-        if not parsed.equals(cells):
-            draft.put(parsed.gather(column.cast(pl.Enum(cells)).to_physical()).alias(name))
+            parsed = parsed.str.replace(f"^'({NEEDS_GUARD})", "${1}").str.normalize("NFC")
+            if roles[name] and not is_amount:
+                _note_spellings(draft, name, parsed.drop_nulls().unique())
+        if parsed.dtype != pl.String or not parsed.equals(written[name]):
+            by_run = runs[name]["value"].replace_strict(written[name], parsed, default=None)
+            run = np.repeat(np.arange(len(by_run), dtype=np.uint32), runs[name]["len"])
+            draft.put(by_run.cast(parsed.dtype).gather(run).alias(name))
     return mark or "."
 
 
 def tidy_numbers(draft: Draft, missing: Iterable[object]) -> None:
     """Make gaps of the `missing` numbers, and integers of whole ones."""
     gaps = numbers(pl.Series(list(map(str, missing)), dtype=pl.String)).drop_nulls()
-    suspect = []
+    suspect, tidied = [], []
     for column in draft.table.select(pl.selectors.numeric()):
         if len(gaps):
             column = column.set(column.cast(pl.Float64).is_in(gaps.implode()), None)
@@ -64,7 +71,8 @@ def tidy_numbers(draft: Draft, missing: Iterable[object]) -> None:
             column = column.cast(pl.Int64) if column.count() and _is_whole(column) else column
         if column.min() in STAND_INS:
             suspect.append(f"{column.name!r} holds {column.min():g}")  # type: ignore[str-bytes-safe]
-        draft.put(column)
+        tidied.append(column)
+    draft.put(*tidied)
     if suspect:
         draft.notes.append(
             f"Column {listing(suspect)}, kept as a number. If it means missing, pass "
@@ -80,6 +88,16 @@ def to_numbers(cells: pl.Series, mark: str) -> pl.Series:
     cells = cells.str.replace_all(groups, "").zip_with(is_grouped.fill_null(False), cells)
     cells = cells.str.replace(mark, ".", literal=True)
     return numbers(cells.str.replace(r"([\d.])[dD]([-+]?\d+)$", "${1}e${2}"))
+
+
+def _note_spellings(draft: Draft, name: str, labels: pl.Series) -> None:
+    """Male beside male is probably one level, but only the file's owner can say."""
+    folded = labels.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    if len(alike := labels.filter(folded.str.replace_all(r"\s+", " ").is_duplicated())):
+        draft.notes.append(
+            f"Column {name!r} has labels that differ only in how they are typed, and are kept "
+            f"apart: {listing(map(repr, alike.sort()))}."
+        )
 
 
 def _is_whole(column: pl.Series) -> bool:

@@ -30,7 +30,7 @@ def read_excel(
         sheet = sheet or _data_sheet(book)
         draft = Draft.of(_cells(book, sheet))
     except fastexcel.FastExcelError as error:
-        raise FileError(f"The file is damaged, or is not a workbook: {error}") from error
+        raise FileError("The file is damaged, or is not a workbook. Save it again.") from error
     layout = layouts.find_layout(draft.table.head(HEAD_ROWS).rows(), names)
     layouts.apply_layout(draft, layout, comment, can_pad=True)
     return draft, layout
@@ -70,10 +70,14 @@ def _data_sheet(book: Any) -> str:
 
 def _cells(book: Any, sheet: str) -> pl.DataFrame:
     """Every cell as text. Numbers are read a second time, since as text they lose digits."""
-    text, floats = (
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+    as_text, as_floats = (
+        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
         for dtype in ("string", "float")
     )
+    batch, failures = as_text.to_arrow_with_errors()
+    text, floats = pl.DataFrame(batch), as_floats.to_polars()
+    for failure in failures.errors if failures else ():  # a failed formula is not a gap
+        text[failure.offset_position] = "#N/A" if "(NA)" in failure.detail else "#ERROR"
     columns = {}
     for i, (shown, exact) in enumerate(zip(text, floats, strict=True)):
         is_rounded = (numbers(shown) != exact).fill_null(False)

@@ -19,6 +19,7 @@ from synpmx_frames.table.roles import Roles
 
 MAX_ADDL = 100_000
 MAX_DOSES = 50_000_000
+MAX_TIME = 1e10
 TIME_DECIMALS = 9
 SINGLE_ENDPOINT = "DV"
 
@@ -111,7 +112,8 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
 
     subject = ragged.codes_of(data[roles.id])
     n_subjects = int(subject.max(initial=-1)) + 1
-    time, dv, amt = np.round(values("time"), TIME_DECIMALS), values("dv"), values("amt")
+    time = np.round(_within_limit(values("time"), roles.time), TIME_DECIMALS)
+    dv, amt = values("dv"), values("amt")
     evid, rate, mdv = values("evid"), values("rate", 0), values("mdv", 0)
 
     is_dose, is_sample = _row_kinds(evid, amt, dv, (rate != 0) & (values("ss", 0) > 0))
@@ -121,7 +123,7 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
     occasion = ragged.codes_of(data[roles.occasion]) if roles.occasion else np.zeros_like(subject)
     period, segment = _periods(subject, n_subjects, known_time, is_dose, is_reset, occasion)
 
-    interval = np.nan_to_num(values("ii", 0), posinf=0).clip(0)
+    interval = np.nan_to_num(_within_limit(values("ii", 0), roles.ii), posinf=0).clip(0)
     repeats = _stated_repeats(np.where(is_dose & (interval > 0), values("addl", 0), 0), roles)
     repeats = _until_reset(repeats, interval, known_time, subject, period, segment)
     start = known_time.min(initial=0)
@@ -155,6 +157,16 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
 def is_classic_infusion(evid: np.ndarray) -> np.ndarray:
     """rxode2's old coding, in which AMT holds the rate and a negative AMT ends the infusion."""
     return (evid > 10_000) & (evid < 30_000)
+
+
+def _within_limit(times: np.ndarray, column: str | None) -> np.ndarray:
+    """One absurd time, such as 9E99 for unknown, would coarsen the keys of every subject."""
+    if (rows := np.flatnonzero(np.isfinite(times) & (np.abs(times) > MAX_TIME))).size:
+        raise LimitError(
+            f"Column {column!r} is over the limit of {MAX_TIME:g} in rows {listing(rows)}. "
+            "Give elapsed time, in a unit such as hours."
+        )
+    return times
 
 
 def _row_kinds(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
@@ -41,6 +41,30 @@ class PolarsLazyFrame(_Marked, pl.LazyFrame):
     pass
 
 
+class _MarkedGroups:
+    """Stands for a group-by object, and marks the frames that come out of it."""
+
+    def __init__(self, groups: Any, text: str) -> None:
+        self._groups, self._text = groups, text
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        method = getattr(self._groups, name)
+        if not callable(method):
+            return method
+        return functools.wraps(method)(lambda *a, **kw: _carried(method(*a, **kw), self._text))
+
+    def __iter__(self) -> Iterator[Any]:
+        return ((key, mark_polars(part, self._text)) for key, part in self._groups)
+
+
+def _carried(result: Any, text: str) -> Any:
+    if isinstance(result, pl.DataFrame | pl.LazyFrame):
+        return mark_polars(result, text)
+    return _MarkedGroups(result, text) if type(result).__name__.endswith("GroupBy") else result
+
+
 def mark_polars(frame: pl.DataFrame | pl.LazyFrame, text: str | None) -> Any:
     marked: Any
     if isinstance(frame, pl.DataFrame):
@@ -59,16 +83,14 @@ def _carrying(method: Callable[..., Any]) -> Callable[..., Any]:
         result, text = method(self, *args, **kwargs), self.pmx_metadata
         if result is self or not text:
             return result
-        if isinstance(result, pl.DataFrame | pl.LazyFrame):
-            if method.__name__ == "rename":
-                names = (frame.collect_schema().names() for frame in (self, result))
-                text = after_rename(text, *names)
-            return mark_polars(result, text)
+        if method.__name__ == "rename":
+            names = (frame.collect_schema().names() for frame in (self, result))
+            text = after_rename(text, *names)
         if method.__name__ == "partition_by":
             if isinstance(result, dict):
                 return {key: mark_polars(part, text) for key, part in result.items()}
             return [mark_polars(part, text) for part in result]
-        return result
+        return _carried(result, text)
 
     return carry
 

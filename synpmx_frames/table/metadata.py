@@ -61,11 +61,11 @@ class Metadata:
     @classmethod
     def from_json(cls, text: str) -> Metadata:
         stored = load_versioned(text, "frame's metadata", FORMAT_VERSION)
-        return cls(
-            roles.normalised(stored["declared"]),
-            roles.normalised(stored["found"]),
-            Provenance(**stored["provenance"]),
-        )
+        try:
+            declared, found = (roles.normalised(stored[part]) for part in ("declared", "found"))
+            return cls(declared, found, Provenance(**stored["provenance"]))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise FileError("This frame's metadata is damaged.") from error
 
 
 def after_rename(text: str, before: Sequence[Any], after: Sequence[Any]) -> str:

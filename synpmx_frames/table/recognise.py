@@ -221,6 +221,8 @@ def _covariates(
 
 def _changes(values: pl.Series, ids: pl.Series) -> bool:
     """Whether a value differs from the one before it in the same block of a subject's rows."""
+    if not (values[1:].ne_missing(values[:-1]) & (ids[1:] == ids[:-1])).any():
+        return False
     if is_numeric_text(values):
         values = numbers(values)
     if values.has_nulls() or values.dtype == pl.String:

@@ -377,6 +377,23 @@ def test_excel(read, tmp_path):
         read(None, "pk.xlsx", sheet="data")
 
 
+def test_a_failed_formula_is_not_taken_for_a_gap(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "pk.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, values in enumerate([("ID", "TIME", "DV"), (1, 0), (1, 1)], 1):
+            sheet.write_row(row, 2, values)
+        sheet.write_formula(2, 4, "=NA()", value="#N/A")
+        sheet.write_formula(3, 4, "=1/0", value="#DIV/0!")
+    with pytest.raises(spx.FileError, match=r"'DV'.*'#ERROR' on row 4"):
+        read(None, "pk.xlsx")
+
+
+def test_labels_typed_in_two_ways_are_pointed_out(read):
+    frame = read("ID,TIME,DV,SEX\n1,0,1,Male\n2,0,1,male.\n3,0,1,n\u00e9e\n4,0,1,ne\u0301e")
+    assert cells(frame, "SEX") == ["Male", "male.", "née", "née"]
+    assert "kept apart: 'Male', 'male.'" in read.notes
+
+
 def test_a_workbook_with_two_tables_needs_a_choice(read, tmp_path):
     with xlsxwriter.Workbook(tmp_path / "pk.xlsx") as book:
         for dv in (1, 2):

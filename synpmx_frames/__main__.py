@@ -1,0 +1,192 @@
+"""The `synpmx` command, for those who work in R or NONMEM."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import polars as pl
+import typer
+
+import synpmx_frames as spx
+from synpmx_frames.io.reader import files_read
+from synpmx_frames.io.writer import require_writable
+from synpmx_frames.schema.findings import described
+from synpmx_frames.table.roles import LIST_ROLES
+
+FAILED_CHECK, BAD_INPUT = 1, 3  # Typer exits with 2 on a wrong command line
+LISTS = (*LIST_ROLES, "missing")
+NUMBERS = ("lloq", "uloq")
+WORDS = {"none": None, "false": False}
+# Errors give their remedies in Python's terms.
+HINTS = {
+    "=": "give a role or reading option as --set NAME=VALUE",
+    "resolve_ids": "use --set ids=merge or --set ids=split",
+}
+
+# A traceback's local variables would show patients' rows.
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+Source = Annotated[
+    Path, typer.Argument(help="An event table: text, Excel, SAS, Parquet, or a control stream.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="A role or a reading option, as often as needed: dv=CONC, covariates=WT,SEX, "
+        "strata=ARM, cens=none, lloq=0.05, date_order=dmy, names='ID TIME DV'.",
+    ),
+]
+
+
+@app.callback(invoke_without_command=True)
+def main(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Check pharmacometric event tables, and make synthetic ones.
+
+    With no command, it generates from a simulated example and prints the result and its checks.
+
+    Exit codes: 0 success, 1 a check failed, 2 wrong usage, 3 input that cannot be used.
+    """
+    if version:
+        typer.echo(spx.__version__)
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        with _plain_messages():
+            study = spx.pmx(spx.example(library="polars"))
+            synthetic = study.avatar(seed=1)
+            typer.echo(f"Synthetic data from spx.example(), {len(synthetic):,} rows:\n")
+            typer.echo(f"{synthetic.head(12).to_pandas().to_string(index=False, na_rep='.')}\n")
+            typer.echo(f"Rules: {_tally(spx.pmx(synthetic).check())}\n")
+            typer.echo(study.report(synthetic))
+            typer.echo("\nFor your own file, see: synpmx --help")
+
+
+@app.command()
+def check(
+    source: Source,
+    settings: Settings = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+) -> None:
+    """List the rules that a file breaks. Rows count from 0, without titles and comments."""
+    with _plain_messages():
+        study = spx.pmx(spx.read(source, "polars", **_options(settings)))
+        found = study.check()
+        with suppress(spx.PmxError):  # the findings say what is in the way
+            typer.echo(f"{study.roles}\n\n{study.summary()}\n")
+        typer.echo(f"{described(found)}\n{_tally(found)}".strip())
+    if "error" in found["severity"] or (strict and found.height):
+        raise typer.Exit(FAILED_CHECK)
+
+
+@app.command()
+def generate(
+    source: Source,
+    output: Annotated[Path, typer.Argument(help="The file to write: .csv, .tsv or .parquet.")],
+    settings: Settings = None,
+    report: Annotated[
+        Path | None, typer.Option(help="Also score the result, and write this HTML report.")
+    ] = None,
+    subjects: Annotated[int | None, typer.Option(help="How many; default: as the source.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Repeats a run on the same source.")] = None,
+    standard: Annotated[
+        bool, typer.Option("--standard", help="Use standard names, and add EVID and MDV.")
+    ] = False,
+    codes: Annotated[
+        bool, typer.Option("--codes", help="The same, and number the labels of text columns.")
+    ] = False,
+) -> None:
+    """Write a synthetic version of a file, made by the AVATAR generator."""
+    with _plain_messages():
+        options = _options(settings)
+        targets = [output, *([report] if report else [])]
+        _require_apart(files_read(source, options.get("control")), targets)
+        require_writable(output)
+        study = spx.pmx(spx.read(source, "polars", **options))
+        synthetic = study.avatar(subjects, seed=seed)
+        scored = study.report(synthetic) if report else None
+        if scored and report:
+            scored.save(report)
+        result = spx.pmx(synthetic)
+        result.write(output, standard=standard, codes=codes)
+        typer.echo(
+            f"Wrote {output}: {len(result.subjects()):,} subjects, {len(synthetic):,} rows, "
+            f"seed {result.provenance.seed}."
+        )
+    if scored:
+        typer.echo(f"Wrote {report}, which shows real data. {scored.headline}.")
+        raise typer.Exit(FAILED_CHECK if scored.verdict == "FAIL" else 0)
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Warnings and errors as plain lines on standard error, each warning once."""
+    shown = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            typer.echo(f"Note: {message}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", spx.PmxWarning)
+        warnings.showwarning = show
+        try:
+            yield
+        except spx.PmxError as error:
+            typer.echo(f"Error: {error}", err=True)
+            for sign, hint in HINTS.items():
+                if sign in str(error):
+                    typer.echo(f"On the command line, {hint}.", err=True)
+            raise typer.Exit(BAD_INPUT) from error
+
+
+def _options(settings: list[str] | None) -> dict[str, Any]:
+    options = {}
+    for setting in settings or ():
+        name, is_pair, text = setting.partition("=")
+        if not is_pair or (name := name.strip().replace("-", "_")) in ("path", "library"):
+            raise typer.BadParameter(f"{setting!r} is no role or reading option as NAME=VALUE.")
+        options[name] = _value(name, text)
+    return options
+
+
+def _value(name: str, text: str) -> Any:
+    if text.lower() in WORDS and name != "missing":
+        return WORDS[text.lower()] if name == "date" else None
+    if name in LISTS:
+        return [item.strip() for item in text.split(",")]
+    if name in NUMBERS or text.startswith("{"):
+        with suppress(ValueError):
+            return json.loads(text) if text.startswith("{") else float(text)
+    return "\t" if text == r"\t" else text
+
+
+def _require_apart(inputs: list[Path], targets: list[Path]) -> None:
+    """No file is written over an input or over the other, under whatever name or link."""
+    for position, target in enumerate(path.expanduser() for path in targets):
+        if not target.resolve().parent.is_dir():
+            raise spx.FileError(f"The folder of {target} does not exist.")
+        for other in (*inputs, *targets[:position]):
+            both_exist = target.exists() and other.exists()
+            if target.samefile(other) if both_exist else target.resolve() == other.resolve():
+                raise spx.FileError(
+                    f"Writing {target} would overwrite {other}. Choose another name."
+                )
+
+
+def _tally(found: pl.DataFrame) -> str:
+    broken = found.unique("rule")["severity"]
+    errors = int((broken == "error").sum())
+    counts = {"error": errors, "warning": len(broken) - errors}
+    return ", ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items())
+
+
+if __name__ == "__main__":
+    app(prog_name="synpmx")
