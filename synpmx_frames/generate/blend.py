@@ -11,7 +11,7 @@ MAX_AXES = 10
 BARRIER = 1e6
 EXACT_SEARCH_UP_TO = 5000
 MIN_RELIABILITY = 0.35
-CHANCE = 1.0
+CHANCE = 3.0  # a correlation whose squared z statistic is this large is halved
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ def fit_copula(given: np.ndarray, scores: np.ndarray) -> Copula:
     observed = products / np.outer(spread, spread)
     gain = 1 / np.sqrt(np.diag(products).clip(MIN_RELIABILITY, 1))
     # Correlations that chance explains would only describe these particular subjects.
-    evidence = (observed**2 * pairs) ** 2
-    trust = evidence / (evidence + CHANCE)
+    evidence = (observed**2 * pairs / CHANCE) ** 3
+    trust = evidence / (evidence + 1)
     n = given.shape[1]
     trust[:n, :n] = 1
     correlation = (observed * trust * np.outer(gain, gain)).clip(-1, 1)

@@ -81,9 +81,10 @@ def people_of(study: Study) -> np.ndarray:
     events = study.events
     if not study.roles.person or not events.n_subjects:
         return np.arange(events.n_subjects)
-    first = np.unique(events.subject, return_index=True)[1]
-    column = study.data[study.roles.person][first]
-    return ragged.codes_of(column, np.where(column.is_null().to_numpy(), first, -1))
+    column = study.data[study.roles.person]
+    first = ragged.first_rows(column.is_not_null().to_numpy(), events.subject, events.n_subjects)
+    alone = np.where(first < 0, np.arange(len(first)), -1)
+    return ragged.codes_of(np.where(first < 0, -1, ragged.codes_of(column)[first]), alone)
 
 
 def _too_few(n_people: int, needed: int, left_out: Counter[str], study: Study) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from synpmx_frames.generate.crowd import MAX_CROWD, Crowd, best_hidden, crowd_of
 from synpmx_frames.generate.margins import (
     Margin,
     fit_margin,
@@ -22,6 +23,9 @@ from synpmx_frames.table.ragged import codes_of, group_mean
 
 MAX_CODES = 12
 FEW_VALUES = 8
+TRIES = 4
+NUDGE = 0.25
+ENOUGH_COVER = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,16 @@ class Scored:
     columns: list[Column]
     scores: np.ndarray  # subjects by columns; NaN where a value is missing or was too rare
     rare_values: dict[str, np.ndarray]  # of short numeric columns, which must not recur by chance
+    crowd: Crowd | None  # the subjects' measured columns
     emptied: list[str]  # columns in which no value is held by enough people
 
 
 def score_columns(
-    table: pl.DataFrame, categorical: Collection[str], person: np.ndarray, floor: int
+    table: pl.DataFrame,
+    categorical: Collection[str],
+    arm: np.ndarray,
+    person: np.ndarray,
+    floor: int,
 ) -> Scored:
     fitted: dict[str, list[tuple[Column, np.ndarray]]] = {}
     rare_values = {}
@@ -63,7 +72,47 @@ def score_columns(
     parts = [part for name in table.columns for part in fitted[name]]
     scores = np.array([scores for _, scores in parts]).reshape(-1, len(person)).T
     emptied = [c.name for c in table if not fitted[c.name] and c.count()]
-    return Scored([column for column, _ in parts], scores, rare_values, emptied)
+    columns = [column for column, _ in parts]
+    crowd = None
+    if any(map(_is_measured, columns)) and len(person) <= MAX_CROWD:
+        crowd = crowd_of(_points(columns, np.nan_to_num(scores), arm, table))
+    return Scored(columns, scores, rare_values, crowd, emptied)
+
+
+def away_from_subjects(
+    scored: Scored, scores: np.ndarray, arm: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The scores, nudged where their values would come close to one real subject's."""
+    if not scored.crowd:
+        return scores
+    n, measured = len(scores), list(map(_is_measured, scored.columns))
+    tries = np.tile(scores, (TRIES, 1))
+    nudge = NUDGE * rng.standard_normal((len(tries) - n, sum(measured)))
+    tries[n:, measured] = (tries[n:, measured] + nudge) / np.hypot(1, NUDGE)
+    cover = scored.crowd.cover(_points(scored.columns, tries, np.tile(arm, TRIES)))
+    return tries[best_hidden(cover, np.tile(np.arange(n), TRIES), n, ENOUGH_COVER)]
+
+
+def _points(
+    columns: list[Column], scores: np.ndarray, arm: np.ndarray, real: pl.DataFrame | None = None
+) -> np.ndarray:
+    """Subjects as points: a measured column gives its value, and any other its class."""
+    coordinates = [arm]
+    for column, score in zip(columns, scores.T, strict=True):
+        kind, values = column.margin.at(np.zeros(len(score), int), score)
+        if _is_measured(column):
+            values = np.where(
+                kind == column.margin.ordinary, values, np.array(column.levels, float)[kind]
+            )
+            if real is not None:
+                exact = real[column.name].cast(pl.Float64).to_numpy()
+                values = np.where(np.isfinite(exact), exact, values)
+        coordinates.append(values if _is_measured(column) else kind)
+    return np.column_stack(coordinates)
+
+
+def _is_measured(column: Column) -> bool:
+    return column.precision is not None
 
 
 def draw_columns(

@@ -1,35 +1,49 @@
-"""How well a new record is hidden: is it as far from each real one as real ones are?"""
+"""Prefer the candidate avatar that is about as far from every real subject as they are apart.
+
+Anything fitted to a small cohort lies a little nearer to its members than to strangers, and now
+and then lands on one by chance. Choosing among a few candidates takes that edge away.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from synpmx_frames.table import ragged
+
+MAX_CROWD = 2000  # in a larger cohort every point is near someone, members and strangers alike
+
 
 @dataclass(frozen=True)
 class Crowd:
-    points: np.ndarray
+    tree: Any
     scale: np.ndarray
+    spacing: np.ndarray  # from each real point to its nearest other
 
-    def cover(self, records: np.ndarray) -> np.ndarray:
-        """The distance to the nearest real record, over that record's distance to its own nearest.
+    def cover(self, points: np.ndarray) -> np.ndarray:
+        """The distance to the nearest real point over its spacing: about 1 for a stranger.
 
-        A stranger scores about 1. Sitting on a record that others share scores infinity.
+        Sitting on a point that several people share hides perfectly, and scores infinity.
         """
-        distance, nearest = self._tree.query(records / self.scale)
-        spacing = self._tree.query(self._tree.data[nearest], 2)[0][:, 1]
+        distance, nearest = self.tree.query(points / self.scale)
+        spacing = self.spacing[nearest]
         return np.where(spacing > 0, distance / spacing.clip(1e-300), np.inf)
 
-    @cached_property
-    def _tree(self) -> Any:
-        from scipy.spatial import cKDTree
 
-        return cKDTree(self.points / self.scale)
+def crowd_of(points: np.ndarray, *, standardise: bool = True) -> Crowd | None:
+    from scipy.spatial import cKDTree
+
+    spread = points.std(axis=0)
+    if not 3 <= len(points) <= MAX_CROWD or not (spread > 1e-9).any():
+        return None
+    scale = np.where(spread > 1e-9, spread if standardise else 1, np.inf)
+    tree = cKDTree(points / scale)
+    return Crowd(tree, scale, tree.query(tree.data, 2)[0][:, 1])
 
 
-def crowd_of(records: np.ndarray) -> Crowd:
-    spread = records.std(axis=0)
-    return Crowd(records, np.where(spread > 1e-9, spread, np.inf))
+def best_hidden(cover: np.ndarray, owner: np.ndarray, n: int, enough: float) -> np.ndarray:
+    """Per owner, their first candidate with enough cover or else their best; NaN cover bars one."""
+    order = np.argsort(-cover.clip(max=enough), kind="stable")
+    return ragged.pick(order, ragged.first_rows(~np.isnan(cover[order]), owner[order], n), -1)

@@ -15,6 +15,7 @@ PENALTIES = np.geomspace(0.01, 3000, 12)
 CENTRE_CAUTION = 1.5
 SPREAD_CAUTION = 3.0
 MAX_KNOTS = 20
+PULL = 1
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: i
     level = group_mean(residual, subject, len(counts))
     within = ((residual - level[subject]) ** 2).sum() / max(len(values) - len(counts), 1)
     between = max(level.var() - (within / counts).mean(), 0)
-    pull = 1 - np.sqrt((within + 1e-12) / (within + 1e-12 + between * counts))
+    pull = PULL - PULL * np.sqrt((within + 1e-12) / (within + 1e-12 + between * counts))
     both = np.column_stack([design, target])
     both -= (np.add.reduceat(both, first) * (pull / counts)[:, None])[subject]
     centre = _ridge(both[:, :-1], both[:, -1:], CENTRE_CAUTION)

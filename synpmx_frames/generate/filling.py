@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.changes import changing
-from synpmx_frames.generate.columns import draw_columns, without_rare_values
+from synpmx_frames.generate.columns import away_from_subjects, draw_columns, without_rare_values
 from synpmx_frames.generate.measurements import (
     censoring_columns,
     conventions_of,
@@ -42,6 +42,9 @@ def filled(
     for_columns, for_amounts, for_changes, for_values = rng.spawn(4)
     population, roles, origin = fit.population, made.roles, skeleton.origin
     column_scores, *series_scores = population.split(scores)
+    column_scores = away_from_subjects(
+        fit.scored, column_scores, fit.design.arm[anchors], for_columns
+    )
     baseline = draw_columns(population.columns, column_scores, blur, for_columns)
     baseline = without_rare_values(baseline, fit.scored)
 

@@ -141,13 +141,16 @@ def with_atoms(values: np.ndarray, atoms: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def natural_bounds(values: np.ndarray, atoms: np.ndarray, step: float) -> tuple[float, float]:
-    """The range for ordinary values: they keep their sign and do not pass a floor or a cap."""
-    smallest, largest = float(values.min()), float(values.max())
-    low = max(smallest / 2, min(step, smallest)) if smallest >= 0 else -np.inf
-    high = min(largest / 2, max(-step, largest)) if largest <= 0 else np.inf
+    """The range for ordinary values: a little beyond the source's, but past no floor or cap."""
+    ordered = np.sort(values)
+    smallest, largest, inner = float(ordered[0]), float(ordered[-1]), min(5, len(values) - 1)
+    # Where values crowd up to their extreme, as at an assay's limit, the bound is the extreme.
+    low, high = 2 * smallest - ordered[inner], 2 * largest - ordered[-1 - inner]
+    low = max(low, smallest / 2, min(step, smallest)) if smallest >= 0 else low
+    high = min(high, largest / 2, max(-step, largest)) if largest <= 0 else high
     for cap in (1.0, 100.0):  # fractions and percentages
         if smallest >= 0 and 0.95 * cap <= largest <= cap and smallest < cap / 2:
-            high = cap
+            high = min(high, cap)
     below, above = atoms[atoms <= smallest], atoms[atoms >= largest]
     return (
         max(low, min(below.max() + step, smallest)) if len(below) else low,

@@ -38,9 +38,10 @@ class Pool:
         chosen = (start + choice * (end - start)).astype(int).clip(max=len(self.keyed) - 1)
         pool = self.keyed.imag
         # A value that few people have is moved off itself, by about the distance to its neighbours.
+        reach = 1 + np.sqrt(end - start).astype(int)
         width = (
-            pool[np.minimum(chosen + 2, end - 1)]
-            - pool[np.maximum(chosen - 2, start).clip(max=chosen)]
+            pool[np.minimum(chosen + reach, end - 1)]
+            - pool[np.maximum(chosen - reach, start).clip(max=chosen)]
         )
         drawn = pool[chosen] + (shake - 0.5) * np.maximum(width, 3 * self.precision.step)
         near = (
@@ -57,7 +58,8 @@ def pool_of(values: np.ndarray, key: np.ndarray | int, person: np.ndarray, floor
     kept = _thinned(len(values))
     keyed, person = (key + 1j * values)[kept], person[kept]
     order = np.lexsort((keyed.imag, keyed.real))
-    is_shared = holders(person, keyed.imag) >= floor
+    # Among many values two coincide by chance, which does not make theirs a planned one.
+    is_shared = holders(person, keyed.imag) > floor
     return Pool(keyed[order], is_shared[order], precision_of(keyed.imag))
 
 

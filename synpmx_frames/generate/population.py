@@ -67,7 +67,7 @@ def fit_population(
 ) -> Fit:
     study, floor, person = cohort.study, cohort.floor, cohort.person
     events, roles = study.events, study.roles
-    design, rates = _design(cohort), decay_rates(events)
+    design, rates = _design(cohort, amounts), decay_rates(events)
     named = [
         n for n in dict.fromkeys(roles.covariates + roles.time_varying) if n not in cohort.carried
     ]
@@ -83,7 +83,9 @@ def fit_population(
             if table.width
             else pl.DataFrame({DOSE_SCALE: amounts.scale})
         )
-    scored = score_columns(table, list(filter(study.is_categorical, named)), person, floor)
+    scored = score_columns(
+        table, list(filter(study.is_categorical, named)), design.arm, person, floor
+    )
 
     places = places_of(study, design, rates, amounts.basis)
     tasks = []
@@ -138,9 +140,12 @@ def first_of_moment(study: Study, is_candidate: np.ndarray) -> np.ndarray:
     return is_first
 
 
-def _design(cohort: Cohort) -> Design:
+def _design(cohort: Cohort, amounts: Amounts) -> Design:
     study, events = cohort.study, cohort.study.events
-    arm = _commonest(ragged.codes_of(cohort.stratum, cohort.route), cohort.person, MAX_ARMS)
+    first_dose = ragged.first_rows(events.is_dose, events.subject, events.n_subjects)
+    level = ragged.pick(amounts.level, first_dose, 0) * (amounts.scale is None)
+    arm = ragged.codes_of(cohort.stratum, cohort.route, level * (not study.roles.strata))
+    arm = _commonest(arm, cohort.person, MAX_ARMS)
     labels = (study.data[name] for name in cohort.carried if name in cohort.varying)
     setting = ragged.codes_of(cohort.row_route, events.period, *labels)
     # A setting matters to the curve only where it holds values, and after a dose.
@@ -161,7 +166,7 @@ def _commonest(codes: np.ndarray, person: np.ndarray, most: int) -> np.ndarray:
 
 
 def _regimens(study: Study, arm: np.ndarray, n_arms: int) -> np.ndarray:
-    """Per subject: their arm, number of doses, follow-up and, last, usual dose."""
+    """Per subject: their arm, number of doses, length of dosing, follow-up and, last, usual dose."""
     events, n = study.events, study.events.n_subjects
     dosed = events.is_dose & (events.amount > 0)
     n_doses = np.bincount(events.subject[dosed], events.repeats[dosed] + 1, n)
@@ -170,5 +175,8 @@ def _regimens(study: Study, arm: np.ndarray, n_arms: int) -> np.ndarray:
     )
     dose = ragged.group_mean(np.log(events.amount[dosed]), events.subject[dosed], n)
     dose = np.nan_to_num(dose, nan=np.nanmin(dose) if dosed.any() else 0)
-    lengths = [np.round(np.log1p(a) / 0.2) for a in (n_doses, follow_up)]
+    ends = events.clock + events.repeats * events.interval + events.duration
+    dosing = ragged.group_max(ends[dosed], events.subject[dosed], n, 0).clip(0)
+    # Rounded, so that scatter around one planned length does not count as a difference.
+    lengths = [np.round(np.log1p(a) / 0.15) for a in (n_doses, dosing, follow_up)]
     return np.column_stack([arm[:, None] == np.arange(n_arms), *lengths, dose])

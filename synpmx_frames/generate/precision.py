@@ -44,15 +44,24 @@ def precision_of(values: np.ndarray) -> Precision:
     is_whole[:, -1] = True
     decimals = DECIMALS[is_whole.argmax(axis=1)]
     digits = decimals + _magnitude(values) + 1
-    usual_decimals, usual_digits = (int(np.sort(n)[int(0.9 * len(n))]) for n in (decimals, digits))
-    if (digits == usual_digits).sum() > 1.2 * (decimals == usual_decimals).sum() + 1:
+    usual_decimals = int(np.sort(decimals)[int(0.9 * len(values))])
+    most_digits = int(np.sort(digits)[int(0.98 * len(values))])
+    if (digits == most_digits).sum() > 1.2 * (decimals == usual_decimals).sum() + 1:
         most = max(int(decimals.max()), 0)
-        return Precision(most, 10.0**-most, usual_digits)
+        return Precision(most, 10.0**-most, most_digits)
     usual_decimals = max(usual_decimals, 0)
     units = np.rint(values[decimals <= usual_decimals] * 10.0**usual_decimals)
-    has_step = len(units) >= MIN_VALUES_FOR_STEP and units.max() < 2**53
-    multiple = int(np.gcd.reduce(units.astype(int))) if has_step else 1
-    return Precision(usual_decimals, max(multiple, 1) * 10.0**-usual_decimals)
+    return Precision(usual_decimals, _common_factor(units) * 10.0**-usual_decimals)
+
+
+def _common_factor(units: np.ndarray) -> int:
+    """The largest step, such as 24 hours or 25 mg, that nearly all the values are multiples of."""
+    if len(units) < MIN_VALUES_FOR_STEP or units.max() >= 2**53:
+        return 1
+    units = units.astype(int)
+    factors = np.unique(np.gcd(units[1:], units[:-1])).clip(1)
+    fits = (units % factors[:, None] == 0).mean(axis=1) >= 0.9
+    return int(factors[fits].max(initial=1))
 
 
 def _magnitude(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ import numpy as np
 from synpmx_frames.generate.cells import Cells, fit_cells
 from synpmx_frames.generate.cohort import MIN_PEOPLE
 from synpmx_frames.generate.curve import Curve, bent, fit_curve, straightened
+from synpmx_frames.generate.crowd import MAX_CROWD
+from synpmx_frames.generate.likeness import TRIES, Likeness, likeness_of
 from synpmx_frames.generate.margins import (
     Margin,
     Ranks,
@@ -40,6 +42,7 @@ class Series:
     variation: Variation
     precision: Precision
     bounds: tuple[float, float]
+    _likeness: Likeness | None = None  # real subjects' scores, so never stored
 
     def draw(
         self, places: Places, blended: np.ndarray, blur: float, rng: np.random.Generator
@@ -47,7 +50,9 @@ class Series:
         """Values and CENS at `places`. `blur`, 1 - closeness, shifts each subject as a whole."""
         typical, spread = self.curve.at(places)
         cell = self.cells.of(places, typical)
-        scores = self.variation.draw(places, blended, rng)
+        likeness = self._likeness if len(blended) <= 10 * MAX_CROWD else None
+        tries = self.variation.draw(places, blended, TRIES if likeness else 1, rng)
+        scores = likeness.least_alike(places, tries) if likeness else tries[0]
         scores += 1.5 * blur * rng.standard_normal(len(blended))[places.subject]
         kind, residual = self.margin.at(cell, scores)
         values = folded(bent(typical + spread * residual, self.curve.bend), *self.bounds)
@@ -95,8 +100,10 @@ def fit_series(
     sample = sample[tells[sample]]
     sampled = Ranks(ranks.low[sample], ranks.high[sample])
     variation = fit_variation(places[sample], sampled, rng)
-    scores = variation.components(places[tells], ranks.scores()[tells], len(person))
-    return Series(curve, cells, margin, levels, censoring, variation, precision, bounds), scores
+    places, scores = places[tells], ranks.scores()[tells]
+    parts = curve, cells, margin, levels, censoring, variation, precision, bounds
+    series = Series(*parts, likeness_of(places, scores))
+    return series, variation.components(places, scores, len(person))
 
 
 def _sample(subject: np.ndarray, rng: np.random.Generator) -> np.ndarray:

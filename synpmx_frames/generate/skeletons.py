@@ -10,7 +10,7 @@ import polars as pl
 from synpmx_frames.errors import GenerationError
 from synpmx_frames.generate.amounts import Amounts, fit_amounts
 from synpmx_frames.generate.cohort import Cohort, screen
-from synpmx_frames.generate.crowd import Crowd, crowd_of
+from synpmx_frames.generate.crowd import Crowd, best_hidden, crowd_of
 from synpmx_frames.generate.scatter import (
     Scatter,
     fit_scatter,
@@ -29,8 +29,12 @@ from synpmx_frames.table.study import Study
 MAX_ATTEMPTS = 16
 NEW_ANCHOR_FROM = 5
 # In a small cohort each masked avatar gets several candidates, and takes the first with enough cover.
-BATCH = 1500
+BATCH = 15_000  # rows
 MAX_TRIES = 6
+OWN_TRIES = 4
+COUNT_QUANTILES = (0.1, 0.25, 0.4, 0.6, 0.75, 0.87, 0.95)
+PRICING_ROUNDS = 12
+PRICE_STEP = 0.07
 ENOUGH_COVER = 0.8
 
 
@@ -60,7 +64,8 @@ class Plan:
     grid: np.ndarray  # per row; the recorded time where the study follows no grid
     planned: Prints
     rarity: Rarity  # of planned and of recorded vectors
-    crowd: Crowd
+    outlines: np.ndarray
+    crowd: Crowd | None
     may_anchor: np.ndarray
     rare_doses: np.ndarray
     rare_visits: np.ndarray
@@ -98,11 +103,23 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
         holders(person, cohort.stratum, last) < np.bincount(cohort.stratum)[cohort.stratum] / 4
     )
 
-    crowd = crowd_of(_outlines(cohort, amounts, own, n))
+    outlines = _outlines(cohort, amounts, own, n)
     joints = find_joints(cohort, moments, amounts, may_anchor, on_grid, rng)
     scatter = fit_scatter(cohort, moments, on_grid, amounts.is_sliced)
     return Plan(
-        *(cohort, moments, amounts, joints, scatter, grid, planned, rarity, crowd, may_anchor),
+        *(
+            cohort,
+            moments,
+            amounts,
+            joints,
+            scatter,
+            grid,
+            planned,
+            rarity,
+            outlines,
+            crowd_of(outlines),
+            may_anchor,
+        ),
         *(rare_doses, flags["planned visits"], rare_dose_times, rare_times, stops_early),
     )
 
@@ -113,19 +130,26 @@ def draw_skeletons(
     """A skeleton per anchor that repeats no rare vector, and the anchors that were used in the end."""
     anchors, waiting, parts = anchors.copy(), np.arange(len(anchors)), []
     for attempt in range(MAX_ATTEMPTS):
-        if attempt >= NEW_ANCHOR_FROM:
-            anchors[waiting] = _others_like(plan, anchors[waiting], rng)
-        is_masked = (plan.rare_doses | plan.rare_visits)[anchors[waiting]] | (attempt > 0)
-        tries = np.clip(BATCH // max(is_masked.sum(), 1), 1, MAX_TRIES)
-        owner = waiting.repeat(np.where(is_masked, tries, 1))
-        skeleton, is_copy = _candidates(plan, anchors[owner], attempt, rng)
-        cover = (
-            plan.crowd.cover(_outlines(plan.cohort, plan.amounts, skeleton, len(owner)))
-            if tries > 1 and is_masked.any()
-            else np.ones(len(owner))
+        is_changed = (plan.rare_doses | plan.rare_visits | plan.rare_times)[anchors[waiting]] | (
+            attempt > 0
         )
-        best = np.argsort(-cover.clip(max=ENOUGH_COVER), kind="stable")
-        chosen = ragged.pick(best, ragged.first_rows(~is_copy[best], owner[best], len(anchors)), -1)
+        rows = is_changed.sum() * len(plan.moments.rows) // len(plan.may_anchor)
+        owner, turn = ragged.spread(
+            np.where(is_changed, np.clip(BATCH // (rows + 1), 1, MAX_TRIES), 1)
+        )
+        owner = waiting[owner]
+        # A record that cannot be masked gives way to another from its stratum.
+        gives_way = (turn >= OWN_TRIES) | (attempt >= NEW_ANCHOR_FROM)
+        tried = np.where(gives_way, _others_like(plan, anchors[owner], rng), anchors[owner])
+        skeleton, is_copy = _candidates(plan, tried, attempt, rng)
+        merit = -0.05 * turn
+        if plan.crowd and len(owner) > len(waiting):
+            outlines = _outlines(plan.cohort, plan.amounts, skeleton, len(owner))
+            merit += plan.crowd.cover(outlines).clip(max=ENOUGH_COVER)
+            wanted = plan.outlines[anchors[waiting], :2]
+            merit = _balanced(np.where(is_copy, np.nan, merit), owner, outlines[:, :2], wanted)
+        chosen = best_hidden(np.where(is_copy, np.nan, merit), owner, len(anchors), np.inf)
+        anchors = np.where(chosen >= 0, tried[chosen], anchors)
         skeleton = skeleton[chosen[owner[skeleton.avatar]] == skeleton.avatar]
         parts.append(replace(skeleton, avatar=owner[skeleton.avatar]))
         if not len(waiting := waiting[chosen[waiting] < 0]):
@@ -155,6 +179,29 @@ def maskability(study: Study, floor: int) -> pl.DataFrame:
     ids = [part.baseline.select(part.roles.id) for part in (study, cohort.study)]
     table = ids[0].join(ids[1].with_columns(**flags), study.roles.id, "left", maintain_order="left")
     return table.select(pl.col(list(flags)).fill_null(True))
+
+
+def _balanced(
+    merit: np.ndarray, owner: np.ndarray, counts: np.ndarray, wanted: np.ndarray
+) -> np.ndarray:
+    """Merits priced so that the winners' numbers of doses and samples are spread like `wanted`."""
+    shares = (len(wanted) * np.array(COUNT_QUANTILES)).astype(int)
+    edges = np.sort(wanted, axis=0)[shares] - 1e-9
+    is_over = (counts[:, None] > edges).reshape(len(counts), -1).astype(float)
+    target = (wanted[:, None] > edges).reshape(len(wanted), -1).sum(axis=0)
+    best, least = merit, np.inf
+    for turn in range(PRICING_ROUNDS):
+        chosen = best_hidden(merit, owner, owner[-1] + 1, np.inf)
+        winners = is_over[chosen[chosen >= 0]]
+        excess = winners.sum(axis=0) - target * len(winners) / len(wanted)
+        if (error := np.abs(excess).sum()) < least:
+            best, least = merit, error
+        if error < 1:
+            break
+        merit = merit - is_over @ (
+            excess / np.sqrt(target * (1 - target / len(wanted)) + 1)
+        ) * PRICE_STEP / (1 + turn / 4)
+    return best
 
 
 def _candidates(
@@ -267,7 +314,7 @@ def _outlines(cohort: Cohort, amounts: Amounts, skeleton: Skeleton, n: int) -> n
     clock -= skeleton.time[opening]
     last_dose = (clock + skeleton.repeats * events.interval[origin]) * (given > 0)
     unit = amounts.unit[origin]
-    features = [np.bincount(avatar, weights, n) for weights in (given, given * unit, seen)]
+    features = [np.bincount(avatar, weights, n) for weights in (given, seen, given * unit)]
     features += [ragged.group_max(values, avatar, n) for values in (unit, last_dose, clock * seen)]
     return np.arcsinh([*features, ragged.group_mean(clock[seen], avatar[seen], n, 0)]).T
 
@@ -285,6 +332,9 @@ def _follows_a_grid(cohort: Cohort, moments: Moments) -> bool:
     )
     is_common = (held >= max(cohort.floor, 0.2 * n)) & (is_close | ~moments.is_pivot[later])
     whole = holders(cohort.person, fingerprints(subject, n, *slot))
+    doses = is_common[moments.is_pivot[later]]
+    if len(doses) >= 2 * n and doses.mean() >= 0.7:
+        return True
     return bool(is_common.mean() >= 0.7 or (whole >= max(cohort.floor, 0.02 * n)).mean() >= 0.6)
 
 

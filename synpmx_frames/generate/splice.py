@@ -61,13 +61,14 @@ def find_joints(
     is_opening = ragged.opens(moments.run)
     pending = np.where((reach > moments.time + 1e-6) & ~is_opening, np.round(reach - base, 1), 0)
 
-    place = moments.grid if on_grid else np.round(moments.grid - moments.grid[moments.pivot], 6)
+    dose_time = moments.grid[moments.pivot]
+    place = np.round(moments.grid - dose_time, 6), dose_time * on_grid
     level = ragged.pick(amounts.level[events.doses.row], events.last_dose[last], -1)
     labels = [name for name in cohort.carried if name in cohort.varying]
     labels += [study.roles.occasion] if study.roles.occasion else []
     stage = ragged.codes_of(
         *(cohort.stratum[subject], cohort.route[subject], cohort.row_route[last], level),
-        *(moments.period, is_opening, moments.is_pivot, place, pending, np.isinf(moments.since)),
+        *(moments.period, is_opening, moments.is_pivot, *place, pending, np.isinf(moments.since)),
         *(study.data[name].gather(lead) for name in labels),
     )
 

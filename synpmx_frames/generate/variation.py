@@ -17,6 +17,7 @@ PRIOR_VALUES = 12.0
 MAX_KNOTS = 6
 MAX_PHASES = 6
 MAX_BLENDED = 3
+PERSISTENCES = np.linspace(-0.2, 0.95, 8)
 CHUNK = 50_000
 
 
@@ -47,16 +48,20 @@ class Variation:
             found[part.subject[first]] = mean[:, : self.n_blended]
         return found
 
-    def draw(self, places: Places, blended: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Standard normal scores for rows in time order, from each subject's `blended` part."""
-        fresh = rng.standard_normal((len(blended), self.loadings.shape[1] - self.n_blended))
+    def draw(
+        self, places: Places, blended: np.ndarray, tries: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Rows of standard normal scores at `places`, all from each subject's `blended` part."""
         shapes, variance = self.shapes(places), self.noise[_phase(places, self.phase_edges)]
-        smooth = np.einsum("ij,ij->i", shapes, np.hstack([blended, fresh])[places.subject])
+        leading, others = np.split(shapes, [self.n_blended], axis=1)
         memory = self.persistence ** np.arange(1 + int(6 / (1 - abs(self.persistence))))
-        white = rng.standard_normal(len(variance) + len(memory) - 1)
-        noise = np.convolve(white, memory / np.linalg.norm(memory), "valid")
-        total = np.einsum("ij,ij->i", shapes, shapes) + variance
-        return (smooth + np.sqrt(variance) * noise) / np.sqrt(total)
+        scores = np.tile(np.einsum("ij,ij->i", leading, blended[places.subject]), (tries, 1))
+        for row in scores:
+            fresh = rng.standard_normal((len(blended), others.shape[1]))
+            white = rng.standard_normal(len(variance) + len(memory) - 1)
+            row += np.einsum("ij,ij->i", others, fresh[places.subject])
+            row += np.sqrt(variance) * np.convolve(white, memory / np.linalg.norm(memory), "valid")
+        return scores / np.sqrt(np.einsum("ij,ij->i", shapes, shapes) + variance)
 
 
 def fit_variation(places: Places, ranks: Ranks, rng: np.random.Generator) -> Variation:
@@ -164,5 +169,8 @@ def _persistence(
     total = np.sqrt((shapes**2).sum(axis=1) + noise)
     shapes, spread = shapes / total[:, None], np.sqrt(noise) / total
     unlinked = (np.diff(shapes, axis=0) ** 2).sum(axis=1) + spread[1:] ** 2 + spread[:-1] ** 2
-    excess = (unlinked - np.diff(scores) ** 2)[follows].mean()
-    return float(np.clip(excess / (2 * spread[1:] * spread[:-1])[follows].mean(), -0.2, 0.95))
+    linked = 2 * spread[1:] * spread[:-1]
+    # Mean sizes are matched, not mean squares, so that a few jumps do not roughen every profile.
+    wanted = np.abs(np.diff(scores))[follows].mean() * np.sqrt(np.pi / 2)
+    sizes = np.sqrt((unlinked - PERSISTENCES[:, None] * linked)[:, follows].clip(0)).mean(axis=1)
+    return float(np.interp(-wanted, -sizes, PERSISTENCES))
