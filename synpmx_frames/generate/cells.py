@@ -11,7 +11,9 @@ from synpmx_frames.generate.places import Places
 MAX_CELLS = 32
 MIN_VALUES = 8
 MAX_THRESHOLDS = 6
-EVIDENCE = 7.0  # the drop in standardised squared error that a split must bring
+
+TIME_GRAIN = 0.2  # on the log scale
+EVIDENCE = 4.5  # the drop in standardised squared error that a split must bring
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,11 @@ class Cells:
     threshold: np.ndarray
     children: np.ndarray  # nodes by 2
     cell: np.ndarray
+    grain: np.ndarray  # per feature: smaller differences than this never part two values
     people: int  # the fewest behind any cell
 
     def of(self, places: Places, typical: np.ndarray) -> np.ndarray:
-        features, rows = _features(places, typical), np.arange(len(typical))
+        features, rows = _features(places, typical, self.grain), np.arange(len(typical))
         node = np.zeros(len(typical), int)
         while len(rows := rows[self.cell[node[rows]] < 0]):
             here = node[rows]
@@ -37,6 +40,7 @@ class Cells:
 def fit_cells(
     places: Places,
     typical: np.ndarray,
+    spread: float,
     kind: np.ndarray,
     ordinary: int,
     residual: np.ndarray,
@@ -52,10 +56,12 @@ def fit_cells(
     targets = [_standardised(kind > step, np.ones(len(kind), bool)) for step in steps]
     if is_ordinary.any():
         usual = np.abs(residual[is_ordinary]).mean() + 1e-300
-        targets.append(0.6 * _standardised(np.arcsinh(residual / usual), is_ordinary))
+        targets.append(_standardised(np.arcsinh(residual / usual), is_ordinary))
         targets.append(_standardised(np.sqrt(np.abs(residual)), is_ordinary))
     target = np.column_stack(targets or [np.zeros(len(kind))])
-    features = _features(places, typical)
+    times = [np.abs(t[t != 0]) for t in (places.clock, places.tad)]
+    grain = np.array([spread, *(np.quantile(t, 0.05) if len(t) else 1 for t in times)]) + 1e-12
+    features = _features(places, typical, grain)
     with sklearn.config_context(skip_parameter_validation=True):
         model = DecisionTreeRegressor(
             min_samples_leaf=max(MIN_VALUES, min_people),
@@ -77,11 +83,15 @@ def fit_cells(
         is_reached[children[node]] = is_reached[node]
     is_leaf = is_reached & ~splits
     cell = np.where(is_leaf, np.cumsum(is_leaf) - 1, -1)
-    return Cells(tree.feature.clip(0), tree.threshold.copy(), children, cell, people[is_leaf].min())
+    return Cells(
+        tree.feature.clip(0), tree.threshold.copy(), children, cell, grain, people[is_leaf].min()
+    )
 
 
-def _features(places: Places, typical: np.ndarray) -> np.ndarray:
-    return np.column_stack([typical, places.clock, places.tad]).astype(np.float32)
+def _features(places: Places, typical: np.ndarray, grain: np.ndarray) -> np.ndarray:
+    """Rounded, or the tree would sort subjects by the scatter in their times and amounts."""
+    times = np.arcsinh(np.column_stack([places.clock, places.tad]) / grain[1:]) / TIME_GRAIN
+    return np.rint(np.column_stack([typical / grain[0], times])).astype(np.float32)
 
 
 def _standardised(values: np.ndarray, counted: np.ndarray) -> np.ndarray:

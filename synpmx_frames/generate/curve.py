@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from synpmx_frames.generate.places import Places
-from synpmx_frames.table.ragged import group_mean
 
 CHUNK = 20_000
 PENALTIES = np.geomspace(0.01, 3000, 12)
-# What cross-validation charges for a degree of freedom; over 1, as a subject's values are related.
-CENTRE_CAUTION = 1.5
-SPREAD_CAUTION = 3.0
-MAX_KNOTS = 20
-PULL = 1
+# What cross-validation charges for each degree of freedom.
+CENTRE_CAUTION = 0.8
+SPREAD_CAUTION = 1.5
+MAX_KNOTS = 24
 
 
 @dataclass(frozen=True)
@@ -53,13 +52,21 @@ def bent(values: np.ndarray, bend: float) -> np.ndarray:
     return np.sinh(values) * bend if bend else values
 
 
-def knots_of(values: np.ndarray, most: int) -> np.ndarray:
-    """Up to `most` knots with equally many values between them, kept off the lone extremes."""
+def quantiles_of(values: np.ndarray, most: int) -> np.ndarray:
+    """Up to `most` values with equally many between them, kept off the lone extremes."""
     ordered = np.sort(values)
     if not len(ordered):
         return np.zeros(1)
     margin = min(2, (len(ordered) - 1) // 2)
     return np.unique(ordered[np.linspace(margin, len(ordered) - 1 - margin, most).astype(int)])
+
+
+def knots_of(times: np.ndarray, most: int) -> np.ndarray:
+    """Quantiles in which each distinct time counts too, so that a thinly sampled phase has knots."""
+    distinct = np.unique(times)
+    evened = np.append(times, distinct.repeat(len(times) // max(len(distinct), 1)))
+    inner = quantiles_of(times, 2)
+    return np.unique(quantiles_of(evened, most).clip(inner[0], inner[-1]))
 
 
 def hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -83,28 +90,19 @@ def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: i
     design = _design(terms, places)
     targets = np.column_stack([straightened(values, bend) for bend in bends])
 
-    residuals = targets - design @ _ridge(design, targets, CENTRE_CAUTION)
+    solve = _ridge(design)
+    residuals = targets - design @ solve(targets, CENTRE_CAUTION)
     stretch = [np.log(np.hypot(values, bend)).mean() if bend else 0.0 for bend in bends]
     best = int(np.argmin(np.log(np.abs(residuals).mean(axis=0) + 1e-300) + stretch))
-    target, residual = targets[:, best], residuals[:, best]
+    root = np.sqrt(np.abs(residuals[:, best])) + 1e-9
+    spreads, extremes = solve(root[:, None], SPREAD_CAUTION), np.array([0.4, 2.5]) * root.mean()
+    weight = (root.mean() / (design @ spreads).clip(*extremes)) ** 2
 
-    # Refit with a level per subject, so that chance differences between people are not curve.
-    _, first, subject, counts = np.unique(
-        places.subject, return_index=True, return_inverse=True, return_counts=True
-    )
-    level = group_mean(residual, subject, len(counts))
-    within = ((residual - level[subject]) ** 2).sum() / max(len(values) - len(counts), 1)
-    between = max(level.var() - (within / counts).mean(), 0)
-    pull = PULL - PULL * np.sqrt((within + 1e-12) / (within + 1e-12 + between * counts))
-    both = np.column_stack([design, target])
-    both -= (np.add.reduceat(both, first) * (pull / counts)[:, None])[subject]
-    centre = _ridge(both[:, :-1], both[:, -1:], CENTRE_CAUTION)
-    fitted = design @ centre[:, 0]
-    root = np.sqrt(np.abs(target - fitted)) + 1e-9
-    coefficients = np.hstack([centre, _ridge(design, root[:, None], SPREAD_CAUTION)])
+    centres = _ridge(design * weight)(targets[:, [best]] * weight, CENTRE_CAUTION)
+    fitted = design @ centres
     slack = 0.15 * np.ptp(fitted)
-    limits = [[fitted.min() - slack, 0.4 * root.mean()], [fitted.max() + slack, 2.5 * root.mean()]]
-    return Curve(terms, coefficients, bends[best], np.array(limits))
+    limits = np.column_stack([[fitted.min() - slack, fitted.max() + slack], extremes])
+    return Curve(terms, np.hstack([centres, spreads]), bends[best], limits)
 
 
 def _design(terms: Terms, places: Places) -> np.ndarray:
@@ -141,12 +139,17 @@ def _by_level(basis: np.ndarray, level: np.ndarray, n_levels: int) -> np.ndarray
     return (is_level[:, :, None] * basis[:, None, :]).reshape(len(basis), -1)
 
 
-def _ridge(design: np.ndarray, targets: np.ndarray, caution: float) -> np.ndarray:
-    """Ridge coefficients per target, each at the penalty that cross-validates best (GCV)."""
+def _ridge(design: np.ndarray) -> Callable[[np.ndarray, float], np.ndarray]:
+    """A solver that gives each target the ridge penalty that cross-validates best (GCV)."""
     strengths, axes = np.linalg.eigh(design.T @ design)
-    strengths, along = strengths.clip(0), axes.T @ (design.T @ targets)
+    strengths = strengths.clip(0)
     inverse = 1 / (strengths + PENALTIES[:, None])
-    gain = (2 * inverse - strengths * inverse**2) @ along**2
-    spare = (len(design) - caution * (strengths * inverse).sum(axis=1)).clip(1e-3)
-    error = ((targets**2).sum(axis=0) - gain).clip(0) / spare[:, None] ** 2
-    return axes @ (along * inverse[error.argmin(axis=0)].T)
+
+    def solve(targets: np.ndarray, caution: float) -> np.ndarray:
+        along = axes.T @ (design.T @ targets)
+        gain = (2 * inverse - strengths * inverse**2) @ along**2
+        spare = (len(design) - caution * (strengths * inverse).sum(axis=1)).clip(1e-3)
+        error = ((targets**2).sum(axis=0) - gain).clip(0) / spare[:, None] ** 2
+        return axes @ (along * inverse[error.argmin(axis=0)].T)
+
+    return solve

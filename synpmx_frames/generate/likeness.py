@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.generate.crowd import MAX_CROWD, best_hidden
-from synpmx_frames.generate.curve import knots_of
+from synpmx_frames.generate.curve import quantiles_of
 from synpmx_frames.generate.places import Places
 from synpmx_frames.generate.sharing import nearest_of
 from synpmx_frames.table.ragged import group_mean
@@ -40,7 +40,7 @@ def likeness_of(places: Places, scores: np.ndarray) -> Likeness | None:
     present, subject = np.unique(places.subject, return_inverse=True)
     if not 3 <= len(present) <= MAX_CROWD or len(scores) < MIN_VALUES_EACH * len(present):
         return None
-    knots = knots_of(places.clock, int(min(MAX_POINTS, 2 * len(scores) / len(present))))
+    knots = quantiles_of(places.clock, int(min(MAX_POINTS, 2 * len(scores) / len(present))))
     shapes = _shapes(subject, nearest_of(places.clock, knots), len(knots), scores)
     alike = shapes @ shapes.T
     np.fill_diagonal(alike, -1)

@@ -118,9 +118,11 @@ def point_masses(values: np.ndarray, person: np.ndarray, floor: int) -> np.ndarr
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) < 2:
         return levels
-    beside = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
+    window = np.ones(9)
+    around, width = (np.convolve(a, window)[4:-4] - a for a in (counts, np.ones(len(counts))))
     is_bound = (levels == 0) & (levels[0] == 0)
-    stands_out = (counts >= 4 * beside) & (counts >= max(MIN_ATOM_SHARE * len(values), 5))
+    needed = np.r_[4, np.full(len(levels) - 2, 10), 4] * around / width  # floors and caps are usual
+    stands_out = (counts >= needed) & (counts >= max(MIN_ATOM_SHARE * len(values), 5))
     # A code such as -99 lies far from all real values, however few hold it.
     if len(levels) > 4:
         gaps = np.diff(levels)[[0, -1]]

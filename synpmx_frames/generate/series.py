@@ -89,7 +89,8 @@ def fit_series(
     typical, spread = curve.at(places)
     residual = np.where(is_ordinary, (straightened(modelled, curve.bend) - typical) / spread, 0)
 
-    fitted = places[sample], typical[sample], kind[sample], ordinary, residual[sample]
+    grain = float(np.median(spread[sample])) / (2 if ordinary >= 0 else 6)
+    fitted = places[sample], typical[sample], grain, kind[sample], ordinary, residual[sample]
     cells = fit_cells(*fitted, who[sample], min_cell_people)
     cell = cells.of(places, typical)
     margin, ranks = fit_margin(cell, kind, len(levels), ordinary, residual)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.curve import hats, knots_of
+from synpmx_frames.generate.curve import hats, knots_of, quantiles_of
 from synpmx_frames.generate.margins import Ranks
 from synpmx_frames.generate.places import Places
 from synpmx_frames.table import ragged
 
 ITERATIONS = 12
 PRIOR_SUBJECTS = 2.0
-PRIOR_VALUES = 12.0
-MAX_KNOTS = 6
+PRIOR_VALUES = 6.0
+MAX_KNOTS = 8
 MAX_PHASES = 6
 MAX_BLENDED = 3
 PERSISTENCES = np.linspace(-0.2, 0.95, 8)
@@ -70,12 +70,12 @@ def fit_variation(places: Places, ranks: Ranks, rng: np.random.Generator) -> Var
 
     is_first = ragged.opens(places.subject)
     first, subject = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-    clock_knots, tad_knots = _knots(places, len(subject) / len(first))
-    edges = knots_of(_elapsed(places), int(np.clip(len(subject) / 40, 1, MAX_PHASES)) + 1)[1:-1]
+    clock_knots, tad_knots = _knots(places, np.quantile(np.bincount(subject), 0.75))
+    edges = quantiles_of(_elapsed(places), int(np.clip(len(subject) / 40, 1, MAX_PHASES)) + 1)[1:-1]
     phase, n_phases = _phase(places, edges), len(edges) + 1
     basis = _basis(places, clock_knots, tad_knots)
     prior = covariance = _smooth_prior(len(clock_knots), len(tad_knots))
-    noise, counts = np.full(n_phases, 0.3), np.bincount(phase, minlength=n_phases)
+    noise, counts = np.full(n_phases, 0.15), np.bincount(phase, minlength=n_phases)
 
     scores = ranks.scores()
     coarse = np.flatnonzero(ranks.high - ranks.low > 0.12)
@@ -89,7 +89,7 @@ def fit_variation(places: Places, ranks: Ranks, rng: np.random.Generator) -> Var
         fitted = np.einsum("ij,ij->i", basis, mean[subject])
         doubt = np.einsum("ij,ijk,ik->i", basis, spread[subject], basis)
         error = (scores - fitted) ** 2 + doubt
-        pooled = PRIOR_VALUES * error.mean()
+        pooled = PRIOR_VALUES * np.median(error)
         noise = ((np.bincount(phase, error, n_phases) + pooled) / (counts + PRIOR_VALUES)).clip(
             1e-4
         )
@@ -116,12 +116,12 @@ def _phase(places: Places, edges: np.ndarray) -> np.ndarray:
 
 
 def _knots(places: Places, per_subject: float) -> tuple[np.ndarray, np.ndarray]:
-    n_knots = int(np.clip(np.rint(per_subject / 2.2), 2 if per_subject > 1.5 else 1, MAX_KNOTS))
+    n_knots = int(np.clip(np.rint(per_subject / 1.8), 2 if per_subject > 1.5 else 1, MAX_KNOTS))
     dosed = places.tad >= 0
     # After a single dose the two clocks are one.
     if not dosed.any() or (places.tad[dosed] == places.clock[dosed]).mean() > 0.85 or n_knots < 3:
         return knots_of(places.clock, n_knots), np.zeros(0)
-    return knots_of(places.clock, max(n_knots - 2, 2)), knots_of(places.tad[dosed], n_knots - 1)
+    return knots_of(places.clock, max(n_knots - 3, 2)), knots_of(places.tad[dosed], n_knots - 1)
 
 
 def _basis(places: Places, clock_knots: np.ndarray, tad_knots: np.ndarray) -> np.ndarray:
