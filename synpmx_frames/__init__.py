@@ -14,6 +14,7 @@ from synpmx_frames.errors import (
     ValidationError,
 )
 from synpmx_frames.evaluate import *
+from synpmx_frames.generate.flat import TableSynthesizer, synthesize_table
 from synpmx_frames.io import *
 from synpmx_frames.privacy import *
 from synpmx_frames.simulate import *

@@ -18,7 +18,7 @@ from synpmx_frames.generate.masking import run_record
 from synpmx_frames.generate.population import Fit, fit_population
 from synpmx_frames.generate.rows import in_source_order, skeleton_table
 from synpmx_frames.generate.signatures import source_rarity
-from synpmx_frames.generate.skeletons import Plan, draw_skeletons, plan_skeletons
+from synpmx_frames.generate.skeletons import Plan, draw_skeletons, plan_skeletons, with_stand_ins
 from synpmx_frames.progress import steps
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames, ragged
@@ -76,8 +76,9 @@ class FittedAvatar:
             weights = donor_weights(
                 self.donors.distance[anchors], options["max_donor_weight"], for_scores
             )
+            own = np.nan_to_num(fit.scores - fit.given @ fit.population.copula.slopes)
             blend = blended(
-                fit.population.copula, fit.given, fit.scores, self.donors.index[anchors], weights
+                own, self.donors.index[anchors], weights, fit.scored.is_label, for_scores
             )
             given = fit.population.given(made, fit.design.arm[anchors])
             scores = draw_scores(
@@ -197,8 +198,8 @@ def _spread_anchors(plan: Plan, n: int, rng: np.random.Generator) -> np.ndarray:
     sizes = np.bincount(stratum)
     wanted, remainder = np.divmod(sizes * n, len(stratum))
     wanted[np.argsort(-remainder - rng.random(len(sizes)))[: n - wanted.sum()]] += 1
-    allowed = rng.permutation(np.flatnonzero(plan.may_anchor))
-    allowed = allowed[np.argsort(stratum[allowed], kind="stable")]
-    offered = np.bincount(stratum[allowed], minlength=len(sizes))
+    order = rng.permutation(len(stratum))
+    order = order[np.argsort(stratum[order], kind="stable")]
     owner, turn = ragged.spread(wanted)
-    return rng.permutation(allowed[(np.cumsum(offered) - offered)[owner] + turn % offered[owner]])
+    anchors = rng.permutation(order[(np.cumsum(sizes) - sizes)[owner] + turn % sizes[owner]])
+    return with_stand_ins(plan, anchors, rng)

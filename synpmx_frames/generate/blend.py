@@ -98,13 +98,20 @@ def donor_weights(distance: np.ndarray, cap: float, rng: np.random.Generator) ->
 
 
 def blended(
-    copula: Copula, given: np.ndarray, scores: np.ndarray, donors: np.ndarray, weights: np.ndarray
+    scores: np.ndarray,
+    donors: np.ndarray,
+    weights: np.ndarray,
+    is_label: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """The weighted mean of what sets each donor apart from others on their regimen."""
-    own = np.nan_to_num(scores - given @ copula.slopes)
-    blend = np.zeros((len(donors), own.shape[1]))
+    """The donors' weighted mean. Categories have no mean, so each comes from one donor by weight."""
+    blend = np.zeros((len(donors), scores.shape[1]))
     for donor, weight in zip(donors.T, weights.T, strict=True):
-        blend += weight[:, None] * own[donor]
+        blend += weight[:, None] * scores[donor]
+    edges = np.cumsum(weights, axis=1)[:, :-1]
+    for column in np.flatnonzero(is_label):
+        chosen = (edges < rng.random((len(donors), 1))).sum(axis=1)
+        blend[:, column] = scores[donors[np.arange(len(donors)), chosen], column]
     return blend
 
 

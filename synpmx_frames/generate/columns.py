@@ -48,6 +48,10 @@ class Scored:
     crowd: Crowd | None  # the subjects' measured columns
     emptied: list[str]  # columns in which no value is held by enough people
 
+    @property
+    def is_label(self) -> np.ndarray:
+        return np.array([not _is_measured(column) for column in self.columns], bool)
+
 
 def score_columns(
     table: pl.DataFrame,

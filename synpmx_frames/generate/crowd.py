@@ -13,17 +13,18 @@ import numpy as np
 
 from synpmx_frames.table import ragged
 
-MAX_CROWD = 2000  # in a larger cohort every point is near someone, members and strangers alike
+NEIGHBOURS = 3
+MAX_CROWD = 300  # in a larger cohort every point is near someone, members and strangers alike
 
 
 @dataclass(frozen=True)
 class Crowd:
     tree: Any
     scale: np.ndarray
-    spacing: np.ndarray  # from each real point to its nearest other
+    spacing: np.ndarray  # the mean distance from each real point to its nearest others
 
     def cover(self, points: np.ndarray) -> np.ndarray:
-        """The distance to the nearest real point over its spacing: about 1 for a stranger.
+        """The distance to the nearest real point over its spacing: near 1 for a stranger.
 
         Sitting on a point that several people share hides perfectly, and scores infinity.
         """
@@ -40,7 +41,9 @@ def crowd_of(points: np.ndarray, *, standardise: bool = True) -> Crowd | None:
         return None
     scale = np.where(spread > 1e-9, spread if standardise else 1, np.inf)
     tree = cKDTree(points / scale)
-    return Crowd(tree, scale, tree.query(tree.data, 2)[0][:, 1])
+    return Crowd(
+        tree, scale, tree.query(tree.data, min(NEIGHBOURS + 1, len(points)))[0][:, 1:].mean(axis=1)
+    )
 
 
 def best_hidden(cover: np.ndarray, owner: np.ndarray, n: int, enough: float) -> np.ndarray:

@@ -31,7 +31,7 @@ MEANINGS = {
     },
     "visits": {
         "grid": "declared, derived, or none where subjects keep their own times",
-        "unique_schedules": "subjects whose recorded times too few others share",
+        "unique_schedules": "subjects whose recorded times few others share",
     },
     "visit_sets": {
         "visit_sets_discarded": "subjects whose set of visits too few others share",

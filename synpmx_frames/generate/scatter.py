@@ -75,29 +75,30 @@ def runs_of(course: Course, moments: Moments) -> np.ndarray:
 
 
 def with_other_repeats(
-    course: Course, moments: Moments, on_grid: bool, changes: np.ndarray, rng: np.random.Generator
+    course: Course, moments: Moments, changes: np.ndarray, rng: np.random.Generator
 ) -> Course:
     """Lengthen or shorten the ADDL courses of the avatars that `changes` marks."""
     rows = np.flatnonzero((course.repeats > 0) & changes[course.avatar])
     if not len(rows):
         return course
-    time, run = course.time, runs_of(course, moments)
+    time, run, is_fixed = course.time, runs_of(course, moments), moments.nominal is not None
     repeats, interval = course.repeats[rows], moments.interval[course.source[rows]]
     end = time[rows] + repeats * interval
     following = np.append(ragged.upcoming(moments.is_pivot[course.source], run)[1:], -1)[rows]
     next_pivot = np.where(run[following] == run[rows], ragged.pick(time, following, np.inf), np.inf)
     after = np.searchsorted(run + 1j * time, run[rows] + 1j * (end + 1e-9))
 
-    # Samples inside a course keep their dose. Off the grid, what follows it moves with its end.
+    # Samples inside a course keep their dose. What follows moves with its end, unless the
+    # nominal times are declared.
     fewest = np.ceil((time[after - 1] - time[rows]) / interval).clip(1)
     is_free = next_pivot > end
-    most = np.where(on_grid, np.ceil((next_pivot - time[rows]) / interval - 1e-9) - 1, np.inf)
+    most = np.where(is_fixed, np.ceil((next_pivot - time[rows]) / interval - 1e-9) - 1, np.inf)
     wanted = np.rint(repeats + np.maximum(1, 0.12 * repeats) * rng.standard_normal(len(rows)))
-    fewest = np.where(on_grid, 1, fewest)
+    fewest = np.where(is_fixed, 1, fewest)
     changed = np.where(is_free, wanted.clip(fewest, np.maximum(most, fewest)), repeats).astype(int)
     all_repeats, delay = course.repeats.copy(), np.zeros(len(time) + 1)
     all_repeats[rows] = changed
-    if not on_grid:
+    if not is_fixed:
         goes_on = np.append(run, -1)[after] == run[rows]
         delay[after[goes_on]] = ((changed - repeats) * interval)[goes_on]
     return replace(course, time=time + ragged.running_sum(delay[:-1], run), repeats=all_repeats)

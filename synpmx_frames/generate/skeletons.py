@@ -30,12 +30,13 @@ MAX_ATTEMPTS = 16
 NEW_ANCHOR_FROM = 5
 # In a small cohort each masked avatar gets several candidates, and takes the first with enough cover.
 BATCH = 15_000  # rows
-MAX_TRIES = 6
-OWN_TRIES = 4
+MAX_TRIES = 8
+OWN_TRIES = 5
+HANDFUL = 5
 COUNT_QUANTILES = (0.1, 0.25, 0.4, 0.6, 0.75, 0.87, 0.95)
-PRICING_ROUNDS = 12
-PRICE_STEP = 0.07
-ENOUGH_COVER = 0.8
+PRICING_ROUNDS = 8
+PRICE_STEP = 0.05
+ENOUGH_COVER = 0.9
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,10 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
     flags = rarity.flags(planned)
     rare_doses = flags["planned doses"] | flags["planned dose times"] | flags["planned amounts"]
     dose_times = {name: prints for name, prints in exact.items() if name.startswith("dose")}
-    rare_dose_times = Rarity.of(dose_times, person, floor).any(dose_times)
-    rare_times = holders(person, *exact.values()) < floor
+    # Exact times that only a handful share would show that this handful took part.
+    handful = max(floor, min(HANDFUL, n // 4))
+    rare_dose_times = holders(person, *dose_times.values()) < handful
+    rare_times = holders(person, *exact.values()) < handful
 
     follow_up = ragged.group_max(events.clock, events.subject, n)
     n_doses = np.bincount(events.doses.subject, minlength=n)
@@ -139,7 +142,8 @@ def draw_skeletons(
         )
         owner = waiting[owner]
         # A record that cannot be masked gives way to another from its stratum.
-        gives_way = (turn >= OWN_TRIES) | (attempt >= NEW_ANCHOR_FROM)
+        is_rare = (plan.rare_doses | plan.rare_visits)[anchors[owner]]
+        gives_way = (is_rare & (turn >= OWN_TRIES)) | (attempt >= NEW_ANCHOR_FROM)
         tried = np.where(gives_way, _others_like(plan, anchors[owner], rng), anchors[owner])
         skeleton, is_copy = _candidates(plan, tried, attempt, rng)
         merit = -0.05 * turn
@@ -213,8 +217,8 @@ def _candidates(
     is_masked = (plan.rare_doses | plan.rare_visits)[anchors] | (attempt > 1)
     course = spliced(moments, plan.joints, anchors, is_masked, rng)
     course = _trimmed(plan, course, anchors, is_masked, attempt, rng)
-    changes_repeats = plan.rare_doses[anchors] | (attempt > 2)
-    course = with_other_repeats(course, moments, scatter.on_grid, changes_repeats, rng)
+    changes_repeats = (is_masked & plan.rare_dose_times[anchors]) | (attempt > 2)
+    course = with_other_repeats(course, moments, changes_repeats, rng)
     moves = is_masked | (attempt > 0)
     moves = moves | plan.rare_dose_times[anchors], moves | plan.rare_times[anchors]
     course = replace(course, time=scattered(course, moments, scatter, *moves, rng))
@@ -343,8 +347,16 @@ def _is_far_out(values: np.ndarray) -> np.ndarray:
     return (values > 2 * usual) & (usual > 0)
 
 
-def _others_like(plan: Plan, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def with_stand_ins(plan: Plan, anchors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Records too long to be anchors give way to some of the longest that may be."""
+    return np.where(plan.may_anchor[anchors], anchors, _others_like(plan, anchors, rng, 0.15))
+
+
+def _others_like(
+    plan: Plan, anchors: np.ndarray, rng: np.random.Generator, longest: float = 1.0
+) -> np.ndarray:
+    """Anchors from the same strata, out of the `longest` share of their records."""
     stratum, allowed = plan.cohort.stratum, np.flatnonzero(plan.may_anchor)
-    allowed = allowed[np.argsort(stratum[allowed], kind="stable")]
+    allowed = allowed[np.lexsort((-plan.outlines[allowed, :2].sum(axis=1), stratum[allowed]))]
     low, high = (np.searchsorted(stratum[allowed], stratum[anchors] + end) for end in (0, 1))
-    return allowed[rng.integers(low, high)]
+    return allowed[low + (rng.random(len(anchors)) * longest * (high - low)).astype(int)]
