@@ -1,11 +1,12 @@
 """Accessor methods: statistics."""
 
 from synpmx_frames.accessor.base import Bound, FrameT, method
-from synpmx_frames.evaluate import subject_metrics
+from synpmx_frames.evaluate import calibration, subject_metrics
 
 
 class StatisticsMethods(Bound[FrameT]):
     adversarial_accuracy = method(subject_metrics.adversarial_accuracy)
+    calibrate_closeness = method(calibration.calibrate_study)
     cap = method(subject_metrics.cap)
     dcr = method(subject_metrics.dcr)
     dcr_ratio = method(subject_metrics.dcr_ratio)

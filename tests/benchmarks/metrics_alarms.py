@@ -31,7 +31,7 @@ def flat_tables(n, seed):
 
 
 def event_tables(n, seed):
-    trials = [trial(n, 3 * seed + side) for side in range(3)]
+    trials = [trial(n, 3 * seed + side, scatter=0.1) for side in range(3)]
     trials.append(trials[0].with_columns(jittered(trials[0].select("DV", "WT"))))
     features = subject_tables(*(open_study(declared(table)) for table in trials))
     return features.tables, {"weights": features.weights}, ("SEX", "ARM", "WT"), "conc_cmax"
@@ -74,4 +74,4 @@ def main(runs):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)

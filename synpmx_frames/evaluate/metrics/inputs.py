@@ -221,13 +221,15 @@ def _holds_numbers(sides: list[pl.Series]) -> bool:
 
 
 def _numbers(column: pl.Series, side: str) -> np.ndarray:
-    if (bad := unreadable(column)).any():
-        raise ValidationError(
-            f"Column {column.name!r} holds numbers in the real table, but text in rows "
-            f"{listing(bad.arg_true())} of the {side} table. Correct those cells, or name the "
-            "column in categorical=."
-        )
-    cells = numbers(column).to_numpy()
+    if not column.dtype.is_numeric():
+        if (bad := unreadable(column)).any():
+            raise ValidationError(
+                f"Column {column.name!r} holds numbers in the real table, but text in rows "
+                f"{listing(bad.arg_true())} of the {side} table. Correct those cells, or name the "
+                "column in categorical=."
+            )
+        column = numbers(column)
+    cells = column.to_numpy()
     return np.where(np.isfinite(cells), cells, np.nan)
 
 

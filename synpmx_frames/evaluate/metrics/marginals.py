@@ -85,7 +85,8 @@ def _distance(
     if not n or not m:
         return (1.0 if n or m else None), None  # a column that one table lost is as far as can be
     _, level, counts = np.unique(np.append(real, synthetic), False, True, True)
-    gap = np.bincount(level[:n], minlength=len(counts)) * (1 / n + 1 / m) - counts / m
+    in_real = np.bincount(level[:n], minlength=len(counts))
+    gap = in_real / n - (counts - in_real) / m
     share, noise = counts / (n + m), np.sqrt(1 / n + 1 / m)
     if is_category:
         expected = noise * np.sqrt(share * (1 - share) / (2 * np.pi)).sum()

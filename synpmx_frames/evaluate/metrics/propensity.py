@@ -117,7 +117,10 @@ def discriminator_auc(
     fold = np.append(rng.permutation(n), rng.permutation(m)) % folds
     scores = np.empty(n + m)
     for held_out in fold == np.arange(folds)[:, None]:
-        design = with_intercept(_design(tables, ~held_out, quadratic=True))
+        design = _design(tables, ~held_out, quadratic=True)
+        if design.shape[1] > len(design):  # a ridge fit lies in the span of its training rows
+            design = design @ np.linalg.qr(design[~held_out].T)[0]
+        design = with_intercept(design)
         coefficients = fit_logistic(design[~held_out], is_synthetic[~held_out], ridge=1.0)
         scores[held_out] = design[held_out] @ coefficients
     auc = roc_auc(scores.round(9), is_synthetic)
