@@ -15,6 +15,7 @@ from synpmx_frames.errors import (
 )
 from synpmx_frames.evaluate import *
 from synpmx_frames.generate.flat import TableSynthesizer, synthesize_table
+from synpmx_frames.generate.summary import TrialSummary
 from synpmx_frames.io import *
 from synpmx_frames.privacy import *
 from synpmx_frames.simulate import *

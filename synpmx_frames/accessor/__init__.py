@@ -7,13 +7,14 @@ from typing import Any, overload
 import pandas as pd
 import polars as pl
 
-from synpmx_frames.accessor.base import FrameT, frame_method
+from synpmx_frames.accessor.base import FrameT, frame_method, method
 from synpmx_frames.accessor.evidence import EvidenceMethods
 from synpmx_frames.accessor.privacy import PrivacyMethods
 from synpmx_frames.accessor.statistics import StatisticsMethods
 from synpmx_frames.accessor.tables import TableMethods
 from synpmx_frames.generate.avatar import avatar
 from synpmx_frames.generate.masking import masking_report
+from synpmx_frames.generate.summary import pca, trial_summary
 from synpmx_frames.table import provenance, study
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.roles import Roles
@@ -26,6 +27,8 @@ class Accessor(
 
     with_roles = frame_method(study.with_roles)
     avatar = frame_method(avatar)
+    pca = frame_method(pca)
+    trial_summary = method(trial_summary)
     masking_report = frame_method(masking_report)
 
     @property

@@ -13,7 +13,7 @@ from synpmx_frames.evaluate.screening import MIN_GAP, THRESHOLD, Screen, screen
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import elapsed
 from synpmx_frames.generate.avatar import fit_avatar
-from synpmx_frames.generate.identifiers import fresh_ids
+from synpmx_frames.generate.identifiers import fresh_numbering
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import TIME_DECIMALS
@@ -129,7 +129,7 @@ def _refill(
     fitted = fit_avatar(source, quiet=True, **options | {"min_pattern_share": run_floor(study)})
     id_roles = dict.fromkeys(name for name in (study.roles.id, study.roles.person) if name)
     taken = (side.data[name] for side in (study, source) for name in id_roles)
-    ids, parts = fresh_ids(len(wanted), *taken), []
+    ids, parts = fresh_numbering(len(wanted), *taken).ids(len(wanted)), []
     for _ in range(MAX_BATCHES):
         batch = open_study(fitted.generate(seed=int(rng.integers(2**53)), closeness=closeness))
         stratum = stratum_of(batch, study, study.roles.strata)

@@ -13,7 +13,7 @@ from synpmx_frames.generate import release
 from synpmx_frames.generate.blend import Donors, blended, donor_weights, draw_scores, nearest_donors
 from synpmx_frames.generate.cohort import screen
 from synpmx_frames.generate.filling import filled
-from synpmx_frames.generate.identifiers import fresh_ids
+from synpmx_frames.generate.identifiers import fresh_numbering
 from synpmx_frames.generate.masking import run_record
 from synpmx_frames.generate.population import Fit, fit_population
 from synpmx_frames.generate.rows import in_source_order, skeleton_table
@@ -90,7 +90,8 @@ class FittedAvatar:
 
         roles = source.roles
         names = list(dict.fromkeys(filter(None, [roles.id, roles.person])))
-        ids = fresh_ids(n, *(source.data[name] for name in names)).gather(table[roles.id])
+        numbering = fresh_numbering(n, *(source.data[name] for name in names))
+        ids = numbering.ids(n).gather(table[roles.id])
         table = table.with_columns(ids.alias(name) for name in names).select(source.data.columns)
         run = run_record(plan, skeleton, anchors, weights, options["max_donor_weight"])
         used = plan.cohort.study.baseline[roles.id]
@@ -177,8 +178,9 @@ def fit_avatar(
         step()
 
     if not quiet:
-        dropped = [name for name in frames.column_names(source.frame) if name not in source.data]
-        release.warn_of_omissions(dropped, fit.scored.emptied, cohort.left_out)
+        release.warn_of_omissions(
+            release.dropped_columns(source), fit.scored.emptied, cohort.left_out
+        )
         if (fewest := int(np.isfinite(donors.distance).sum(axis=1).min())) < k:
             warn(f"Some avatars blend only {fewest} donors, not k={k}: their route has no more.")
     return FittedAvatar(source, options, secret, plan, fit, donors)
@@ -196,10 +198,8 @@ def _spread_anchors(plan: Plan, n: int, rng: np.random.Generator) -> np.ndarray:
     """Strata keep their shares, and within one no subject anchors twice before all have once."""
     stratum = plan.cohort.stratum
     sizes = np.bincount(stratum)
-    wanted, remainder = np.divmod(sizes * n, len(stratum))
-    wanted[np.argsort(-remainder - rng.random(len(sizes)))[: n - wanted.sum()]] += 1
     order = rng.permutation(len(stratum))
     order = order[np.argsort(stratum[order], kind="stable")]
-    owner, turn = ragged.spread(wanted)
+    owner, turn = ragged.spread(release.apportioned(n, sizes, rng))
     anchors = rng.permutation(order[(np.cumsum(sizes) - sizes)[owner] + turn % sizes[owner]])
     return with_stand_ins(plan, anchors, rng)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -34,7 +35,7 @@ class Column:
 
     name: str
     margin: Margin
-    levels: list  # per class; None for the ordinary class
+    levels: list[Any]  # per class; None for the ordinary class
     precision: Precision | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
     marks_missing: bool = False

@@ -83,7 +83,7 @@ def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: i
     terms = Terms(
         knots_of(places.clock, n_knots),
         knots_of(places.tad[dosed], n_knots),
-        np.array([exposure.min(axis=0), exposure.mean(axis=0), exposure.max(axis=0)]),
+        np.round([exposure.min(axis=0), exposure.mean(axis=0), exposure.max(axis=0)], 1),
         int(places.arm.max()) + 1,
         int(places.setting.max()) + 1,
     )

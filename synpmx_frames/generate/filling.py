@@ -13,10 +13,11 @@ from synpmx_frames.generate.measurements import (
     censoring_columns,
     conventions_of,
     draw_measurements,
+    draw_trajectories,
     holds_a_measurement,
 )
 from synpmx_frames.generate.places import Places
-from synpmx_frames.generate.population import DOSE_SCALE, Design, Fit, first_of_moment, places_of
+from synpmx_frames.generate.population import Design, Fit, dose_factors, places_of
 from synpmx_frames.generate.rows import as_columns, dose_columns, time_after_dose
 from synpmx_frames.generate.sharing import fingerprints
 from synpmx_frames.generate.signatures import amount_prints, value_prints
@@ -48,11 +49,9 @@ def filled(
     baseline = draw_columns(population.columns, column_scores, blur, for_columns)
     baseline = without_rare_values(baseline, fit.scored)
 
-    basis = np.ones(len(anchors))
-    if (name := plan.amounts.covariate) in baseline:
-        drawn = numbers(baseline[name]).to_numpy()
-        basis = np.where(drawn > 0, drawn, np.median(plan.amounts.basis))
-    scale = np.exp(baseline[DOSE_SCALE].fill_null(0).to_numpy()) if DOSE_SCALE in baseline else 1
+    basis, scale = dose_factors(
+        baseline, plan.amounts.covariate, np.median(plan.amounts.basis), len(anchors)
+    )
     made = _with_amounts(plan, made, skeleton, basis * scale, for_amounts)
     if roles.tad and roles.tad != roles.time:
         tad = time_after_dose(plan.cohort.study, made, origin)
@@ -113,9 +112,7 @@ def _covariates(
 ) -> list[pl.Series]:
     cohort, population, events = plan.cohort, fit.population, made.events
     source, order, avatar = cohort.study, events.order, events.subject
-    trajectories = dict(
-        zip(population.trajectories, series_scores[len(population.endpoints) :], strict=True)
-    )
+    trajectories = draw_trajectories(population, made, places, series_scores, rng)
     labels = {c.name for c in population.columns if c.precision is None and not c.marks_missing}
     back = np.argsort(order) if cohort.varying else order
     columns = []
@@ -123,11 +120,7 @@ def _covariates(
         if name in made.data:
             continue
         if name in trajectories:
-            is_drawn = first_of_moment(made, np.ones(len(order), bool))[order]
-            drawn, _ = population.trajectories[name].draw(
-                places[order[is_drawn]], trajectories[name], 0, rng
-            )
-            column = pl.Series(name, drawn[np.cumsum(is_drawn) - 1][back])
+            column = trajectories[name]
         elif name not in baseline:
             column = source.data[name].clear(len(order))
         elif name in cohort.varying:

@@ -33,8 +33,8 @@ from synpmx_frames.table.ragged import codes_of
 
 METHODS = ("avatar", "copula", "independent")
 MAX_COLUMNS = 2000
-DONOR_SHARE = 0.8
-K = 10
+DONOR_SHARE = 0.5
+K = 15
 MAX_DONOR_WEIGHT = 0.5
 MAX_INDICATORS = 8
 

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import polars as pl
 
 from synpmx_frames.table.cells import numbers
 
+PREFIX = "SYN-"
 
-def fresh_ids(n: int, *taken: pl.Series) -> pl.Series:
-    """Consecutive IDs from 1, 101, 1001, ...: the first block that holds no source ID.
 
-    They show no more of the source's IDs than their order of magnitude.
+@dataclass(frozen=True)
+class Numbering:
+    first: int
+    is_text: bool
+
+    def ids(self, n: int) -> pl.Series:
+        ids = pl.int_range(self.first, self.first + n, eager=True)
+        return PREFIX + ids.cast(pl.String).str.zfill(len(str(ids[-1]))) if self.is_text else ids
+
+
+def fresh_numbering(n: int, *taken: pl.Series) -> Numbering:
+    """From 1, 101, 1001, ...: the first block of n that holds no source ID.
+
+    It shows no more of the source's IDs than their order of magnitude.
     """
-    known = [column.unique().drop_nulls() for column in taken]
-    is_text = numbers(known[0].cast(pl.String)).has_nulls()
-    known = [
-        column.cast(pl.String) if is_text else numbers(column.cast(pl.String)) for column in known
-    ]
-    start = 0
-    while True:
-        ids = pl.int_range(start + 1, start + n + 1, eager=True)
-        if is_text:
-            ids = "SYN-" + ids.cast(pl.String).str.zfill(len(str(start + n)))
-        if not any(column.is_in(ids.cast(column.dtype).implode()).any() for column in known):
-            return ids
+    known = pl.concat([column.unique().drop_nulls().cast(pl.String) for column in taken])
+    is_text = numbers(known[: taken[0].drop_nulls().n_unique()]).has_nulls()
+    used, start = numbers(known.str.strip_prefix(PREFIX)), 0
+    while used.is_between(start + 1, start + n).any():
         start = max(10 * start, 100)
+    return Numbering(start + 1, is_text)

@@ -150,6 +150,8 @@ def natural_bounds(values: np.ndarray, atoms: np.ndarray, step: float) -> tuple[
     low, high = 2 * smallest - ordered[inner], 2 * largest - ordered[-1 - inner]
     low = max(low, smallest / 2, min(step, smallest)) if smallest >= 0 else low
     high = min(high, largest / 2, max(-step, largest)) if largest <= 0 else high
+    # Two digits, so that neither bound gives away the value that it came from.
+    low, high = (side * _rounded_up(side * bound) for side, bound in ((-1, low), (1, high)))
     for cap in (1.0, 100.0):  # fractions and percentages
         if smallest >= 0 and 0.95 * cap <= largest <= cap and smallest < cap / 2:
             high = min(high, cap)
@@ -158,6 +160,11 @@ def natural_bounds(values: np.ndarray, atoms: np.ndarray, step: float) -> tuple[
         max(low, min(below.max() + step, smallest)) if len(below) else low,
         min(high, max(above.min() - step, largest)) if len(above) else high,
     )
+
+
+def _rounded_up(value: float) -> float:
+    unit = 10.0 ** (np.floor(np.log10(abs(value) or 1)) - 1)
+    return float(np.ceil(round(value / unit, 6)) * unit)
 
 
 def folded(values: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -70,7 +70,7 @@ def run_record(
         "max_donor_weight": cap,
         "share_capped": round((weights >= cap).any(axis=1).mean(), 2),
         "effective_donors": round((1 / (weights**2).sum(axis=1)).mean(), 2),
-        "grid": grid if plan.scatter.on_grid else "none",
+        "grid": grid if plan.on_grid else "none",
         "unique_schedules": plan.rare_times.sum(),
         "visit_sets_discarded": plan.rare_visits.sum(),
         "visit_sets_substituted": plan.rare_visits[anchors].sum(),

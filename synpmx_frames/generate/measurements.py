@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from synpmx_frames.generate.cohort import Cohort
 from synpmx_frames.generate.places import Places
-from synpmx_frames.generate.population import Population
+from synpmx_frames.generate.population import Population, first_of_moment
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import Events
+from synpmx_frames.table.study import Study
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,28 @@ def draw_measurements(
         if (own := (endpoint == code) | ((endpoint < 0) & (position == 0))).any():
             dv[own], cens[own] = series.draw(places[rows[own]], scores[position], blur, rng)
     return dv, cens * (endpoint >= 0)
+
+
+def draw_trajectories(
+    population: Population,
+    made: Study,
+    places: Places,
+    scores: list[np.ndarray],
+    rng: np.random.Generator,
+) -> dict[str, pl.Series]:
+    """The covariates that move like measurements; rows at one time share a value."""
+    if not population.trajectories:
+        return {}
+    order = made.events.order
+    is_drawn = first_of_moment(made, np.ones(len(order), bool))[order]
+    value_of_row = (np.cumsum(is_drawn) - 1)[np.argsort(order)]
+    own = zip(population.trajectories.items(), scores[len(population.endpoints) :], strict=True)
+    return {
+        name: pl.Series(
+            name, series.draw(places[order[is_drawn]], blended, 0, rng)[0][value_of_row]
+        )
+        for (name, series), blended in own
+    }
 
 
 def censoring_columns(

@@ -19,7 +19,7 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.study import Study
 
-DOSE_SCALE = "\0dose scale"  # drawn with the covariates; no real column has such a name
+DOSE_SCALE = "(dose scale)"  # drawn with the covariates
 MAX_ARMS = 12
 MAX_SETTINGS = 5
 
@@ -117,6 +117,17 @@ def fit_population(
         *(rates, n_arms, np.array([centre, scale]), fit_copula(given, np.hstack(scores))),
     )
     return Fit(population, design, scored, given, np.hstack(scores))
+
+
+def dose_factors(
+    baseline: dict[str, pl.Series], covariate: str | None, usual: float, n: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per subject, their dose covariate (`usual` if they lack it) and their own dose scale."""
+    basis, scale = (
+        numbers(baseline[name]).fill_null(0).to_numpy() if name in baseline else np.zeros(n)
+        for name in (covariate or "", DOSE_SCALE)
+    )
+    return np.where(basis > 0, basis, usual), np.exp(scale)
 
 
 def places_of(study: Study, design: Design, rates: np.ndarray, basis: np.ndarray) -> Places:

@@ -15,7 +15,7 @@ from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.roles import limited_to
-from synpmx_frames.table.study import MAX_ROWS
+from synpmx_frames.table.study import MAX_ROWS, Study
 
 
 def source_secret(data: pl.DataFrame) -> int:
@@ -40,9 +40,20 @@ def require_size(name: str, n: int, rows_each: float) -> None:
         )
 
 
+def apportioned(n: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """n split in proportion to `sizes` by largest remainder, with ties drawn by lot."""
+    shares, remainder = np.divmod(sizes * n, sizes.sum())
+    shares[np.argsort(-remainder - rng.random(len(sizes)))[: n - shares.sum()]] += 1
+    return shares
+
+
 def blur_of(closeness: float) -> float:
     require_between("closeness", closeness, 0, 1)
     return 1 - float(closeness)
+
+
+def dropped_columns(source: Study) -> list[str]:
+    return [name for name in frames.column_names(source.frame) if name not in source.data]
 
 
 def warn_of_omissions(

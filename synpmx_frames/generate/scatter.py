@@ -20,7 +20,7 @@ OPENING = -1  # the pool key of a run's first pivot
 
 @dataclass(frozen=True)
 class Scatter:
-    on_grid: bool  # doses scatter around the protocol's times; otherwise their intervals do
+    drifts: bool  # the intervals between doses scatter, and not their times around the protocol's
     key: np.ndarray  # per moment: the pool that its time is drawn from
     doses: Pool
     samples: Pool
@@ -34,7 +34,12 @@ def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool
     key = _pool_keys(cohort, moments, on_grid)
     pivots, others = np.flatnonzero(moments.is_pivot), ~moments.is_pivot
     spans = moments.repeats * moments.interval
-    placed, is_opening = _placed(moments.time[pivots], spans[pivots], moments.run[pivots], on_grid)
+    lateness = (moments.time - moments.start - moments.grid)[pivots]
+    steps = np.diff(lateness)[~ragged.opens(moments.run[pivots])[1:]]
+    drifts = not on_grid or bool(
+        len(steps) and np.abs(steps).mean() < 0.7 * np.abs(lateness - np.median(lateness)).mean()
+    )
+    placed, is_opening = _placed(moments.time[pivots], spans[pivots], moments.run[pivots], drifts)
     doses = pool_of(placed, np.where(is_opening, OPENING, key[pivots]), who[pivots], floor)
     samples = pool_of(moments.offset[others], key[others], who[others], floor)
 
@@ -51,7 +56,7 @@ def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool
         )
         ends_after[rows] = np.where(coincides & (is_sliced | ~is_set[rows]), end - moment, 0)
     durations = pool_of(duration, 0, who[moment], floor)
-    return Scatter(on_grid, key, doses, samples, durations, is_set, ends_after)
+    return Scatter(drifts, key, doses, samples, durations, is_set, ends_after)
 
 
 def _pool_keys(cohort: Cohort, moments: Moments, on_grid: bool) -> np.ndarray:
@@ -118,7 +123,7 @@ def scattered(
     pivot, pivots = pivot_of(is_pivot, moments.hangs_on_next[source], run), np.flatnonzero(is_pivot)
     if moves_doses.any() and len(pivots):
         spans = (course.repeats * moments.interval[source])[pivots]
-        placed, is_opening = _placed(time[pivots], spans, run[pivots], scatter.on_grid)
+        placed, is_opening = _placed(time[pivots], spans, run[pivots], scatter.drifts)
         # The free time before a pivot ends at its first trough and starts at the last sample or dose.
         head = ragged.latest(ragged.opens(pivot), pivot)[pivots]
         busy = np.maximum(time[head - 1], ragged.previous(time[pivots] + spans))
@@ -128,7 +133,7 @@ def scattered(
         ).clip(0)
         reach = np.where(is_opening, np.minimum(reach, DOSE_SCATTER * np.abs(time[head])), reach)
         window = np.minimum(reach, 0.9 * slack), reach
-        if scatter.on_grid:
+        if not scatter.drifts:
             ahead = np.append(slack[1:], np.inf)
             window = np.minimum(reach, ROOM * slack), np.minimum(reach, ROOM * ahead)
         key = np.where(is_opening, OPENING, scatter.key[source[pivots]])
@@ -136,7 +141,7 @@ def scattered(
         step[pivots] = scatter.doses.draw(placed, key, window, rng) - placed
         step *= moves_doses[course.avatar]
         carried = step.copy()
-        carried[pivots[~is_opening]] *= not scatter.on_grid
+        carried[pivots[~is_opening]] *= scatter.drifts
         time = time + (ragged.running_sum(carried, run) + step - carried)[pivot]
 
     if (rows := np.flatnonzero(~is_pivot & moves_samples[course.avatar])).size:
@@ -172,9 +177,9 @@ def new_durations(
 
 
 def _placed(
-    time: np.ndarray, spans: np.ndarray, run: np.ndarray, on_grid: bool
+    time: np.ndarray, spans: np.ndarray, run: np.ndarray, drifts: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What scatters about each pivot: its time since the first on a grid, else since the last."""
+    """What scatters about each pivot: its time since the last one, or else since the first."""
     is_opening = ragged.opens(run)
-    since = time[ragged.latest(is_opening, run)] if on_grid else ragged.previous(time + spans)
+    since = ragged.previous(time + spans) if drifts else time[ragged.latest(is_opening, run)]
     return np.round(np.where(is_opening, time, time - since), TIME_DECIMALS), is_opening

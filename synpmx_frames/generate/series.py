@@ -8,8 +8,8 @@ import numpy as np
 
 from synpmx_frames.generate.cells import Cells, fit_cells
 from synpmx_frames.generate.cohort import MIN_PEOPLE
-from synpmx_frames.generate.curve import Curve, bent, fit_curve, straightened
 from synpmx_frames.generate.crowd import MAX_CROWD
+from synpmx_frames.generate.curve import Curve, bent, fit_curve, straightened
 from synpmx_frames.generate.likeness import TRIES, Likeness, likeness_of
 from synpmx_frames.generate.margins import (
     Margin,

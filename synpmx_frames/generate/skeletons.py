@@ -62,6 +62,7 @@ class Plan:
     amounts: Amounts
     joints: Joints
     scatter: Scatter
+    on_grid: bool
     grid: np.ndarray  # per row; the recorded time where the study follows no grid
     planned: Prints
     rarity: Rarity  # of planned and of recorded vectors
@@ -79,7 +80,7 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
     study, floor, person = cohort.study, cohort.floor, cohort.person
     events, n = study.events, study.events.n_subjects
     moments, amounts = moments_of(study, floor), fit_amounts(cohort)
-    on_grid = _follows_a_grid(cohort, moments)
+    on_grid = follows_a_grid(cohort, moments)
     grid = events.time.copy()
     grid[moments.rows] = moments.per_row(moments.grid if on_grid else moments.time)
 
@@ -116,6 +117,7 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
             amounts,
             joints,
             scatter,
+            on_grid,
             grid,
             planned,
             rarity,
@@ -167,7 +169,7 @@ def draw_skeletons(
 
 
 def planned_prints(plan: Plan, skeleton: Skeleton, n: int) -> Prints:
-    grid = plan.grid[skeleton.origin] if plan.scatter.on_grid else skeleton.time
+    grid = plan.grid[skeleton.origin] if plan.on_grid else skeleton.time
     return _planned_prints(plan.cohort, plan.amounts, skeleton, grid, n)
 
 
@@ -255,7 +257,7 @@ def _trimmed(
     length = np.diff(plan.joints.starts)[anchors]
     last = course.source[np.append(ragged.opens(course.avatar)[1:], True)]
     has_become_complete = ~plan.stops_early[plan.moments.subject[last]]
-    stops = plan.stops_early[anchors] & has_become_complete & plan.scatter.on_grid
+    stops = plan.stops_early[anchors] & has_become_complete & plan.on_grid
     stops |= (attempt > 1) & (rng.random(len(anchors)) < 0.3)
     length = np.rint(length + (1 + 0.1 * length) * rng.standard_normal(len(anchors))).clip(2)
     keeps = (
@@ -281,7 +283,7 @@ def _with_gaps(
     is_spare = events.is_sample & ~events.is_dose
     rows = np.flatnonzero(is_spare[skeleton.origin] & is_masked[skeleton.avatar])
     has = np.bincount(skeleton.avatar[rows], minlength=n)
-    is_redrawn = plan.rare_visits[anchors] & plan.scatter.on_grid
+    is_redrawn = plan.rare_visits[anchors] & plan.on_grid
     surplus = (has - np.bincount(events.subject, is_spare)[anchors])[is_redrawn]
     missed = is_redrawn * max(surplus.sum() / max(len(surplus), 1), 0) + 0.7 * (attempt > 1)
     keeps = np.ones(len(skeleton.avatar), bool)
@@ -323,7 +325,7 @@ def _outlines(cohort: Cohort, amounts: Amounts, skeleton: Skeleton, n: int) -> n
     return np.arcsinh([*features, ragged.group_mean(clock[seen], avatar[seen], n, 0)]).T
 
 
-def _follows_a_grid(cohort: Cohort, moments: Moments) -> bool:
+def follows_a_grid(cohort: Cohort, moments: Moments) -> bool:
     """Whether subjects are seen at common times, and not each at times of their own."""
     later = np.flatnonzero(moments.time > moments.start)
     if moments.nominal is not None or not len(later):

@@ -21,11 +21,10 @@ from sklearn.datasets import load_diabetes
 from statsmodels.datasets import randhie
 
 sys.path.append(str(Path(__file__).parents[2]))
-from synpmx_frames.generate.flat import TableSynthesizer
-
 import synpmx_frames as spx
 from synpmx_frames.evaluate import subject_metrics
 from synpmx_frames.generate.avatar import fit_avatar
+from synpmx_frames.generate.flat import TableSynthesizer
 
 DRAWS = 5
 HEADER = ["Generator", "Marginal error", "Coverage", "AUC", "DCR share", "DCR ratio", "Seconds"]

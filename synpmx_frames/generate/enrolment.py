@@ -1,0 +1,108 @@
+"""Lay out new subjects' rows from a summarised protocol."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.precision import Precision
+from synpmx_frames.generate.protocol import Arm
+from synpmx_frames.generate.schedules import ROOM, gaps
+from synpmx_frames.table import ragged
+from synpmx_frames.table.events import TIME_DECIMALS
+
+LEAST_SCATTER = 0.02  # of the distance to the nearest other time
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    """Per row of the output."""
+
+    table: pl.DataFrame
+    subject: np.ndarray
+    setting: np.ndarray
+    is_measured: np.ndarray
+    is_blank: np.ndarray
+    dose_share: np.ndarray  # of the planned amount
+    delay: np.ndarray  # from the planned time
+
+
+def enrol(
+    arm: Arm,
+    subjects: np.ndarray,
+    planned: pl.DataFrame,
+    time_column: str,
+    precision: Precision,
+    rng: np.random.Generator,
+) -> Enrolled:
+    """Arrays here are subjects by moments, until the rows that take place are picked out."""
+    lead = np.flatnonzero(ragged.opens(arm.moment))
+    shape, index = (len(subjects), len(lead)), np.arange(len(lead))
+    has_dose = np.logical_or.reduceat(arm.is_dose, lead)
+    is_later_dose = has_dose & (np.cumsum(has_dose) > 1) & (arm.pivot[lead] == index)
+    is_start = index <= has_dose.argmax() + 1
+    is_on = np.cumsum((rng.random(shape) < arm.stopping) & ~is_start, axis=1) == 0
+    is_given = ~((rng.random(shape) < arm.interruption) & is_later_dose)
+    is_reduced = np.cumsum((rng.random(shape) < arm.reduction) & is_later_dose, axis=1) > 0
+
+    # One draw per moment, so that a missed visit loses all of its samples.
+    is_kept = is_on[:, arm.moment] & (rng.random(shape)[:, arm.moment] < arm.attendance)
+    is_kept = np.where(arm.is_dose, (is_on & is_given)[:, arm.pivot], is_kept)
+    is_kept[:, 0] |= ~is_kept.any(axis=1)
+    who, row = np.nonzero(is_kept)
+
+    time = planned[time_column].to_numpy().astype(float)[lead]
+    delay = _delays(arm, time, lead, precision, shape, rng)[who, arm.moment[row]]
+    table = planned[row]
+    table = table.with_columns(
+        pl.Series(
+            time_column,
+            np.where(
+                delay, np.round(time[arm.moment[row]] + delay, TIME_DECIMALS), time[arm.moment[row]]
+            ),
+        )
+    )
+    is_blank = rng.random(len(row)) < arm.blank[row]
+    share = np.where(is_reduced[who, arm.pivot[row]], arm.reduced_to, 1)
+    return Enrolled(
+        table, subjects[who], arm.setting[row], arm.is_measured[row], is_blank, share, delay
+    )
+
+
+def _delays(
+    arm: Arm,
+    time: np.ndarray,
+    lead: np.ndarray,
+    precision: Precision,
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A dose's delay carries its samples along, and nothing moves far enough to pass a neighbour."""
+    pivot, index = arm.pivot[lead], np.arange(len(lead))
+    run = np.cumsum(time <= ragged.previous(time))
+    before, after = gaps(time, run)
+    is_own = pivot == index
+    spread = arm.scatter[lead]
+    if not arm.is_exact:
+        # Without the source at hand, only scatter keeps a chance pattern from being somebody's.
+        room = np.nan_to_num(np.minimum(before, after), posinf=0)
+        least = np.maximum(LEAST_SCATTER * room, 0.6 * precision.step)
+        spread = np.maximum(
+            spread, least * (time > time[ragged.latest(ragged.opens(run), run)]) * (time != 0)
+        )
+    # The free time between one dose's last row and the next dose's first is shared four ways.
+    is_border = ragged.opens(pivot)
+    free = np.full((2, len(lead)), np.inf)
+    np.minimum.at(free[0], pivot, np.where(is_border, before, np.inf))
+    np.minimum.at(free[1], pivot, np.where(np.append(is_border[1:], True), after, np.inf))
+    share = np.where(is_border, 0.5, 1), np.where(np.append(is_border[1:], True), 0.5, 1)
+    down, up = (
+        ROOM * np.where(is_own, edge / 2, gap * part)
+        for edge, gap, part in zip(free, (before, after), share, strict=True)
+    )
+    drawn = spread * rng.standard_normal(shape)
+    drawn = precision.round(np.where((drawn < -down) | (drawn > up), drawn / 3, drawn))
+    drawn = np.where((drawn < -down) | (drawn > up), 0, drawn)
+    return drawn + np.where(is_own, 0, drawn[:, pivot])

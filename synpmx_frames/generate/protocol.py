@@ -1,0 +1,250 @@
+"""A study's skeletons as a protocol per arm: planned rows, and how often subjects depart from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.errors import GenerationError
+from synpmx_frames.generate.amounts import Amounts
+from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
+from synpmx_frames.generate.measurements import holds_a_measurement
+from synpmx_frames.generate.population import Design
+from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.schedules import Moments, pivot_of
+from synpmx_frames.generate.sharing import fingerprints, holders
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import numbers
+
+MIN_COVERAGE = 0.7
+
+
+@dataclass(frozen=True)
+class Arm:
+    """`rows` holds the table's own columns; the arrays are per planned row."""
+
+    subjects: int
+    design_arm: int
+    rows: dict[str, list[Any]]
+    is_dose: np.ndarray  # or the end of one
+    is_measured: np.ndarray
+    setting: np.ndarray
+    moment: np.ndarray  # rows at one time share a moment
+    pivot: np.ndarray  # the moment of the dose that the row moves with
+    scatter: np.ndarray  # the SD of the time: around the plan for doses, after the dose for samples
+    attendance: np.ndarray  # the probability of the row, for a subject who has not stopped
+    blank: np.ndarray  # the probability that a sample has no value
+    people: np.ndarray  # who have the row, in this arm
+    stopping: np.ndarray  # per moment: the probability that the record ended just before it
+    interruption: float  # per dose
+    reduction: float  # per dose
+    reduced_to: float
+    is_exact: bool  # every subject keeps exactly the planned times
+
+
+@dataclass(frozen=True)
+class _Slots:
+    """Per source row in time order: its planned place, and whether enough people have that place."""
+
+    rows: np.ndarray
+    moment: np.ndarray
+    slot: np.ndarray
+    is_planned: np.ndarray
+
+
+def fit_protocol(
+    cohort: Cohort, moments: Moments, amounts: Amounts, design: Design, min_people: int
+) -> list[Arm]:
+    events = cohort.study.events
+    arm = _arms(cohort, moments, amounts)
+    slots = _slots(cohort, moments, arm, min_people)
+    for what, is_counted in (("doses", events.is_dose), ("observations", events.is_observation)):
+        covered = slots.is_planned[is_counted[slots.rows]]
+        if len(covered) and covered.mean() < MIN_COVERAGE:
+            raise GenerationError(
+                f"Only {covered.mean():.0%} of the {what} fall at times that {min_people} or more "
+                "subjects share, so the study has no protocol to summarise. Declare nominal_time "
+                "if it has planned times, or use df.pmx.avatar(), which keeps individual schedules."
+            )
+    is_measured = holds_a_measurement(cohort)
+    arms = []
+    for own in (arm[events.subject[slots.rows]] == code for code in range(arm.max() + 1)):
+        if (own := own & slots.is_planned).any():
+            part = _Slots(*(values[own] for values in vars(slots).values()))
+            arms.append(_arm(cohort, moments, amounts, design, part, is_measured))
+    return arms
+
+
+def _arms(cohort: Cohort, moments: Moments, amounts: Amounts) -> np.ndarray:
+    """A common regimen is an arm. Anyone else joins the largest arm that is most like them."""
+    events, person, n = cohort.study.events, cohort.person, cohort.study.events.n_subjects
+    is_dose = events.is_dose[moments.rows]
+    rows, level = moments.rows[is_dose], amounts.level * (amounts.scale is None)
+    when = events.period[rows], moments.per_row(moments.grid)[is_dose], events.repeats[rows]
+    course = fingerprints(events.subject[rows], n, *when, level[rows])
+    first = ragged.pick(level, ragged.first_rows(events.is_dose, events.subject, n), 0)
+    kinds = [cohort.stratum, cohort.route, first, course]
+    group = ragged.codes_of(*kinds[:3])
+    size = holders(person, *kinds)
+    arm = np.where(
+        size >= np.maximum(MIN_PEOPLE, 0.15 * holders(person, group)), ragged.codes_of(*kinds), -1
+    )
+    has_none = np.bincount(group, arm >= 0)[group] == 0
+    arm = np.where(has_none & (holders(person, group) >= MIN_PEOPLE), n + group, arm)
+    by_size = np.argsort(-holders(person, arm), kind="stable")
+    for depth in (3, 2, 1):
+        like = ragged.codes_of(*kinds[:depth])
+        largest = ragged.first_rows(arm[by_size] >= 0, like[by_size], n)[like]
+        arm = np.where(arm >= 0, arm, ragged.pick(arm[by_size], largest, -1))
+    return ragged.codes_of(np.where(arm >= 0, arm, -1 - cohort.stratum))
+
+
+def _slots(cohort: Cohort, moments: Moments, arm: np.ndarray, min_people: int) -> _Slots:
+    study, events = cohort.study, cohort.study.events
+    rows, moment = moments.rows, moments.per_row(np.arange(len(moments.time)))
+    starts = np.flatnonzero(events.stop_row[rows] >= 0)  # an infusion's end has its start's place
+    is_end = np.arange(len(rows) + len(starts)) >= len(rows)
+    rows, moment = np.append(rows, events.stop_row[rows[starts]]), np.append(moment, moment[starts])
+    where = (study.data[name].gather(rows) for name in (study.roles.cmt, study.roles.adm) if name)
+    kind = events.is_dose[rows], events.is_reset[rows], events.endpoint[rows], is_end
+    place = ragged.codes_of(moments.period[moment], moments.grid[moment], *kind, *where)
+    visit = pl.Series(place * events.n_subjects + events.subject[rows]).to_frame("visit")
+    replicate = visit.select(pl.int_range(pl.len()).over("visit")).to_series().to_numpy()
+    slot, who = ragged.codes_of(place, replicate), cohort.who[rows]
+    in_arm = holders(who, slot, arm[events.subject[rows]])
+    return _Slots(
+        rows,
+        moment,
+        slot,
+        (holders(who, slot) >= min_people) & (in_arm >= max(cohort.floor, MIN_PEOPLE)),
+    )
+
+
+def _arm(
+    cohort: Cohort,
+    moments: Moments,
+    amounts: Amounts,
+    design: Design,
+    slots: _Slots,
+    is_measured: np.ndarray,
+) -> Arm:
+    study, events, roles = cohort.study, cohort.study.events, cohort.study.roles
+    rows, moment, subject = slots.rows, slots.moment, events.subject[slots.rows]
+    slot = ragged.codes_of(slots.slot)
+
+    def typical(values: np.ndarray) -> np.ndarray:
+        return _typical(values, slot, cohort.who[rows], cohort.floor)
+
+    # Rows go by planned time, and ties as the source lists them.
+    time = precision_of(events.time[rows]).round(typical(events.time[rows]))
+    is_end = np.isin(rows, events.stop_row)
+    listed = ragged.group_mean(rows - moments.rows[moments.first[moment]], slot, len(time))
+    first = np.unique(slot, return_index=True)[1]
+    together = ragged.codes_of(events.period[rows], moments.grid[moment], is_end)[first]
+    time = time[np.unique(together, return_index=True)[1]][together]
+    order = np.lexsort((listed, time, events.period[rows[first]]))
+    slot, first, time = np.argsort(order)[slot], first[order], time[order]
+    lead, people = rows[first], np.bincount(slot)
+    planned = np.cumsum(ragged.opens(time) | ragged.opens(events.period[lead])) - 1
+
+    factor = (
+        amounts.basis * (1 if amounts.scale is None else np.exp(np.nan_to_num(amounts.scale)))
+    )[subject]
+    columns: dict[str, list[Any]] = {}
+    for column in study.data.drop(*{*roles.covariates, *roles.time_varying} - set(cohort.carried)):
+        if column.name == roles.time:
+            columns[column.name] = time.tolist()
+        elif column.name in (
+            roles.amt,
+            roles.rate,
+            roles.dur,
+            roles.ii,
+            roles.tad,
+            roles.nominal_time,
+        ):
+            values = numbers(column).to_numpy()[rows]
+            is_scaled = column.name in (roles.amt, roles.rate) and (
+                amounts.covariate or amounts.scale is not None
+            )
+            if is_scaled:
+                values = np.where((values > 0) | is_end, values / factor, values)
+            columns[column.name] = pl.Series(typical(values), nan_to_null=True).to_list()
+        elif column.name not in (roles.id, roles.person):
+            columns[column.name] = _commonest(
+                column.gather(rows), slot, cohort.who[rows], cohort.floor, is_measured[rows]
+            ).to_list()
+    measured = np.bincount(slot, is_measured[rows]) > 0
+    columns[roles.dv] = [0.0 if m else v for m, v in zip(measured, columns[roles.dv], strict=True)]
+
+    # A subject is at risk of a row until their last; one who ends before the plan does has stopped.
+    last = ragged.group_max(planned[slot], subject, events.n_subjects)[np.unique(subject)]
+    at_risk = len(last) - np.searchsorted(np.sort(last), planned)
+    is_dose = events.is_dose[lead] | is_end[first]
+    later_doses = is_dose & (np.cumsum(events.is_dose[lead]) > 1)
+    size = np.where(events.is_dose[rows], amounts.unit[rows], 0)
+    share = size / np.where(size > 0, typical(size)[slot], 1)
+    is_lower = (size > 0) & (share < 0.85) & later_doses[slot]
+    reduced = (
+        np.unique(subject[is_lower]) if len(np.unique(subject[is_lower])) >= MIN_PEOPLE else []
+    )
+
+    pivot_time = events.time[moments.rows[moments.first[moments.pivot[moment]]]]
+    deviation = np.where(
+        moments.is_pivot[moment], events.time[rows], events.time[rows] - pivot_time
+    )
+    deviation = deviation - typical(deviation)[slot]
+    pivots = np.isin(planned, planned[moments.is_pivot[moment[first]] & ~is_end[first]])
+    hangs_on_next = moments.hangs_on_next[moment[first]]
+    blank = np.bincount(slot, events.is_sample[rows] & ~is_measured[rows]) / people
+    return Arm(
+        subjects=len(last),
+        design_arm=int(np.bincount(design.arm[subject] + 1).argmax() - 1),
+        rows=columns,
+        is_dose=is_dose,
+        is_measured=measured,
+        setting=design.setting[lead],
+        moment=planned,
+        pivot=planned[pivot_of(pivots, hangs_on_next, events.period[lead])],
+        scatter=1.25 * ragged.group_mean(np.abs(deviation), slot, len(time)),
+        attendance=np.where(is_dose, 1, people / at_risk),
+        blank=np.where(measured, blank, 0),
+        people=people,
+        stopping=_stopping(last.astype(int), planned[-1] + 1),
+        interruption=float(1 - people[later_doses].sum() / at_risk[later_doses].sum())
+        if later_doses.any()
+        else 0.0,
+        reduction=len(reduced) / max(int((later_doses[slot] & ~is_lower).sum()), 1),
+        reduced_to=round(float(share[is_lower].mean()), 1) if len(reduced) else 1.0,
+        is_exact=bool(np.abs(deviation).max() < 1e-9 and (people == len(last)).all()),
+    )
+
+
+def _stopping(last: np.ndarray, n_moments: int) -> np.ndarray:
+    """Where several subjects end, the rate is that moment's own; lone drop-outs share one rate."""
+    ending = np.bincount(last, minlength=n_moments)[:-1]
+    at_risk, is_usual = len(last) - np.cumsum(ending) + ending, ending >= MIN_PEOPLE
+    pooled = ending[~is_usual].sum() / max(at_risk[~is_usual].sum(), 1)
+    return np.append(0, np.where(is_usual, ending / at_risk.clip(1), pooled))
+
+
+def _typical(values: np.ndarray, slot: np.ndarray, who: np.ndarray, floor: int) -> np.ndarray:
+    """Per slot, the value that most of its people share or else their mean."""
+    held, n = holders(who, slot, values), slot.max() + 1
+    is_known = ~np.isnan(values)
+    mean = ragged.group_mean(values[is_known], slot[is_known], n)
+    usual = ragged.first_rows((held >= floor) & (2 * held >= np.bincount(slot)[slot]), slot, n)
+    return np.where(usual >= 0, values[usual], Precision(12, 1e-12, 5).round(mean))
+
+
+def _commonest(
+    column: pl.Series, slot: np.ndarray, who: np.ndarray, floor: int, is_preferred: np.ndarray
+) -> pl.Series:
+    """Per slot, the commonest value among rows that hold a measurement, if any do."""
+    codes = ragged.codes_of(column)
+    held = holders(who, slot, codes) * (holders(who, codes) >= floor)
+    order = np.lexsort((-held, ~is_preferred, slot))
+    best = order[ragged.opens(slot[order])]
+    return column.gather(best).set(pl.Series(held[best] == 0), None)
