@@ -16,6 +16,7 @@ from synpmx_frames.generate.filling import filled
 from synpmx_frames.generate.identifiers import fresh_numbering
 from synpmx_frames.generate.masking import run_record
 from synpmx_frames.generate.population import Fit, fit_population
+from synpmx_frames.generate.restraint import Restraint
 from synpmx_frames.generate.rows import in_source_order, skeleton_table
 from synpmx_frames.generate.signatures import source_rarity
 from synpmx_frames.generate.skeletons import Plan, draw_skeletons, plan_skeletons, with_stand_ins
@@ -168,7 +169,8 @@ def fit_avatar(
         step()
         plan = plan_skeletons(cohort, source_rarity(source, min_pattern_share), for_plan)
         step()
-        fit = fit_population(cohort, plan.amounts, max(MIN_CELL_PEOPLE, min_pattern_share), for_fit)
+        restraint = Restraint(min_pattern_share, max(MIN_CELL_PEOPLE, min_pattern_share))
+        fit = fit_population(cohort, plan.amounts, restraint, for_fit)
         step()
         # Covariates, the regimen and each endpoint have an equal say, however many scores they have.
         blocks = [fit.given, *fit.population.split(np.nan_to_num(fit.scores))]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.generate.places import Places
+from synpmx_frames.generate.restraint import Restraint
 
 MAX_CELLS = 32
 MIN_VALUES = 8
@@ -45,13 +46,13 @@ def fit_cells(
     ordinary: int,
     residual: np.ndarray,
     who: np.ndarray,
-    min_people: int,
+    restraint: Restraint,
 ) -> Cells:
-    """Split on class shares and on the residuals' centre and spread; each cell has `min_people`."""
+    """Split on class shares and on the residuals' centre and spread."""
     import sklearn
     from sklearn.tree import DecisionTreeRegressor
 
-    is_ordinary = kind == ordinary
+    is_ordinary, min_people = kind == ordinary, restraint.cell_people
     steps = np.unique(np.linspace(0, kind.max(), MAX_THRESHOLDS + 1).astype(int))[:-1]
     targets = [_standardised(kind > step, np.ones(len(kind), bool)) for step in steps]
     if is_ordinary.any():
@@ -66,7 +67,7 @@ def fit_cells(
         model = DecisionTreeRegressor(
             min_samples_leaf=max(MIN_VALUES, min_people),
             max_leaf_nodes=MAX_CELLS,
-            min_impurity_decrease=EVIDENCE / target.size,
+            min_impurity_decrease=EVIDENCE * restraint.caution / target.size,
             random_state=0,
         ).fit(features, target, check_input=False)
     tree = model.tree_

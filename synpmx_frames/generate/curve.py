@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.generate.places import Places
+from synpmx_frames.generate.restraint import Restraint
 
 CHUNK = 20_000
 PENALTIES = np.geomspace(0.01, 3000, 12)
@@ -15,6 +16,7 @@ PENALTIES = np.geomspace(0.01, 3000, 12)
 CENTRE_CAUTION = 0.8
 SPREAD_CAUTION = 1.5
 MAX_KNOTS = 24
+MIN_SUPPORT = 8  # values per knot
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,12 @@ def hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     return (1 - np.abs(place[:, None] - np.arange(len(knots)))).clip(0)
 
 
-def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: int) -> Curve:
-    """Fit on whichever scale in `bends` is likeliest. A knot rests on about `support` values."""
+def fit_curve(
+    places: Places, values: np.ndarray, bends: list[float], restraint: Restraint
+) -> Curve:
+    """Fit on whichever scale in `bends` is likeliest."""
     dosed = places.tad >= 0
-    n_knots = int(np.clip(len(values) // support, 2, MAX_KNOTS))
+    n_knots = int(np.clip(len(values) // max(restraint.cell_people, MIN_SUPPORT), 2, MAX_KNOTS))
     exposure = places.exposure[dosed] if dosed.any() else places.exposure
     terms = Terms(
         knots_of(places.clock, n_knots),
@@ -91,14 +95,19 @@ def fit_curve(places: Places, values: np.ndarray, bends: list[float], support: i
     targets = np.column_stack([straightened(values, bend) for bend in bends])
 
     solve = _ridge(design)
-    residuals = targets - design @ solve(targets, CENTRE_CAUTION)
+    residuals = targets - design @ solve(targets, CENTRE_CAUTION * restraint.caution)
     stretch = [np.log(np.hypot(values, bend)).mean() if bend else 0.0 for bend in bends]
     best = int(np.argmin(np.log(np.abs(residuals).mean(axis=0) + 1e-300) + stretch))
     root = np.sqrt(np.abs(residuals[:, best])) + 1e-9
-    spreads, extremes = solve(root[:, None], SPREAD_CAUTION), np.array([0.4, 2.5]) * root.mean()
+    spreads, extremes = (
+        solve(root[:, None], SPREAD_CAUTION * restraint.caution),
+        np.array([0.4, 2.5]) * root.mean(),
+    )
     weight = (root.mean() / (design @ spreads).clip(*extremes)) ** 2
 
-    centres = _ridge(design * weight)(targets[:, [best]] * weight, CENTRE_CAUTION)
+    centres = _ridge(design * weight)(
+        targets[:, [best]] * weight, CENTRE_CAUTION * restraint.caution
+    )
     fitted = design @ centres
     slack = 0.15 * np.ptp(fitted)
     limits = np.column_stack([[fitted.min() - slack, fitted.max() + slack], extremes])

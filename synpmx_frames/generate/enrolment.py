@@ -13,7 +13,7 @@ from synpmx_frames.generate.schedules import ROOM, gaps
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
-LEAST_SCATTER = 0.02  # of the distance to the nearest other time
+LEAST_SHIFT = 0.005  # of the distance to the nearest other time
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ def enrol(
     is_start = index <= has_dose.argmax() + 1
     is_on = np.cumsum((rng.random(shape) < arm.stopping) & ~is_start, axis=1) == 0
     is_given = ~((rng.random(shape) < arm.interruption) & is_later_dose)
+    is_given &= np.cumsum((rng.random(shape) < arm.discontinuation) & is_later_dose, axis=1) == 0
     is_reduced = np.cumsum((rng.random(shape) < arm.reduction) & is_later_dose, axis=1) > 0
 
     # One draw per moment, so that a missed visit loses all of its samples.
@@ -54,7 +55,10 @@ def enrol(
     who, row = np.nonzero(is_kept)
 
     time = planned[time_column].to_numpy().astype(float)[lead]
-    delay = _delays(arm, time, lead, precision, shape, rng)[who, arm.moment[row]]
+    is_blank = rng.random(len(row)) < arm.blank[row]
+    is_real = is_kept.copy()
+    is_real[who[is_blank], row[is_blank]] = False
+    delay = _delays(arm, time, lead, precision, is_real, rng)[who, arm.moment[row]]
     table = planned[row]
     table = table.with_columns(
         pl.Series(
@@ -64,7 +68,6 @@ def enrol(
             ),
         )
     )
-    is_blank = rng.random(len(row)) < arm.blank[row]
     share = np.where(is_reduced[who, arm.pivot[row]], arm.reduced_to, 1)
     return Enrolled(
         table, subjects[who], arm.setting[row], arm.is_measured[row], is_blank, share, delay
@@ -76,7 +79,7 @@ def _delays(
     time: np.ndarray,
     lead: np.ndarray,
     precision: Precision,
-    shape: tuple[int, int],
+    is_real: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """A dose's delay carries its samples along, and nothing moves far enough to pass a neighbour."""
@@ -84,14 +87,6 @@ def _delays(
     run = np.cumsum(time <= ragged.previous(time))
     before, after = gaps(time, run)
     is_own = pivot == index
-    spread = arm.scatter[lead]
-    if not arm.is_exact:
-        # Without the source at hand, only scatter keeps a chance pattern from being somebody's.
-        room = np.nan_to_num(np.minimum(before, after), posinf=0)
-        least = np.maximum(LEAST_SCATTER * room, 0.6 * precision.step)
-        spread = np.maximum(
-            spread, least * (time > time[ragged.latest(ragged.opens(run), run)]) * (time != 0)
-        )
     # The free time between one dose's last row and the next dose's first is shared four ways.
     is_border = ragged.opens(pivot)
     free = np.full((2, len(lead)), np.inf)
@@ -102,7 +97,21 @@ def _delays(
         ROOM * np.where(is_own, edge / 2, gap * part)
         for edge, gap, part in zip(free, (before, after), share, strict=True)
     )
-    drawn = spread * rng.standard_normal(shape)
+    drawn = arm.scatter[lead] * rng.standard_normal((len(is_real), len(lead)))
     drawn = precision.round(np.where((drawn < -down) | (drawn > up), drawn / 3, drawn))
     drawn = np.where((drawn < -down) | (drawn > up), 0, drawn)
+
+    # With no source to check against, a chance pattern of visits could be somebody's. One time
+    # of each such record is therefore put slightly off the plan.
+    least = precision.round(LEAST_SHIFT * np.nan_to_num(before, posinf=0)).clip(precision.step)
+    shift = np.where(least <= up, least, np.where(least <= down, -least, 0)) * np.isfinite(before)
+    for rows in (arm.is_dose, arm.is_measured):
+        departs = np.flatnonzero((rows & ~is_real).any(axis=1) | (not arm.is_plan_common))
+        can_move = np.logical_or.reduceat(is_real[departs] & rows, lead, axis=1) & (shift != 0)
+        moment = (can_move * rng.random(can_move.shape)).argmax(axis=1)
+        drawn[departs, moment] = np.where(
+            can_move.any(axis=1) & (drawn[departs, moment] == 0),
+            shift[moment],
+            drawn[departs, moment],
+        )
     return drawn + np.where(is_own, 0, drawn[:, pivot])

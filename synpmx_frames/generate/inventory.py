@@ -30,7 +30,7 @@ def inventory(arms: list[Arm], population: Population, support: dict[str, int]) 
             (
                 f"arm {number}",
                 "rates of stopping, interruption and reduction",
-                len(arm.stopping) + 3,
+                2 * len(arm.stopping) + 3,
                 arm.subjects,
             )
         )

@@ -13,6 +13,7 @@ from synpmx_frames.generate.changes import is_trajectory
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
 from synpmx_frames.generate.columns import Column, Scored, score_columns
 from synpmx_frames.generate.places import Places, decay_rates, exposure_at
+from synpmx_frames.generate.restraint import Restraint
 from synpmx_frames.generate.series import Series, fit_series
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
@@ -63,7 +64,7 @@ class Fit:
 
 
 def fit_population(
-    cohort: Cohort, amounts: Amounts, min_cell_people: int, rng: np.random.Generator
+    cohort: Cohort, amounts: Amounts, restraint: Restraint, rng: np.random.Generator
 ) -> Fit:
     study, floor, person = cohort.study, cohort.floor, cohort.person
     events, roles = study.events, study.roles
@@ -99,7 +100,7 @@ def fit_population(
     for is_own, values, cens, is_discrete in tasks:
         rows = events.order[is_own[events.order]]
         observed = places[rows], values[rows], cens[rows], is_discrete
-        one, own_scores = fit_series(*observed, person, floor, min_cell_people, rng)
+        one, own_scores = fit_series(*observed, person, restraint, rng)
         series.append(one)
         scores.append(own_scores)
 

@@ -19,7 +19,7 @@ from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 
-MIN_COVERAGE = 0.7
+MIN_COVERAGE = 0.8
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,11 @@ class Arm:
     blank: np.ndarray  # the probability that a sample has no value
     people: np.ndarray  # who have the row, in this arm
     stopping: np.ndarray  # per moment: the probability that the record ended just before it
+    discontinuation: np.ndarray  # likewise that dosing ended, while the record went on
     interruption: float  # per dose
     reduction: float  # per dose
     reduced_to: float
-    is_exact: bool  # every subject keeps exactly the planned times
+    is_plan_common: bool  # several subjects have every planned row, exactly on time
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class _Slots:
     moment: np.ndarray
     slot: np.ndarray
     is_planned: np.ndarray
+    time: np.ndarray  # the place's typical time, and the SD around it, over all arms
+    scatter: np.ndarray
 
 
 def fit_protocol(
@@ -115,12 +118,19 @@ def _slots(cohort: Cohort, moments: Moments, arm: np.ndarray, min_people: int) -
     replicate = visit.select(pl.int_range(pl.len()).over("visit")).to_series().to_numpy()
     slot, who = ragged.codes_of(place, replicate), cohort.who[rows]
     in_arm = holders(who, slot, arm[events.subject[rows]])
-    return _Slots(
-        rows,
-        moment,
-        slot,
-        (holders(who, slot) >= min_people) & (in_arm >= max(cohort.floor, MIN_PEOPLE)),
+    is_planned = (holders(who, slot) >= min_people) & (in_arm >= max(cohort.floor, MIN_PEOPLE))
+
+    times, visit = (
+        events.time[rows],
+        ragged.codes_of(moments.period[moment], moments.grid[moment], is_end),
     )
+    typical = precision_of(times).round(_typical(times, visit, who, cohort.floor))
+    lateness = times - np.where(
+        moments.is_pivot[moment] & ~is_end, 0, moments.time[moments.pivot[moment]]
+    )
+    lateness = np.abs(lateness - _typical(lateness, visit, who, cohort.floor)[visit])
+    scatter = np.sqrt(np.pi / 2) * ragged.group_mean(lateness, visit, len(typical))
+    return _Slots(rows, moment, slot, is_planned, typical[visit], scatter[visit])
 
 
 def _arm(
@@ -139,12 +149,9 @@ def _arm(
         return _typical(values, slot, cohort.who[rows], cohort.floor)
 
     # Rows go by planned time, and ties as the source lists them.
-    time = precision_of(events.time[rows]).round(typical(events.time[rows]))
-    is_end = np.isin(rows, events.stop_row)
+    first, is_end = np.unique(slot, return_index=True)[1], np.isin(rows, events.stop_row)
+    time = slots.time[first]
     listed = ragged.group_mean(rows - moments.rows[moments.first[moment]], slot, len(time))
-    first = np.unique(slot, return_index=True)[1]
-    together = ragged.codes_of(events.period[rows], moments.grid[moment], is_end)[first]
-    time = time[np.unique(together, return_index=True)[1]][together]
     order = np.lexsort((listed, time, events.period[rows[first]]))
     slot, first, time = np.argsort(order)[slot], first[order], time[order]
     lead, people = rows[first], np.bincount(slot)
@@ -184,6 +191,13 @@ def _arm(
     at_risk = len(last) - np.searchsorted(np.sort(last), planned)
     is_dose = events.is_dose[lead] | is_end[first]
     later_doses = is_dose & (np.cumsum(events.is_dose[lead]) > 1)
+    is_due = np.bincount(planned, later_doses) > 0
+    last_dose = ragged.group_max(np.where(is_dose, planned, -1)[slot], subject, events.n_subjects)[
+        np.unique(subject)
+    ]
+    due = np.append(np.flatnonzero(is_due), np.inf)
+    missed = due[np.searchsorted(due, last_dose, "right")]
+    dosing = (len(last) - np.searchsorted(np.sort(last_dose), planned))[later_doses]
     size = np.where(events.is_dose[rows], amounts.unit[rows], 0)
     share = size / np.where(size > 0, typical(size)[slot], 1)
     is_lower = (size > 0) & (share < 0.85) & later_doses[slot]
@@ -191,11 +205,7 @@ def _arm(
         np.unique(subject[is_lower]) if len(np.unique(subject[is_lower])) >= MIN_PEOPLE else []
     )
 
-    pivot_time = events.time[moments.rows[moments.first[moments.pivot[moment]]]]
-    deviation = np.where(
-        moments.is_pivot[moment], events.time[rows], events.time[rows] - pivot_time
-    )
-    deviation = deviation - typical(deviation)[slot]
+    on_time = np.bincount(subject, np.abs(events.time[rows] - slots.time) < 1e-9)
     pivots = np.isin(planned, planned[moments.is_pivot[moment[first]] & ~is_end[first]])
     hangs_on_next = moments.hangs_on_next[moment[first]]
     blank = np.bincount(slot, events.is_sample[rows] & ~is_measured[rows]) / people
@@ -208,26 +218,34 @@ def _arm(
         setting=design.setting[lead],
         moment=planned,
         pivot=planned[pivot_of(pivots, hangs_on_next, events.period[lead])],
-        scatter=1.25 * ragged.group_mean(np.abs(deviation), slot, len(time)),
+        scatter=slots.scatter[first],
         attendance=np.where(is_dose, 1, people / at_risk),
         blank=np.where(measured, blank, 0),
         people=people,
-        stopping=_stopping(last.astype(int), planned[-1] + 1),
-        interruption=float(1 - people[later_doses].sum() / at_risk[later_doses].sum())
-        if later_doses.any()
-        else 0.0,
+        stopping=_hazard(last + 1, last + 1, planned[-1] + 1),
+        discontinuation=_hazard(
+            np.where(missed <= last, missed, np.inf),
+            np.minimum(missed, last),
+            planned[-1] + 1,
+            is_due,
+        ),
+        interruption=float(1 - people[later_doses].sum() / dosing.sum()) if dosing.any() else 0.0,
         reduction=len(reduced) / max(int((later_doses[slot] & ~is_lower).sum()), 1),
         reduced_to=round(float(share[is_lower].mean()), 1) if len(reduced) else 1.0,
-        is_exact=bool(np.abs(deviation).max() < 1e-9 and (people == len(last)).all()),
+        is_plan_common=bool((on_time == len(time)).sum() >= MIN_PEOPLE),
     )
 
 
-def _stopping(last: np.ndarray, n_moments: int) -> np.ndarray:
-    """Where several subjects end, the rate is that moment's own; lone drop-outs share one rate."""
-    ending = np.bincount(last, minlength=n_moments)[:-1]
-    at_risk, is_usual = len(last) - np.cumsum(ending) + ending, ending >= MIN_PEOPLE
-    pooled = ending[~is_usual].sum() / max(at_risk[~is_usual].sum(), 1)
-    return np.append(0, np.where(is_usual, ending / at_risk.clip(1), pooled))
+def _hazard(
+    event: np.ndarray, followed: np.ndarray, n_moments: int, is_possible: np.ndarray | bool = True
+) -> np.ndarray:
+    """Per moment, the rate of an event. A moment at which few have it shares one pooled rate."""
+    moments = np.arange(n_moments)
+    counts = np.bincount(event[event < n_moments].astype(int), minlength=n_moments)
+    at_risk = (len(followed) - np.searchsorted(np.sort(followed), moments)) * is_possible
+    is_usual = counts >= MIN_PEOPLE
+    pooled = counts[~is_usual].sum() / max(at_risk[~is_usual].sum(), 1)
+    return np.where(is_usual, counts / at_risk.clip(1), pooled) * is_possible
 
 
 def _typical(values: np.ndarray, slot: np.ndarray, who: np.ndarray, floor: int) -> np.ndarray:

@@ -22,6 +22,7 @@ from synpmx_frames.generate.margins import (
 )
 from synpmx_frames.generate.places import Places
 from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.restraint import Restraint
 from synpmx_frames.generate.sharing import holders, nearest_of
 from synpmx_frames.generate.variation import Variation, fit_variation
 from synpmx_frames.table import ragged
@@ -67,12 +68,11 @@ def fit_series(
     cens: np.ndarray,
     is_discrete: bool,
     person: np.ndarray,
-    floor: int,
-    min_cell_people: int,
+    restraint: Restraint,
     rng: np.random.Generator,
 ) -> tuple[Series, np.ndarray]:
     """The series, and each subject's scores on its leading components. `person` is per subject."""
-    who = person[places.subject]
+    who, floor = person[places.subject], restraint.floor
     precision = precision_of(values[cens == 0])
     kind, levels, censoring, ordinary = _classes(values, cens, is_discrete, who, floor, precision)
     is_ordinary = kind == ordinary
@@ -85,13 +85,13 @@ def fit_series(
         bounds = natural_bounds(values[is_ordinary], atoms, precision.step)
         bends, modelled = _bends(values[is_ordinary]), values
         on_curve = np.flatnonzero(is_ordinary)[_sample(places.subject[is_ordinary], rng)]
-    curve = fit_curve(places[on_curve], modelled[on_curve], bends, max(min_cell_people, 8))
+    curve = fit_curve(places[on_curve], modelled[on_curve], bends, restraint)
     typical, spread = curve.at(places)
     residual = np.where(is_ordinary, (straightened(modelled, curve.bend) - typical) / spread, 0)
 
     grain = float(np.median(spread[sample])) / (2 if ordinary >= 0 else 6)
     fitted = places[sample], typical[sample], grain, kind[sample], ordinary, residual[sample]
-    cells = fit_cells(*fitted, who[sample], min_cell_people)
+    cells = fit_cells(*fitted, who[sample], restraint)
     cell = cells.of(places, typical)
     margin, ranks = fit_margin(cell, kind, len(levels), ordinary, residual)
 
@@ -100,7 +100,7 @@ def fit_series(
     tells |= not tells[sample].any()
     sample = sample[tells[sample]]
     sampled = Ranks(ranks.low[sample], ranks.high[sample])
-    variation = fit_variation(places[sample], sampled, rng)
+    variation = fit_variation(places[sample], sampled, restraint.caution, rng)
     places, scores = places[tells], ranks.scores()[tells]
     parts = curve, cells, margin, levels, censoring, variation, precision, bounds
     series = Series(*parts, likeness_of(places, scores))

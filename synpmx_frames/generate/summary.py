@@ -35,6 +35,7 @@ from synpmx_frames.generate.population import (
 )
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.protocol import Arm, fit_protocol
+from synpmx_frames.generate.restraint import Restraint
 from synpmx_frames.generate.rows import as_columns
 from synpmx_frames.generate.schedules import moments_of
 from synpmx_frames.io.atomic import replacing
@@ -50,6 +51,8 @@ from synpmx_frames.table.study import Study, open_study, roles_from
 
 FORMAT_VERSION = 1
 CELL_SHARE = 0.1
+# With no source at hand, draws cannot be steered away from real subjects, so the fit is smoother.
+CAUTION = 5.0
 FREE_IDS = 100_000
 DTYPES = {"integer": pl.Int64, "number": pl.Float64, "text": pl.String, "boolean": pl.Boolean}
 
@@ -141,7 +144,7 @@ def trial_summary(frame: Frame, *, min_pattern_share: int = 2) -> TrialSummary:
     fewest = max(MIN_PEOPLE, min_pattern_share, int(np.ceil(CELL_SHARE * len(cohort.person))))
 
     amounts, (rng,) = fit_amounts(cohort), release.streams(1, release.source_secret(source.data))
-    fit = fit_population(cohort, amounts, fewest, rng)
+    fit = fit_population(cohort, amounts, Restraint(cohort.floor, fewest, CAUTION), rng)
     arms = fit_protocol(cohort, moments_of(study, cohort.floor), amounts, fit.design, fewest)
     release.warn_of_omissions(release.dropped_columns(source), fit.scored.emptied, cohort.left_out)
     types = {

@@ -64,7 +64,9 @@ class Variation:
         return scores / np.sqrt(np.einsum("ij,ij->i", shapes, shapes) + variance)
 
 
-def fit_variation(places: Places, ranks: Ranks, rng: np.random.Generator) -> Variation:
+def fit_variation(
+    places: Places, ranks: Ranks, caution: float, rng: np.random.Generator
+) -> Variation:
     """Fit by expectation-maximisation. Rows are in time order within each subject."""
     from scipy.special import ndtri
 
@@ -77,7 +79,7 @@ def fit_variation(places: Places, ranks: Ranks, rng: np.random.Generator) -> Var
     prior = covariance = _smooth_prior(len(clock_knots), len(tad_knots))
     noise, counts = np.full(n_phases, 0.15), np.bincount(phase, minlength=n_phases)
 
-    scores = ranks.scores()
+    scores, weight = ranks.scores(), PRIOR_SUBJECTS * caution
     coarse = np.flatnonzero(ranks.high - ranks.low > 0.12)
     low, high = ndtri(ranks.low[coarse]), ndtri(ranks.high[coarse])
     if len(coarse):
@@ -85,7 +87,7 @@ def fit_variation(places: Places, ranks: Ranks, rng: np.random.Generator) -> Var
     for _ in range(ITERATIONS):
         mean, spread = _posterior(basis, scores, noise[phase], first, np.linalg.inv(covariance))
         scatter = mean.T @ mean + spread.sum(axis=0)
-        covariance = (scatter + PRIOR_SUBJECTS * prior) / (len(first) + PRIOR_SUBJECTS)
+        covariance = (scatter + weight * prior) / (len(first) + weight)
         fitted = np.einsum("ij,ij->i", basis, mean[subject])
         doubt = np.einsum("ij,ijk,ik->i", basis, spread[subject], basis)
         error = (scores - fitted) ** 2 + doubt
