@@ -26,6 +26,10 @@ class Precision:
             values = np.rint(values / self.step) * self.step
         return np.round(values, self.decimals) + 0.0  # adding zero turns -0.0 into 0.0
 
+    def finest(self) -> Precision:
+        """The same decimals, for a derived figure that need not keep to steps such as 25 mg."""
+        return Precision(self.decimals, 10.0**-self.decimals, self.digits)
+
     def step_at(self, values: np.ndarray) -> np.ndarray:
         """The distance to the next value that could have been recorded."""
         if not self.digits:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import GenerationError
-from synpmx_frames.generate.amounts import Amounts
+from synpmx_frames.generate.amounts import Amounts, column_values
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
 from synpmx_frames.generate.measurements import holds_a_measurement
 from synpmx_frames.generate.population import Design
@@ -19,7 +19,8 @@ from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 
-MIN_COVERAGE = 0.8
+MIN_COVERAGE = 0.9
+MEANS = Precision(12, 1e-12, digits=5)
 
 
 @dataclass(frozen=True)
@@ -111,20 +112,24 @@ def _slots(cohort: Cohort, moments: Moments, arm: np.ndarray, min_people: int) -
     starts = np.flatnonzero(events.stop_row[rows] >= 0)  # an infusion's end has its start's place
     is_end = np.arange(len(rows) + len(starts)) >= len(rows)
     rows, moment = np.append(rows, events.stop_row[rows[starts]]), np.append(moment, moment[starts])
+    grid = moments.grid[moment]
+    if moments.nominal is not None:  # rows at one time can differ in nominal time
+        grid = column_values(study, "nominal_time")[rows]
     where = (study.data[name].gather(rows) for name in (study.roles.cmt, study.roles.adm) if name)
     kind = events.is_dose[rows], events.is_reset[rows], events.endpoint[rows], is_end
-    place = ragged.codes_of(moments.period[moment], moments.grid[moment], *kind, *where)
+    place = ragged.codes_of(moments.period[moment], grid, *kind, *where)
     visit = pl.Series(place * events.n_subjects + events.subject[rows]).to_frame("visit")
     replicate = visit.select(pl.int_range(pl.len()).over("visit")).to_series().to_numpy()
     slot, who = ragged.codes_of(place, replicate), cohort.who[rows]
     in_arm = holders(who, slot, arm[events.subject[rows]])
     is_planned = (holders(who, slot) >= min_people) & (in_arm >= max(cohort.floor, MIN_PEOPLE))
 
-    times, visit = (
+    times, is_at_dose = (
         events.time[rows],
-        ragged.codes_of(moments.period[moment], moments.grid[moment], is_end),
+        ragged.group_mean(moments.is_pivot[moment], slot, slot.max() + 1) > 0.5,
     )
-    typical = precision_of(times).round(_typical(times, visit, who, cohort.floor))
+    visit = ragged.codes_of(moments.period[moment], grid, is_end, is_at_dose[slot])
+    typical = _typical(times, visit, who, cohort.floor, precision_of(times).finest())
     lateness = times - np.where(
         moments.is_pivot[moment] & ~is_end, 0, moments.time[moments.pivot[moment]]
     )
@@ -248,13 +253,15 @@ def _hazard(
     return np.where(is_usual, counts / at_risk.clip(1), pooled) * is_possible
 
 
-def _typical(values: np.ndarray, slot: np.ndarray, who: np.ndarray, floor: int) -> np.ndarray:
+def _typical(
+    values: np.ndarray, slot: np.ndarray, who: np.ndarray, floor: int, precision: Precision = MEANS
+) -> np.ndarray:
     """Per slot, the value that most of its people share or else their mean."""
     held, n = holders(who, slot, values), slot.max() + 1
     is_known = ~np.isnan(values)
     mean = ragged.group_mean(values[is_known], slot[is_known], n)
     usual = ragged.first_rows((held >= floor) & (2 * held >= np.bincount(slot)[slot]), slot, n)
-    return np.where(usual >= 0, values[usual], Precision(12, 1e-12, 5).round(mean))
+    return np.where(usual >= 0, values[usual], precision.round(mean))
 
 
 def _commonest(

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.amounts import column_values
-from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.precision import precision_of
 from synpmx_frames.generate.skeletons import Plan, Skeleton
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
@@ -80,9 +80,7 @@ def dose_columns(plan: Plan, skeleton: Skeleton, size: np.ndarray) -> list[pl.Se
     for role, values in new.items():
         if name := getattr(study.roles, role):
             source = numbers(study.data[name]).to_numpy()
-            old, precision = source[origin], precision_of(source)
-            # A derived figure need not keep to the steps, such as 25 mg, that set ones do.
-            finest = Precision(precision.decimals, 10.0**-precision.decimals, precision.digits)
+            old, finest = source[origin], precision_of(source).finest()
             is_set = (old > 0) | ((old < 0) & (is_classic | (role == "amt")))
             rounded = np.sign(old) * finest.round(values).clip(finest.step)
             columns[name] = np.where(is_changed & is_set & (values > 0), rounded, old)

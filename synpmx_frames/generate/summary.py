@@ -157,7 +157,9 @@ def trial_summary(frame: Frame, *, min_pattern_share: int = 2) -> TrialSummary:
         library=source.library,
         roles=plain(replace(roles, endpoint_types=types)),
         dtypes={column.name: _kind(column) for column in source.data},
-        precisions={name: precision_of(numbers(study.data[name]).to_numpy()) for name in rounded},
+        precisions={
+            name: precision_of(numbers(study.data[name]).to_numpy()).finest() for name in rounded
+        },
         numbering=fresh_numbering(
             FREE_IDS, *(source.data[c] for c in (roles.id, roles.person) if c)
         ),
