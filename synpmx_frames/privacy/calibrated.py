@@ -57,8 +57,7 @@ def calibrated(
     model, design, covariates = checked_inputs(model, design, covariates)
     priors = checked_priors(priors, model)
     engine.require_output_options(design, model.endpoints, n_subjects, seed, n_datasets)
-    if not model.is_linear or model.is_indirect:  # faulty equations should fail before spending
-        simulate(model, design, covariates, 1, np.random.default_rng(0))
+    simulate(model, design, covariates, 1, np.random.default_rng(0))  # a faulty model fails here
     source = open_confidential(frame, list(covariates))
     people, assumption = read_for_model(source, model, design, covariates, endpoints)
 

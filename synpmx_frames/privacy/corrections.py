@@ -131,7 +131,7 @@ def clearance_values(pk: Comparison, prior: Prior) -> np.ndarray:
     # The ODE solver takes one person at a time, but many of their candidates at little extra cost.
     is_stacked = not pk.model.is_linear and (not pk.model.ode or pk.model.ode.vectorised)
     copies, rounds = (33, 1) if is_stacked and pk.is_confidential else (1, 7)
-    predicted, weight = pk.predictor(copies), _trapezoid_weights(pk.samples)
+    predicted, weight = pk.predictor(copies), _trapezoid_weights(pk)
     target = pk.totals(weight * pk.observed[None])
     low, high = _widened(prior)
     people = np.arange(pk.people.n)
@@ -161,7 +161,7 @@ def clearance_and_volume_values(pk: Comparison, clearance: Prior, volume: Prior)
     """
     samples = pk.samples
     after_dose = samples.time - ragged.pick(pk.people.doses.time, samples.last_dose)
-    weight, after_dose = _trapezoid_weights(samples), np.nan_to_num(after_dose)
+    weight, after_dose = _trapezoid_weights(pk), np.nan_to_num(after_dose)
 
     def moments(values: np.ndarray) -> np.ndarray:
         area = pk.totals(weight * values)
@@ -199,6 +199,11 @@ def _widened(prior: Prior) -> tuple[float, float]:
     return low - WIDENING, high + WIDENING
 
 
-def _trapezoid_weights(samples: Samples) -> np.ndarray:
+def _trapezoid_weights(pk: Comparison) -> np.ndarray:
+    """Trapezoids, shrunk where they span doses: two samples say little of the days between them."""
+    samples, doses = pk.samples, pk.people.doses
     gap = (samples.time - ragged.previous(samples.time)).clip(0) * ~ragged.opens(samples.run)
+    taken = ragged.pick(ragged.position_in_run(doses.profile), samples.last_dose, 0)
+    spanned = (taken - ragged.previous(taken)) * ~ragged.opens(samples.profile)
+    gap /= (1 + spanned) ** 2
     return (gap + np.roll(gap, -1)) / 2

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from synpmx_frames.errors import OptionError
+from synpmx_frames.errors import OptionError, require_between
 from synpmx_frames.simulate import inputs
 from synpmx_frames.table.results import Result, plain
 
@@ -24,6 +24,8 @@ class Prior(Result):
     def __post_init__(self) -> None:
         inputs.require_source(self)
         inputs.settle(self, range=inputs.interval("A prior's range", self.range, positive=True))
+        for end in self.range:
+            require_between("Each end of a prior's range", end, 1e-6, 1e6)
 
     @property
     def log_range(self) -> tuple[float, float]:

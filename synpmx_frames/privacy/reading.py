@@ -39,13 +39,13 @@ class Confidential:
         return values.set(~(values.abs() <= LARGEST).fill_null(False), None)
 
     def identifiers(self, column: str) -> pl.Series:
-        """Text in which 7, 7.0 and " 7" are alike; null where the cell is blank."""
-        text = self._cells(column).cast(pl.String).str.strip_chars().str.strip_suffix(".0")
+        """Null where the cell is blank or marked missing."""
+        text = self._text(column)
         return text.set(text.is_in(cells.MISSING_TOKENS).fill_null(False), None)
 
     def positions(self, columns: Sequence[str], levels: Sequence[Any]) -> pl.Series:
         """Each row's position among the declared levels, or null. Columns are joined by "/"."""
-        joined = pl.select(pl.concat_str(map(self.identifiers, columns), separator="/"))
+        joined = pl.select(pl.concat_str(map(self._text, columns), separator="/"))
         declared = _comparable(pl.Series([label_of(level) for level in levels], dtype=pl.String))
         if declared.n_unique() < len(declared):
             raise OptionError(f"The labels {list(levels)} are not distinct, ignoring letter case.")
@@ -74,6 +74,10 @@ class Confidential:
         """For the ledger alone."""
         values = {role: self.numbers(getattr(self.roles, role)) for role in ("time", "dv")}
         return digest(pl.DataFrame({"id": self.identifiers(self.roles.id), **values}))
+
+    def _text(self, column: str) -> pl.Series:
+        """Text in which 7, 7.0 and " 7" are alike."""
+        return self._cells(column).cast(pl.String).str.strip_chars().str.strip_suffix(".0")
 
     def _cells(self, name: str) -> pl.Series:
         if frames.library_of(self.frame) == "pandas":

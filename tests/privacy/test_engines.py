@@ -126,6 +126,14 @@ def test_dosing_conventions(make, parts):
     assert fold(learned(source, model, three_arms())["pk"], 0.5) < 1 + GRID_STEP
 
 
+def test_one_odd_sample_before_unsampled_days_does_not_decide(make):
+    model = spx.StructuralModel("1cmt_iv", {"cl": 10, "v": 70}, source="test", **EXACT)
+    samples = bolus_table(range(0, 480, 24), [1, 4, 12, 23, 457, 460, 468, 479])
+    samples = samples.with_columns(DV=pl.when(TIME=23).then(pl.col("DV") * 2).otherwise("DV"))
+    source = make(pl.concat([dose_row(ADDL=19, II=24), samples], how="diagonal_relaxed"))
+    assert fold(learned(source, model, three_arms())["pk"], 0.5) < 1.1
+
+
 def test_a_classic_infusion_is_read_from_its_start_and_stop(make):
     def model(cl):
         return spx.StructuralModel("1cmt_iv", {"cl": cl, "v": 70}, source="test", **EXACT)
@@ -175,6 +183,23 @@ def test_covariates_are_learned(make):
         table = to_polars(result)
         assert table["WT"].median() == pytest.approx(62, abs=3.5)
         assert (table["SEX"] == "F").mean() == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("cells", "levels"),
+    [
+        (["NA", " na"], ["EU", "NA"]),
+        ([1.0, 1.0], [0, 1]),
+        (["01", "1.00"], [0, 1]),
+        ([True, True], [False, True]),
+    ],
+)
+def test_levels_match_however_they_are_written(make, cells, levels):
+    table = simulated(oral(), three_arms(), n_subjects=2)
+    source = make(table.with_columns(X=pl.Series(cells).gather(table["ID"] - 1)))
+    covariates = {"X": spx.Covariate(levels=levels, source="test")}
+    result = source.pmx.empirical(three_arms(), CP, 1, covariates=covariates, **NO_NOISE)
+    assert set(result["X"]) == {levels[1]}
 
 
 def test_the_planned_size_stands_unless_the_count_rules_it_out():

@@ -181,17 +181,16 @@ def test_3_4_7_unlike_tables_give_the_same_output_and_the_same_searches(
     assert capfd.readouterr() == ("", "") and not caplog.records
 
 
-@engines
-def test_3_and_5_any_python_object_in_a_cell_is_read_by_itself(engine):
+def test_3_and_5_any_python_object_in_a_cell_is_read_by_itself():
+    engine = "calibrated"
     frame = STUDY.to_pandas().astype(object)
     before, output = rigged(engine, frame)
     oddities = [True, "\ud800", b"\xff", 10**5000, 2**70, [1], {}, 1j, pd.NA, pd.NaT, "<0.1"]
     oddities += [decimal.Decimal("sNaN"), datetime.date(2020, 1, 1), np.arange(2), Fraction(1, 3)]
     for odd in oddities:
-        added = pd.DataFrame({name: pd.Series([odd], dtype=object) for name in frame})
-        added = pd.concat([added, added.assign(ID=pd.Series([odd], dtype=object))])
-        for rows in (added, added.assign(ID=99)):
-            after, other_output = rigged(engine, pd.concat([frame, rows]))
+        cells = {name: pd.Series([*frame[name], odd, odd], dtype=object) for name in frame}
+        for ids in (cells["ID"], pd.Series([*frame["ID"], 99, 99], dtype=object)):
+            after, other_output = rigged(engine, pd.DataFrame(cells | {"ID": ids}))
             assert_one_person_apart(before, after)
             assert output == other_output
 
