@@ -6,25 +6,28 @@ Searches use the bounds to find the few pairs that are worth measuring exactly.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from synpmx_frames.evaluate.metrics.inputs import Tables
+from synpmx_frames.progress import progress
 
 BLOCK_CELLS = 2_000_000
 TILE_CELLS = 160_000  # two tiles of 16-bit integers stay in a core's own cache
+MANY_BLOCKS = 100
 MAX_ONE_HOT_LEVELS = 100
 ROUNDING = 1e-12
 MISSING = -1e30  # in Gower space: equal to itself, and over one range away from any value
 Blocks: TypeAlias = Iterator[tuple[slice, np.ndarray]]
 
 
-def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
+def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> Iterable[slice]:
     step = max(1, cells // max(1, n_columns))
-    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+    blocks = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+    return progress(blocks, "Comparing rows") if len(blocks) > MANY_BLOCKS else blocks
 
 
 class Euclidean:
