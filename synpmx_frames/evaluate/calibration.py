@@ -27,6 +27,7 @@ from synpmx_frames.evaluate.metrics.base import generator
 from synpmx_frames.evaluate.metrics.inputs import without_identifiers
 from synpmx_frames.generate.avatar import fit_avatar
 from synpmx_frames.generate.flat import TableSynthesizer
+from synpmx_frames.generate.summary import trial_summary
 from synpmx_frames.progress import progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -267,7 +268,7 @@ def calibrate_study(
     """
     source = open_study(frame)
     search = Search(source.frame, target, metric, method, n, grid, refine, max_rows, repeats, seed)
-    fitters: dict[str, Callable[..., Any]] = {"avatar": fit_avatar}
+    fitters: dict[str, Callable[..., Any]] = {"avatar": fit_avatar, "pca": trial_summary}
     require_choice("method", method, list(fitters))
     fitted = fitters[method](source.frame, **options)
 

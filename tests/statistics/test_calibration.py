@@ -84,7 +84,7 @@ def test_each_named_metric_rises_with_the_blur_alike_in_both_libraries(metric):
     assert paths[0][0] > paths[0][1]
 
 
-@pytest.mark.parametrize("method", ["avatar"])
+@pytest.mark.parametrize("method", ["avatar", "pca"])
 def test_event_tables(make, method):
     study = declared(make(trial(40)))
     options = {"metric": "marginal", "method": method, "grid": [0, 1], "repeats": 1}

@@ -15,7 +15,7 @@ import numpy as np
 from synpmx_frames.evaluate.metrics.inputs import Tables
 from synpmx_frames.progress import progress
 
-BLOCK_CELLS = 2_000_000
+BLOCK_CELLS = 1_000_000
 TILE_CELLS = 160_000  # two tiles of 16-bit integers stay in a core's own cache
 MANY_BLOCKS = 100
 MAX_ONE_HOT_LEVELS = 100

@@ -12,6 +12,7 @@ from synpmx_frames.table import ragged
 
 # Below this, measuring every duplicate row costs less than finding the duplicates.
 MIN_ROWS_TO_THIN = 400
+COLUMNS_AT_ONCE = 6
 
 
 class Neighbours(NamedTuple):
@@ -88,6 +89,9 @@ def with_ties(distance: np.ndarray) -> np.ndarray:
 
 def distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's kind, numbered by first appearance; then each kind's first row, and its count."""
-    kind = ragged.codes_of(np.zeros(len(points)), *points.T)
+    kind = np.zeros(len(points), int)
+    for start in range(0, points.shape[1], COLUMNS_AT_ONCE):
+        if kind.max(initial=0) < len(points) - 1:  # often the first few tell all rows apart
+            kind = ragged.codes_of(kind, *points.T[start : start + COLUMNS_AT_ONCE])
     _, first, counts = np.unique(kind, return_index=True, return_counts=True)
     return kind, first, counts
