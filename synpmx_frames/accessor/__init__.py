@@ -13,7 +13,7 @@ from synpmx_frames.accessor.privacy import PrivacyMethods
 from synpmx_frames.accessor.statistics import StatisticsMethods
 from synpmx_frames.accessor.tables import TableMethods
 from synpmx_frames.generate.avatar import avatar
-from synpmx_frames.generate.masking import masking_report
+from synpmx_frames.generate.avatar.masking import masking_report
 from synpmx_frames.generate.summary import pca, trial_summary
 from synpmx_frames.table import provenance, study
 from synpmx_frames.table.metadata import Provenance

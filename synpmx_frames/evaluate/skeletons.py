@@ -9,8 +9,8 @@ from synpmx_frames.errors import require_choice, require_whole
 from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
-from synpmx_frames.generate.schedules import nominal_times
-from synpmx_frames.generate.skeletons import maskability
+from synpmx_frames.generate.skeletons.plan import maskability
+from synpmx_frames.generate.skeletons.schedules import nominal_times
 from synpmx_frames.table import ragged
 from synpmx_frames.table.digest import row_hashes
 from synpmx_frames.table.frames import Frame

@@ -15,9 +15,10 @@ from synpmx_frames.errors import (
     require_choice,
     require_whole,
 )
-from synpmx_frames.generate import blend, release
+from synpmx_frames.generate import release
 from synpmx_frames.generate.cohort import MIN_PEOPLE
-from synpmx_frames.generate.columns import (
+from synpmx_frames.generate.values import blend
+from synpmx_frames.generate.values.columns import (
     Scored,
     away_from_subjects,
     draw_columns,
@@ -151,7 +152,7 @@ def _readable(frame: Frame, fewest_rows: int) -> pl.DataFrame:
     table = frames.to_polars(frame)
     if len(table) < fewest_rows:
         raise GenerationError(
-            f"The table has {len(table)} row(s), and at least {fewest_rows} are needed to hide among."
+            f"The table has {len(table)} row(s); blending needs at least {fewest_rows}."
         )
     for name, dtype in table.schema.items():
         if dtype.is_nested() or dtype in (pl.Object, pl.Binary):

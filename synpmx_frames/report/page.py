@@ -16,7 +16,7 @@ from synpmx_frames.evaluate.scorecard import CHECKS
 from synpmx_frames.evaluate.strata import size_table
 from synpmx_frames.evaluate.structure import finding_table, total_table
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
-from synpmx_frames.generate.masking import masking_report
+from synpmx_frames.generate.avatar.masking import masking_report
 from synpmx_frames.report import style
 from synpmx_frames.report.plot import plot
 from synpmx_frames.table.events import Events

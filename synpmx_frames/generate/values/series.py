@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.cells import Cells, fit_cells
 from synpmx_frames.generate.cohort import MIN_PEOPLE
 from synpmx_frames.generate.crowd import MAX_CROWD
-from synpmx_frames.generate.curve import Curve, bent, fit_curve, straightened
-from synpmx_frames.generate.likeness import TRIES, Likeness, likeness_of
-from synpmx_frames.generate.margins import (
+from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.sharing import holders, nearest_of
+from synpmx_frames.generate.values.cells import Cells, fit_cells
+from synpmx_frames.generate.values.curve import Curve, bent, fit_curve, straightened
+from synpmx_frames.generate.values.likeness import TRIES, Likeness, likeness_of
+from synpmx_frames.generate.values.margins import (
     Margin,
     Ranks,
     fit_margin,
@@ -20,11 +22,9 @@ from synpmx_frames.generate.margins import (
     point_masses,
     with_atoms,
 )
-from synpmx_frames.generate.places import Places
-from synpmx_frames.generate.precision import Precision, precision_of
-from synpmx_frames.generate.restraint import Restraint
-from synpmx_frames.generate.sharing import holders, nearest_of
-from synpmx_frames.generate.variation import Variation, fit_variation
+from synpmx_frames.generate.values.places import Places
+from synpmx_frames.generate.values.restraint import Restraint
+from synpmx_frames.generate.values.variation import Variation, fit_variation
 from synpmx_frames.table import ragged
 
 # The fits read a sample of this size at most; ranks and scores use every observation.

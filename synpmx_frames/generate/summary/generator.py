@@ -11,33 +11,34 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import FileError, require_choice, require_whole
-from synpmx_frames.generate import release, stored
-from synpmx_frames.generate.amounts import column_values, fit_amounts
-from synpmx_frames.generate.blend import draw_scores
+from synpmx_frames.generate import release
+from synpmx_frames.generate.avatar.rows import as_columns
 from synpmx_frames.generate.cohort import MIN_PEOPLE, screen
-from synpmx_frames.generate.columns import draw_columns
-from synpmx_frames.generate.enrolment import Enrolled, enrol
 from synpmx_frames.generate.identifiers import Numbering, fresh_numbering
-from synpmx_frames.generate.inventory import inventory, support_of
-from synpmx_frames.generate.measurements import (
+from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.skeletons.amounts import column_values, fit_amounts
+from synpmx_frames.generate.skeletons.schedules import moments_of
+from synpmx_frames.generate.summary import stored
+from synpmx_frames.generate.summary.enrolment import Enrolled, enrol
+from synpmx_frames.generate.summary.inventory import inventory, support_of
+from synpmx_frames.generate.summary.protocol import Arm, fit_protocol
+from synpmx_frames.generate.values.blend import draw_scores
+from synpmx_frames.generate.values.columns import draw_columns
+from synpmx_frames.generate.values.measurements import (
     Conventions,
     censoring_columns,
     conventions_of,
     draw_measurements,
     draw_trajectories,
 )
-from synpmx_frames.generate.population import (
+from synpmx_frames.generate.values.population import (
     Design,
     Population,
     dose_factors,
     fit_population,
     places_of,
 )
-from synpmx_frames.generate.precision import Precision, precision_of
-from synpmx_frames.generate.protocol import Arm, fit_protocol
-from synpmx_frames.generate.restraint import Restraint
-from synpmx_frames.generate.rows import as_columns
-from synpmx_frames.generate.schedules import moments_of
+from synpmx_frames.generate.values.restraint import Restraint
 from synpmx_frames.io.atomic import replacing
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames
@@ -101,7 +102,7 @@ class TrialSummary(Result):
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, library: str | None = None) -> TrialSummary:
-        """Open a saved summary. It generates frames of `library`, by default the one it came from."""
+        """Open a saved summary. `library` is that of its output; by default, of its source."""
         try:
             text = Path(path).read_text(encoding="utf-8-sig")
         except (OSError, UnicodeError) as error:
@@ -115,7 +116,7 @@ class TrialSummary(Result):
     ) -> Frame:
         """A synthetic study from the summary alone. Under 1, `closeness` blurs the values."""
         n, seed = self.subjects if n_subjects is None else n_subjects, chosen_seed(seed)
-        release.require_size("n_subjects", n, np.mean([len(arm.moment) for arm in self.arms]))
+        release.require_size("n_subjects", n, max(len(arm.moment) for arm in self.arms))
         metadata = Metadata(found=normalised(self.roles))
         table = _generate(self, metadata, n, release.blur_of(closeness), seed)
         table = table.select(

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.cohort import Cohort
-from synpmx_frames.generate.places import Places
-from synpmx_frames.generate.population import Population, first_of_moment
 from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.values.places import Places
+from synpmx_frames.generate.values.population import Population, first_of_moment
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.study import Study
@@ -18,10 +18,10 @@ from synpmx_frames.table.study import Study
 
 @dataclass(frozen=True)
 class Conventions:
-    """What the source writes in CENS and LIMIT beside a value, per endpoint and CENS of -1, 0, 1."""
+    """What the source writes in CENS and LIMIT beside a value."""
 
     uncensored: float  # 0 or missing
-    limits: dict[str, list[float]]
+    limits: dict[str, list[float]]  # per endpoint, for CENS of -1, 0 and 1
 
 
 def conventions_of(cohort: Cohort) -> Conventions:
@@ -69,7 +69,7 @@ def draw_measurements(
     blur: float,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """DV and CENS at `rows`, which are in time order. A row that is no sample takes the first endpoint."""
+    """DV and CENS at `rows`, in time order. A row that is no sample takes the first endpoint."""
     dv, cens = np.full(len(rows), np.nan), np.zeros(len(rows), int)
     endpoint = events.endpoint[rows]
     for position, (name, series) in enumerate(population.endpoints.items()):

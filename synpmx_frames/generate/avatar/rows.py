@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.amounts import column_values
 from synpmx_frames.generate.precision import precision_of
-from synpmx_frames.generate.skeletons import Plan, Skeleton
+from synpmx_frames.generate.skeletons.amounts import column_values
+from synpmx_frames.generate.skeletons.plan import Plan, Skeleton
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import TIME_DECIMALS

@@ -16,7 +16,7 @@ TOLERANCE = 1e-7
 
 @dataclass(frozen=True)
 class Pool:
-    """The cohort's values, sorted within keys. Only values under one key stand in for each other."""
+    """The cohort's values, sorted within keys. Values under one key stand in for each other."""
 
     keyed: np.ndarray  # complex numbers, which sort by key and then by value
     is_shared: np.ndarray

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from synpmx_frames.generate.cohort import MAX_OFF_GRID, people_of
-from synpmx_frames.generate.pools import snapped
 from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.skeletons.pools import snapped
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import TIME_DECIMALS

@@ -12,9 +12,9 @@ import numpy as np
 
 from synpmx_frames.errors import RoleError
 from synpmx_frames.generate.cohort import Cohort
-from synpmx_frames.generate.pools import Pool, pool_of
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import holders, nearest_of
+from synpmx_frames.generate.skeletons.pools import Pool, pool_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.study import Study
@@ -132,9 +132,10 @@ def _basis(study: Study, usual: np.ndarray) -> tuple[str | None, np.ndarray]:
     best: tuple[str | None, np.ndarray] = None, np.ones(len(usual))
     if is_dosed.sum() >= 6 and (tightest := EVIDENT * spacing(usual[is_dosed])):
         for name in (*roles.covariates, *roles.time_varying):
-            if not study.is_categorical(name) and (values := values_of(name)) is not None:
-                if (found := spacing((usual - np.log(values))[is_dosed])) < tightest:
-                    best, tightest = (name, values), found
+            if study.is_categorical(name) or (values := values_of(name)) is None:
+                continue
+            if (found := spacing((usual - np.log(values))[is_dosed])) < tightest:
+                best, tightest = (name, values), found
     return best
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.cohort import Cohort
-from synpmx_frames.generate.margins import folded, natural_bounds, point_masses
 from synpmx_frames.generate.precision import precision_of
 from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.values.margins import folded, natural_bounds, point_masses
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 

@@ -1,4 +1,4 @@
-"""A study's skeletons as a protocol per arm: planned rows, and how often subjects depart from it."""
+"""A protocol per arm: its planned rows, and how often subjects depart from them."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import GenerationError
-from synpmx_frames.generate.amounts import Amounts, column_values
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
-from synpmx_frames.generate.measurements import holds_a_measurement
-from synpmx_frames.generate.population import Design
 from synpmx_frames.generate.precision import Precision, precision_of
-from synpmx_frames.generate.schedules import Moments, pivot_of
 from synpmx_frames.generate.sharing import fingerprints, holders
+from synpmx_frames.generate.skeletons.amounts import Amounts, column_values
+from synpmx_frames.generate.skeletons.schedules import Moments, pivot_of
+from synpmx_frames.generate.values.measurements import holds_a_measurement
+from synpmx_frames.generate.values.population import Design
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 
@@ -49,7 +49,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class _Slots:
-    """Per source row in time order: its planned place, and whether enough people have that place."""
+    """Per source row in time order: its planned place, and whether enough people have it."""
 
     rows: np.ndarray
     moment: np.ndarray
@@ -118,8 +118,8 @@ def _slots(cohort: Cohort, moments: Moments, arm: np.ndarray, min_people: int) -
     where = (study.data[name].gather(rows) for name in (study.roles.cmt, study.roles.adm) if name)
     kind = events.is_dose[rows], events.is_reset[rows], events.endpoint[rows], is_end
     place = ragged.codes_of(moments.period[moment], grid, *kind, *where)
-    visit = pl.Series(place * events.n_subjects + events.subject[rows]).to_frame("visit")
-    replicate = visit.select(pl.int_range(pl.len()).over("visit")).to_series().to_numpy()
+    own = pl.Series(place * events.n_subjects + events.subject[rows]).to_frame("own")
+    replicate = own.select(pl.int_range(pl.len()).over("own")).to_series().to_numpy()
     slot, who = ragged.codes_of(place, replicate), cohort.who[rows]
     in_arm = holders(who, slot, arm[events.subject[rows]])
     is_planned = (holders(who, slot) >= min_people) & (in_arm >= max(cohort.floor, MIN_PEOPLE))
@@ -206,9 +206,8 @@ def _arm(
     size = np.where(events.is_dose[rows], amounts.unit[rows], 0)
     share = size / np.where(size > 0, typical(size)[slot], 1)
     is_lower = (size > 0) & (share < 0.85) & later_doses[slot]
-    reduced = (
-        np.unique(subject[is_lower]) if len(np.unique(subject[is_lower])) >= MIN_PEOPLE else []
-    )
+    reduced = len(np.unique(subject[is_lower]))
+    reduced *= reduced >= MIN_PEOPLE
 
     on_time = np.bincount(subject, np.abs(events.time[rows] - slots.time) < 1e-9)
     pivots = np.isin(planned, planned[moments.is_pivot[moment[first]] & ~is_end[first]])
@@ -235,8 +234,8 @@ def _arm(
             is_due,
         ),
         interruption=float(1 - people[later_doses].sum() / dosing.sum()) if dosing.any() else 0.0,
-        reduction=len(reduced) / max(int((later_doses[slot] & ~is_lower).sum()), 1),
-        reduced_to=round(float(share[is_lower].mean()), 1) if len(reduced) else 1.0,
+        reduction=reduced / max(int((later_doses[slot] & ~is_lower).sum()), 1),
+        reduced_to=round(float(share[is_lower].mean()), 1) if reduced else 1.0,
         is_plan_common=bool((on_time == len(time)).sum() >= MIN_PEOPLE),
     )
 

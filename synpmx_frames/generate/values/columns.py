@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.crowd import MAX_CROWD, Crowd, best_hidden, crowd_of
-from synpmx_frames.generate.margins import (
+from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.sharing import holders, nearest_of
+from synpmx_frames.generate.values.margins import (
     Margin,
     fit_margin,
     folded,
@@ -18,8 +20,6 @@ from synpmx_frames.generate.margins import (
     point_masses,
     with_atoms,
 )
-from synpmx_frames.generate.precision import Precision, precision_of
-from synpmx_frames.generate.sharing import holders, nearest_of
 from synpmx_frames.table.ragged import codes_of, group_mean
 
 MAX_CODES = 12

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.amounts import Amounts
 from synpmx_frames.generate.cohort import Cohort
-from synpmx_frames.generate.schedules import Moments
+from synpmx_frames.generate.skeletons.amounts import Amounts
+from synpmx_frames.generate.skeletons.schedules import Moments
 from synpmx_frames.table import ragged
 
 JOINS = 2

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.places import Places
-from synpmx_frames.generate.restraint import Restraint
+from synpmx_frames.generate.values.places import Places
+from synpmx_frames.generate.values.restraint import Restraint
 
 MAX_CELLS = 32
 MIN_VALUES = 8

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import PmxError
-from synpmx_frames.generate.skeletons import Plan, Skeleton, planned_prints
+from synpmx_frames.generate.skeletons.plan import Plan, Skeleton, planned_prints
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 
@@ -78,7 +78,7 @@ def run_record(
         "dose_schedules": len(schedules),
         "dose_schedules_represented": np.isin(schedules, prints["planned dose times"]).sum(),
         "dose_schedules_spliced": plan.rare_doses[anchors].sum(),
-        "identifying_dose_schedules": (flags["planned dose times"] | flags["planned doses"]).sum(),
+        "identifying_dose_schedules": (flags["planned dose times"] | flags["planned course"]).sum(),
         "amounts": "set levels" if plan.amounts.scale is None else "individual",
         "dose_covariate": plan.amounts.covariate or "none",
     }

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.amounts import Amounts, column_values
-from synpmx_frames.generate.blend import Copula, fit_copula
-from synpmx_frames.generate.changes import is_trajectory
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
-from synpmx_frames.generate.columns import Column, Scored, score_columns
-from synpmx_frames.generate.places import Places, decay_rates, exposure_at
-from synpmx_frames.generate.restraint import Restraint
-from synpmx_frames.generate.series import Series, fit_series
 from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.skeletons.amounts import Amounts, column_values
+from synpmx_frames.generate.values.blend import Copula, fit_copula
+from synpmx_frames.generate.values.changes import is_trajectory
+from synpmx_frames.generate.values.columns import Column, Scored, score_columns
+from synpmx_frames.generate.values.places import Places, decay_rates, exposure_at
+from synpmx_frames.generate.values.restraint import Restraint
+from synpmx_frames.generate.values.series import Series, fit_series
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.study import Study
@@ -178,7 +178,7 @@ def _commonest(codes: np.ndarray, person: np.ndarray, most: int) -> np.ndarray:
 
 
 def _regimens(study: Study, arm: np.ndarray, n_arms: int) -> np.ndarray:
-    """Per subject: their arm, number of doses, length of dosing, follow-up and, last, usual dose."""
+    """Per subject: arm, number of doses, length of dosing, follow-up and, last, usual dose."""
     events, n = study.events, study.events.n_subjects
     dosed = events.is_dose & (events.amount > 0)
     n_doses = np.bincount(events.subject[dosed], events.repeats[dosed] + 1, n)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.places import Places
-from synpmx_frames.generate.restraint import Restraint
+from synpmx_frames.generate.values.places import Places
+from synpmx_frames.generate.values.restraint import Restraint
 
 CHUNK = 20_000
 PENALTIES = np.geomspace(0.01, 3000, 12)
@@ -64,7 +64,7 @@ def quantiles_of(values: np.ndarray, most: int) -> np.ndarray:
 
 
 def knots_of(times: np.ndarray, most: int) -> np.ndarray:
-    """Quantiles in which each distinct time counts too, so that a thinly sampled phase has knots."""
+    """Quantiles in which each distinct time counts too, so a thinly sampled phase has knots."""
     distinct = np.unique(times)
     evened = np.append(times, distinct.repeat(len(times) // max(len(distinct), 1)))
     inner = quantiles_of(times, 2)

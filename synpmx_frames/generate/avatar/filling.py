@@ -7,21 +7,25 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.changes import changing
-from synpmx_frames.generate.columns import away_from_subjects, draw_columns, without_rare_values
-from synpmx_frames.generate.measurements import (
+from synpmx_frames.generate.avatar.rows import as_columns, dose_columns, time_after_dose
+from synpmx_frames.generate.sharing import fingerprints
+from synpmx_frames.generate.skeletons.plan import Plan, Skeleton
+from synpmx_frames.generate.skeletons.signatures import amount_prints, value_prints
+from synpmx_frames.generate.values.changes import changing
+from synpmx_frames.generate.values.columns import (
+    away_from_subjects,
+    draw_columns,
+    without_rare_values,
+)
+from synpmx_frames.generate.values.measurements import (
     censoring_columns,
     conventions_of,
     draw_measurements,
     draw_trajectories,
     holds_a_measurement,
 )
-from synpmx_frames.generate.places import Places
-from synpmx_frames.generate.population import Design, Fit, dose_factors, places_of
-from synpmx_frames.generate.rows import as_columns, dose_columns, time_after_dose
-from synpmx_frames.generate.sharing import fingerprints
-from synpmx_frames.generate.signatures import amount_prints, value_prints
-from synpmx_frames.generate.skeletons import Plan, Skeleton
+from synpmx_frames.generate.values.places import Places
+from synpmx_frames.generate.values.population import Design, Fit, dose_factors, places_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.study import Study
@@ -156,7 +160,7 @@ def _measurements(
     subject, is_counted = events.subject[rows], events.is_observation[rows]
     dv, cens = draw_measurements(fit.population, events, places, rows, scores, blur, rng)
 
-    # Short or coarse records can equal a real one by chance: draw again, and at worst drop a sample.
+    # A short or coarse record can equal a real one by chance: draw again, at worst drop a sample.
     is_kept = np.ones(len(origin), bool)
     suspects = np.flatnonzero(is_counted)
     for attempt in range(MAX_REDRAWS + len(rows)):

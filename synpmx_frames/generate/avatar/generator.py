@@ -1,4 +1,4 @@
-"""The AVATAR generator for event tables. `docs/avatar.md` specifies it."""
+"""Fit AVATAR to a study and draw from it. `docs/avatar.md` specifies the method."""
 
 from __future__ import annotations
 
@@ -10,16 +10,23 @@ import polars as pl
 
 from synpmx_frames.errors import OptionError, require_between, require_whole, warn
 from synpmx_frames.generate import release
-from synpmx_frames.generate.blend import Donors, blended, donor_weights, draw_scores, nearest_donors
+from synpmx_frames.generate.avatar.filling import filled
+from synpmx_frames.generate.avatar.masking import run_record
+from synpmx_frames.generate.avatar.rows import in_source_order, skeleton_table
 from synpmx_frames.generate.cohort import screen
-from synpmx_frames.generate.filling import filled
 from synpmx_frames.generate.identifiers import fresh_numbering
-from synpmx_frames.generate.masking import run_record
-from synpmx_frames.generate.population import Fit, fit_population
-from synpmx_frames.generate.restraint import Restraint
-from synpmx_frames.generate.rows import in_source_order, skeleton_table
-from synpmx_frames.generate.signatures import source_rarity
-from synpmx_frames.generate.skeletons import Plan, draw_skeletons, plan_skeletons, with_stand_ins
+from synpmx_frames.generate.skeletons.choice import draw_skeletons, with_stand_ins
+from synpmx_frames.generate.skeletons.plan import Plan, plan_skeletons
+from synpmx_frames.generate.skeletons.signatures import source_rarity
+from synpmx_frames.generate.values.blend import (
+    Donors,
+    blended,
+    donor_weights,
+    draw_scores,
+    nearest_donors,
+)
+from synpmx_frames.generate.values.population import Fit, fit_population
+from synpmx_frames.generate.values.restraint import Restraint
 from synpmx_frames.progress import steps
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames, ragged
@@ -172,7 +179,7 @@ def fit_avatar(
         restraint = Restraint(min_pattern_share, max(MIN_CELL_PEOPLE, min_pattern_share))
         fit = fit_population(cohort, plan.amounts, restraint, for_fit)
         step()
-        # Covariates, the regimen and each endpoint have an equal say, however many scores they have.
+        # Covariates, regimen and each endpoint have an equal say, however many scores they have.
         blocks = [fit.given, *fit.population.split(np.nan_to_num(fit.scores))]
         space = np.hstack([block / np.sqrt(block.var(axis=0).sum() or 1) for block in blocks])
         n_donors = min(k, int(cohort.person.max()))

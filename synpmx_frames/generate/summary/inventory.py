@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.population import DOSE_SCALE, Fit, Population
-from synpmx_frames.generate.protocol import Arm
+from synpmx_frames.generate.summary.protocol import Arm
+from synpmx_frames.generate.values.population import DOSE_SCALE, Fit, Population
 
 
 def support_of(fit: Fit) -> dict[str, int]:

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.precision import Precision
-from synpmx_frames.generate.protocol import Arm
-from synpmx_frames.generate.schedules import ROOM, gaps
+from synpmx_frames.generate.skeletons.schedules import ROOM, gaps
+from synpmx_frames.generate.summary.protocol import Arm
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
@@ -82,7 +82,7 @@ def _delays(
     is_real: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """A dose's delay carries its samples along, and nothing moves far enough to pass a neighbour."""
+    """A dose's delay carries its samples along, and nothing passes a neighbour."""
     pivot, index = arm.pivot[lead], np.arange(len(lead))
     run = np.cumsum(time <= ragged.previous(time))
     before, after = gaps(time, run)

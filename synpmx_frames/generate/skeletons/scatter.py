@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
-from synpmx_frames.generate.pools import Pool, pool_of
-from synpmx_frames.generate.schedules import ROOM, Moments, gaps, pivot_of
 from synpmx_frames.generate.sharing import holders, nearest_of
-from synpmx_frames.generate.splice import Course
+from synpmx_frames.generate.skeletons.pools import Pool, pool_of
+from synpmx_frames.generate.skeletons.schedules import ROOM, Moments, gaps, pivot_of
+from synpmx_frames.generate.skeletons.splice import Course
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
@@ -124,7 +124,7 @@ def scattered(
     if moves_doses.any() and len(pivots):
         spans = (course.repeats * moments.interval[source])[pivots]
         placed, is_opening = _placed(time[pivots], spans, run[pivots], scatter.drifts)
-        # The free time before a pivot ends at its first trough and starts at the last sample or dose.
+        # The free time before a pivot runs from the last sample or dose to its first trough.
         head = ragged.latest(ragged.opens(pivot), pivot)[pivots]
         busy = np.maximum(time[head - 1], ragged.previous(time[pivots] + spans))
         slack = np.where(is_opening, np.inf, time[head] - busy).clip(0)

@@ -104,7 +104,7 @@ def blended(
     is_label: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The donors' weighted mean. Categories have no mean, so each comes from one donor by weight."""
+    """The donors' weighted mean. A category has no mean, so it comes from one of them."""
     blend = np.zeros((len(donors), scores.shape[1]))
     for donor, weight in zip(donors.T, weights.T, strict=True):
         blend += weight[:, None] * scores[donor]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.curve import hats, knots_of, quantiles_of
-from synpmx_frames.generate.margins import Ranks
-from synpmx_frames.generate.places import Places
+from synpmx_frames.generate.values.curve import hats, knots_of, quantiles_of
+from synpmx_frames.generate.values.margins import Ranks
+from synpmx_frames.generate.values.places import Places
 from synpmx_frames.table import ragged
 
 ITERATIONS = 12

@@ -1,0 +1,1 @@
+"""Covariates and measurements: their normal scores, their blending and the way back."""
