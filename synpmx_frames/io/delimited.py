@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,8 @@ from synpmx_frames.table.recognise import STANDARD_NAMES, bare_name
 # In order of preference, since the later ones also turn up inside cells. A space is any run of
 # spaces and tabs.
 SEPARATORS = ("\t", ";", "|", ",", " ")
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-LINE_BYTES = 1 << 16
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+HEAD_BYTES = 1 << 20
 NEXT_LINE = re.compile(rb"\n([^\r\n]{1,65536})\r?\n")
 IDS = " ".join(STANDARD_NAMES["id"]).split()
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[-+]?\d+)?")
@@ -36,19 +37,18 @@ GAPS = [".", "", "NA"]
 def as_utf8(raw: bytes, encoding: str | None = None) -> bytes:
     from charset_normalizer import from_bytes
 
-    if encoding or not raw.isascii():
-        match = from_bytes(raw, threshold=1e6, cp_isolation=[encoding] if encoding else ENCODINGS)
-        if (best := match.best()) is None:
-            raise FileError(
-                f"The file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its "
-                "encoding with encoding=, or give it the extension of its format, such as .xlsx."
-            )
-        raw = str(best).removeprefix("\ufeff").encode()
-    return raw
+    match = from_bytes(raw, threshold=1e6, cp_isolation=[encoding] if encoding else ENCODINGS)
+    if (best := match.best()) is None:
+        raise FileError(
+            f"The file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its "
+            "encoding with encoding=, or give it the extension of its format, such as .xlsx."
+        )
+    return str(best).removeprefix("\ufeff").encode()
 
 
 def read_delimited(
-    data: bytes,
+    file: Path,
+    encoding: str | None,
     names: Sequence[str] | None,
     separator: str | None,
     comment: str | None,
@@ -57,7 +57,16 @@ def read_delimited(
 ) -> tuple[Draft, Layout]:
     if separator is not None and len(separator) != 1:
         raise OptionError(f"separator must be one character, not {separator!r}.")
-    head = "".join(islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), HEAD_ROWS))
+    if not file.stat().st_size:
+        raise FileError("The file is empty: it has no rows.")
+    # Mapped, so that a plain file goes to Polars without first being copied into memory.
+    data: np.ndarray = np.memmap(file, np.uint8, "r")
+    source: Path | bytes = file
+    if encoding or data.max() > 127:
+        source = as_utf8(data.tobytes(), encoding)
+        data = np.frombuffer(source, np.uint8)
+    start = io.TextIOWrapper(io.BytesIO(data[:HEAD_BYTES].tobytes()), "utf-8", "ignore")
+    head = "".join(islice(start, HEAD_ROWS))
     if "\0" in head.partition("\n")[0]:
         raise FileError("The file is not text. If it is UTF-16, pass encoding='utf-16-le'.")
     if separator is None:
@@ -69,11 +78,11 @@ def read_delimited(
     # With decimal commas, 1.250 is not the number that it seems.
     has_commas = decimal == "," or (separator != "," and re.search(r"\d,\d", head))
     is_plain = len(rows) > HEAD_ROWS / 2 and not has_commas
-    if is_plain and (draft := _typed(data, separator, layout, rows, lines, id_columns)):
+    if is_plain and (draft := _typed(source, data, separator, layout, rows, lines, id_columns)):
         layouts.leave_out_non_data(draft, layout, comment)
     else:
-        draft = _grid(data.decode(), separator, len(layout.names))
-        layouts.apply_layout(draft, layout, comment, can_pad=separator != " ")
+        draft = _grid(data.tobytes().decode(), separator, len(layout.names))
+        layouts.apply_layout(draft, layout, comment, can_pad=separator != " " or names is not None)
     return draft, layout
 
 
@@ -107,7 +116,23 @@ def _fit(rows: list[list[str]]) -> float:
     return count + 0.5 * any(len(row) == width for row in rows[: min(data, default=0)])
 
 
-def _grid(text: str, separator: str, width: int) -> Draft:
+def _split_plain(text: str, separator: str) -> tuple[pl.Series, np.ndarray, Sequence[int]]:
+    """All cells in one series, with each row's length and line, for text without quotes."""
+    text = text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    lines = pl.Series(text.split("\n"))
+    rows = (
+        lines.str.extract_all(r"[^ \t]+|^\s*$") if separator == " " else lines.str.split(separator)
+    )
+    return (
+        pl.Series(rows.to_arrow().flatten()),
+        rows.list.len().to_numpy().astype(int),
+        range(1, len(rows) + 1),
+    )
+
+
+def _split_quoted(
+    text: str, separator: str, width: int
+) -> tuple[pl.Series, np.ndarray, Sequence[int]]:
     rows, lines = _rows(text, separator)
     lengths = np.fromiter(map(len, rows), int, len(rows))
     cells = pl.Series(list(chain.from_iterable(rows)), dtype=pl.String)
@@ -117,6 +142,13 @@ def _grid(text: str, separator: str, width: int) -> Draft:
         swallowed &= cells.str.count_matches(separator, literal=True) >= width - 1
     if swallowed.any():
         raise _open_quote(lines[ragged.spread(lengths)[0][swallowed.arg_true()[0]]])
+    return cells, lengths, lines
+
+
+def _grid(text: str, separator: str, width: int) -> Draft:
+    cells, lengths, lines = (
+        _split_quoted(text, separator, width) if '"' in text else _split_plain(text, separator)
+    )
     cells, starts = cells.str.strip_chars(), np.cumsum(lengths) - lengths
     columns = {
         str(i): cells.gather(pl.Series(starts + i).set(pl.Series(lengths <= i), None))
@@ -126,7 +158,8 @@ def _grid(text: str, separator: str, width: int) -> Draft:
 
 
 def _typed(
-    data: bytes,
+    source: Path | bytes,
+    data: np.ndarray,
     separator: str,
     layout: Layout,
     rows: list[list[str]],
@@ -136,7 +169,7 @@ def _typed(
     """The whole file in the types that a sample of rows shows, or None if it departs from them."""
     width, body = len(layout.names), rows[layout.first :]
     is_regular = all(len(row) == width for row in body[:-1]) and layout.first == layout.header + 1
-    if separator == " " or not is_regular or b"\n" not in data[:LINE_BYTES]:
+    if separator == " " or not is_regular or ord("\n") not in data[:HEAD_BYTES]:
         return None
     sample = [row for row in body + _scattered_rows(data, separator) if len(row) == width]
     if not sample:
@@ -147,7 +180,8 @@ def _typed(
     dtypes = [pl.String if i in ids else dtype for i, dtype in enumerate(shown)]
     parse = partial(
         pl.read_csv,
-        data,
+        source,
+        glob=False,
         has_header=False,
         separator=separator,
         skip_lines=lines[layout.first] - 1,
@@ -162,7 +196,7 @@ def _typed(
     if any(column.any() for column in table.select(pl.col(pl.Float64).max() >= EXACT_INTEGERS)):
         return None
     if table[:, -1].has_nulls():  # Polars pads a short row without a word
-        found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
+        found = np.count_nonzero(data == ord(separator))
         before = sum(max(len(row) - 1, 0) for row in rows[: layout.first])
         if found - before < (width - 1) * table.height:
             return None
@@ -177,10 +211,10 @@ def _typed(
     return draft
 
 
-def _scattered_rows(data: bytes, separator: str) -> list[list[str]]:
+def _scattered_rows(data: np.ndarray, separator: str) -> list[list[str]]:
     """A line from each two-hundredth of the file after its first tenth."""
     starts = np.linspace(len(data) / 10, len(data), 180, endpoint=False, dtype=int)
-    found = (NEXT_LINE.search(data, start) for start in starts)
+    found = (NEXT_LINE.search(data.data, start) for start in starts)
     return [next(csv.reader([match[1].decode()], delimiter=separator)) for match in found if match]
 
 

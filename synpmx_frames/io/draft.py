@@ -15,6 +15,7 @@ class Draft:
     places: pl.Series  # where each row stands in the file, from 1; named "line" or "row"
     notes: list[str] = field(default_factory=list)
     is_nonmem_output: bool = False
+    is_nonmem_input: bool = False
 
     @classmethod
     def of(cls, table: pl.DataFrame, unit: str = "row", first: int = 1) -> Draft:

@@ -28,6 +28,7 @@ Rows = Sequence[Sequence[str]]
 class Layout:
     names: list[str]  # "" where a column has none
     header: int  # its position among the rows, or -1
+    written: list[str]  # the file's own header, which it may repeat
     first: int  # position of the first data row
     na_is_label: bool  # the file marks gaps in another way, so NA may be a region or initials
 
@@ -58,23 +59,26 @@ def find_layout(rows: Rows, names: Sequence[str] | None) -> Layout:
     if above := [i for i in named if i < first]:
         header = max(above, key=lambda i: (len(_cells(rows[i])) == width, headings(rows[i]), i))
     else:
-        header = max(range(first), key=lambda i: _words(rows[i]), default=-1)
+        header = max(range(first), key=lambda i: (_words(rows[i]), i), default=-1)
         header = header if header >= 0 and _words(rows[header]) > width / 2 else -1
     body = [row for i, row in sample.items() if i >= first]
+    written = _cells(rows[header]) if header >= 0 else []
     if names is not None:
         if len(names) > max(map(len, body)):
             raise FileError(f"{len(names)} names were given, but the file has {width} columns.")
-        given = [*names, *(_cells(rows[header]) if header >= 0 else [""] * width)[len(names) :]]
+        given = [*names, *(written + [""] * (width - len(written)))[len(names) :]]
     elif header >= 0:
-        given = _cells(rows[header])
+        given = written
         if len(given) == width - 1 and _numbers_its_rows(body):  # as R's write.table does
             given = ["", *given]
+        elif all(len(row) == width and row[0] for row in body):
+            given = given + [""] * (width - len(given))
     else:
         raise FileError(
             f"The file has {width} columns and no header. Name them with names=['ID', 'TIME', "
             "...], or give the control stream whose $INPUT does, with control='run1.mod'."
         )
-    return Layout(given, header, first, _na_is_label(body))
+    return Layout(given, header, written, first, _na_is_label(body))
 
 
 def apply_layout(draft: Draft, layout: Layout, comment: str | None, *, can_pad: bool) -> None:
@@ -101,7 +105,10 @@ def apply_layout(draft: Draft, layout: Layout, comment: str | None, *, can_pad: 
     if is_short.any():
         problem = f"There are fewer cells than the {width} column names on {draft.where(is_short)}"
         if not can_pad:
-            raise FileError(f"{problem}. Between spaces, write '.' for each missing value.")
+            raise FileError(
+                f"{problem}. Between spaces, write '.' for each missing value. If only the last "
+                "values of a row are left off, say so by passing names= or control=."
+            )
         draft.notes.append(f"{problem}; the last are taken as missing.")
     absent = [pl.lit(None, pl.String).alias(str(i)) for i in range(grid.width, width)]
     draft.table = grid[:, :width].with_columns(absent)
@@ -119,7 +126,7 @@ def leave_out_non_data(draft: Draft, layout: Layout, comment: str | None) -> Non
         if not len(rows := rows.filter(~is_number.fill_null(False))):
             break
     else:
-        _leave_out_words(draft, rows)
+        _leave_out_words(draft, rows, layout)
     first = draft.table.to_series()
     if first.dtype == pl.String and (is_total := first.tail(10).str.contains(TOTALS)).any():
         closing = is_total.fill_null(False).cum_min(reverse=True)
@@ -134,6 +141,10 @@ def name_columns(draft: Draft, layout: Layout) -> None:
     for position, (name, column) in enumerate(zip(layout.names, draft.table, strict=True), 1):
         if not name and not (column.cast(pl.String) != "").any():
             continue
+        if not name and layout.written and position > len(layout.written) and layout.names[0]:
+            draft.notes.append(
+                f"Column {position} lies past the header, and is 'column_{position}'."
+            )
         name = re.sub(f"^'({NEEDS_GUARD})", r"\1", name) or f"column_{position}"
         if name not in named:
             named[name] = column
@@ -158,6 +169,8 @@ def _is_number(cell: str) -> bool:
 
 
 def _words(row: Sequence[str]) -> int:
+    if " ".join(row).startswith("TABLE NO."):
+        return 0
     return sum(bool(cell) and not _is_number(cell) for cell in row)
 
 
@@ -181,7 +194,7 @@ def _na_is_label(body: Rows) -> bool:
 
 
 def _is_table_title(grid: pl.DataFrame) -> pl.Series:
-    return grid.to_series().str.contains(r"^TABLE( NO\.|$)").fill_null(False)
+    return grid.to_series().cast(pl.String).str.contains(r"^TABLE( NO\.|$)").fill_null(False)
 
 
 def _is_comment(draft: Draft, layout: Layout, comment: str | None) -> pl.Series:
@@ -207,11 +220,11 @@ def _is_comment(draft: Draft, layout: Layout, comment: str | None) -> pl.Series:
     return first.str.contains(pattern)
 
 
-def _leave_out_words(draft: Draft, rows: pl.Series) -> None:
+def _leave_out_words(draft: Draft, rows: pl.Series, layout: Layout) -> None:
     """Of the `rows` without a number, those that cannot be a data row with slips in it."""
     words = draft.table[rows].select(pl.all().cast(pl.String).replace(["", "."], None))
     filled = words.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
-    is_heading = pl.all().str.strip_chars("#@ ").str.to_uppercase().is_in(ROLE_HEADINGS)
+    is_heading = pl.all().str.strip_chars("#@ ").is_in([*layout.written, *ROLE_HEADINGS])
     is_header = words.select(pl.sum_horizontal(is_heading) >= 2).to_series()
     rank = pl.int_range(len(rows), eager=True)
     is_outside = (rows == rank) | (draft.table.height - rows == len(rows) - rank)

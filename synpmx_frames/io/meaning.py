@@ -48,18 +48,18 @@ class Meaning:
         return bool(self.blq) or any(limit is not None for limit in self.limits.values())
 
 
-def roles_by_name(draft: Draft, declared: Mapping[str, Any]) -> dict[str, Any]:
+def roles_by_name(columns: Sequence[str], declared: Mapping[str, Any]) -> dict[str, Any]:
     """Roles before the cells are parsed. One with two candidates is left for the caller."""
     try:
-        return {**recognise(draft.table.columns, declared, {}, None), **declared}
+        return {**recognise(columns, declared, {}, None), **declared}
     except AmbiguousRoleError as error:
-        return roles_by_name(draft, {**declared, error.role: None})
+        return roles_by_name(columns, {**declared, error.role: None})
 
 
 def interpret(draft: Draft, metadata: Metadata, meaning: Meaning, mark: str) -> Metadata:
     """Bring parsed cells into the conventions of an event table, and settle their roles."""
     values.tidy_numbers(draft, meaning.missing)
-    roles = roles_by_name(draft, metadata.declared)
+    roles = roles_by_name(draft.table.columns, metadata.declared)
     if roles.get("id") and roles.get("time"):
         subject = draft.table[roles["id"]]
         subject = subject.rle_id() if meaning.ids == "split" else subject
@@ -109,6 +109,10 @@ def _settle_shared_rows(draft: Draft, roles: Mapping[str, Any], choice: str | No
         is_shared &= draft.table[roles["mdv"]].ne_missing(1)
     if not (is_shared := is_shared.fill_null(False)).any() or choice == "both":
         return
+    if choice is None and (draft.is_nonmem_input or draft.is_nonmem_output):
+        choice = "dose"
+        where = draft.where(is_shared)
+        draft.notes.append(f"Cleared {dv.name!r} on doses, where NONMEM ignores it ({where}).")
     if choice is None:
         raise FileError(
             f"With no EVID, {amt.name!r} and {dv.name!r} are both filled on "

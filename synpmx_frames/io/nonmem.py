@@ -55,7 +55,10 @@ class Control:
 
 
 def parse_control(text: str) -> Control:
-    records = re.split(r"(?m)^\s*\$", re.sub(r";.*", "", text))[1:]
+    problem = "".join(
+        re.split(r"(?im)^(?=[ \t]*\$PROB)", re.sub(r";.*", "", text))[:2]
+    )  # the first
+    records = re.split(r"(?m)^[ \t]*\$", problem)[1:]
 
     def body(pattern: str) -> str:
         found = (re.match(rf"(?is){pattern}\w*(.*)", record) for record in records)
@@ -86,7 +89,7 @@ def parse_control(text: str) -> Control:
 
 def apply_control(draft: Draft, control: Control) -> None:
     """Keep the rows and columns that NONMEM would see."""
-    accepted = []
+    draft.is_nonmem_input, accepted = True, []
     for keyword, conditions in control.filters:
         for condition in conditions.split(","):
             if keyword.upper().startswith("ACC"):
@@ -139,14 +142,15 @@ def note_rounded_identifiers(draft: Draft, id_column: str | None) -> None:
 
 
 def interpret_output(draft: Draft, roles: Mapping[str, Any]) -> None:
-    """Number simulation replicates, which repeat the design; a mere page break does not."""
-    design = draft.table.select(roles["id"], roles["time"])
-    is_like_first = design.select(pl.all_horizontal(pl.all() == pl.all().first())).to_series()
-    for size in (is_like_first & (design[:, 0] != design[:, 0].shift())).arg_true():
-        if not design.height % size and design[size:].equals(design[:-size]):
-            draft.put(pl.Series("REPLICATE", np.arange(design.height) // size + 1))
+    """Number simulation replicates, which repeat the subjects; a mere page break does not."""
+    ids, time = draft.table[roles["id"]], numbers(draft.table[roles["time"]])
+    follows_header = draft.places.diff() > 1
+    starts_over = (ids != ids.shift()) | (follows_header & (time < time.shift()))
+    for size in (starts_over & (ids == ids[0]) & (follows_header | (time == time[0]))).arg_true():
+        if not len(ids) % size and ids[size:].equals(ids[:-size]):
+            draft.put(pl.Series("REPLICATE", np.arange(len(ids)) // size + 1))
             draft.notes.append(
-                f"The table holds {design.height // size} simulation replicates, numbered in "
+                f"The table holds {len(ids) // size} simulation replicates, numbered in "
                 "'REPLICATE'. Keep one, or pass ids='split' to count each as new subjects."
             )
             break

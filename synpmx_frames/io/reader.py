@@ -27,6 +27,7 @@ from synpmx_frames.io.parquet import PARQUET_SUFFIXES, read_parquet
 from synpmx_frames.io.times import DATE_ORDERS, NONMEM_ORDERS
 from synpmx_frames.io.workbooks import EXCEL_SUFFIXES, SAS_SUFFIXES, read_excel, read_sas
 from synpmx_frames.table import frames
+from synpmx_frames.table.cells import unreadable
 from synpmx_frames.table.frames import LIBRARIES, Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.roles import (
@@ -92,8 +93,9 @@ def read(
                 order = date_order or NONMEM_ORDERS[stream.date.upper()]
                 meaning = replace(meaning, date=stream.date, date_order=order)
         if file.suffix.lower() in PARQUET_SUFFIXES:
-            frame = with_roles(read_parquet(file, library), **declared)
-            if meaning == Meaning():
+            frame = read_parquet(file, library)
+            frame = with_roles(frame, **declared) if declared else frame
+            if meaning == Meaning() and not _needs_conversion(frame):
                 return frame
             draft, metadata = Draft.of(frames.to_polars(frame)), frames.metadata_of(frame)
         elif file.suffix.lower() in SAS_SUFFIXES:
@@ -102,13 +104,14 @@ def read(
             if file.suffix.lower() in EXCEL_SUFFIXES:
                 draft, layout = read_excel(file, headings, sheet, comment)
             else:
-                text = as_utf8(file.read_bytes(), encoding)
                 kept = [declared[role] for role in ("id", "person") if declared.get(role)]
-                draft, layout = read_delimited(text, headings, separator, comment, kept, decimal)
+                draft, layout = read_delimited(
+                    file, encoding, headings, separator, comment, kept, decimal
+                )
             name_columns(draft, layout)
             if stream:
                 nonmem.apply_control(draft, stream)
-            by_name = roles_by_name(draft, declared)
+            by_name = roles_by_name(draft.table.columns, declared)
             nonmem.note_rounded_identifiers(draft, by_name.get("id"))
             held = roles_by_column(by_name)
             mark = values.parse_columns(draft, held, decimal, gaps, layout.na_is_label)
@@ -134,6 +137,13 @@ def _located(path: PathLike, control: PathLike | None) -> tuple[Path, nonmem.Con
         return file, None
     stream = nonmem.parse_control(as_utf8(_existing(control or file).read_bytes()).decode())
     return file if control else _existing(stream.data_path(file)), stream
+
+
+def _needs_conversion(frame: Frame) -> bool:
+    """Whether TIME or DV holds something other than numbers, such as dates or '<0.1'."""
+    roles = roles_by_name(frames.column_names(frame), frames.metadata_of(frame).declared)
+    columns = (roles[role] for role in ("time", "dv") if roles.get(role))
+    return any(unreadable(frames.read_column(frame, name)).any() for name in columns)
 
 
 def _declared(roles: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from synpmx_frames.io import layout as layouts
 from synpmx_frames.io.draft import Draft
 from synpmx_frames.io.layout import HEAD_ROWS, Layout
 from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.frames import to_polars
 
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SAS_SUFFIXES = (".xpt", ".sas7bdat")
@@ -48,7 +49,7 @@ def read_sas(path: Path, encoding: str | None) -> Draft:
             f"The file cannot be read as SAS data: {error}. If its text is not UTF-8, pass "
             "encoding=, such as 'latin1'."
         ) from error
-    return Draft.of(table.with_columns(pl.col(pl.String).replace("", None)))
+    return Draft.of(to_polars(table).with_columns(pl.col(pl.String).replace("", None)))
 
 
 def _data_sheet(book: Any) -> str:

@@ -19,6 +19,7 @@ from synpmx_frames.table.metadata import METADATA_KEY, Metadata
 # A pandas DataFrame, a Polars DataFrame or, as input only, a Polars LazyFrame.
 Frame: TypeAlias = Any
 LIBRARIES = ("pandas", "polars")
+TALL = 100_000
 
 
 def library_of(frame: Frame) -> str:
@@ -90,7 +91,18 @@ def to_polars(frame: Frame, columns: Iterable[str] | None = None) -> pl.DataFram
 
 def to_library(table: pl.DataFrame, library: str) -> Frame:
     """A table of ours as a plain frame of the caller's library."""
-    return table.to_pandas() if library == "pandas" else table
+    if library == "polars":
+        return table
+    if table.height < TALL:
+        return table.to_pandas()
+    # Column by column, which spares pandas a second copy into blocks.
+    columns = {
+        column.name: column.to_numpy(writable=True)
+        if column.dtype.is_integer() or column.dtype.is_float()
+        else column.to_pandas()
+        for column in table
+    }
+    return pd.DataFrame(columns, copy=False)
 
 
 def to_arrow(frame: pd.DataFrame) -> Any:

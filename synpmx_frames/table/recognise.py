@@ -214,15 +214,17 @@ def _covariates(
     known = [c for c in free if c in before or _named([c], WELL_KNOWN_COVARIATES)]
     varying = []
     if read and known and roles.get("id") and "time_varying" not in roles:
-        varying = [column for column in known if _changes(read(column), read(roles["id"]))]
+        ids = read(roles["id"])
+        table = pl.DataFrame(list(map(read, known)))
+        differs = pl.all().ne_missing(pl.all().shift()) & (ids == ids.shift())
+        suspects = [column.name for column in table.select(differs.any()) if column[0]]
+        varying = [column for column in suspects if _changes(table[column], ids)]
     found = {"covariates": tuple(c for c in known if c not in varying)}
     return found | ({"time_varying": tuple(varying)} if varying else {})
 
 
 def _changes(values: pl.Series, ids: pl.Series) -> bool:
     """Whether a value differs from the one before it in the same block of a subject's rows."""
-    if not (values[1:].ne_missing(values[:-1]) & (ids[1:] == ids[:-1])).any():
-        return False
     if is_numeric_text(values):
         values = numbers(values)
     if values.has_nulls() or values.dtype == pl.String:

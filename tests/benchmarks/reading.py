@@ -61,6 +61,8 @@ def main(n_rows):
         times = medians(reads, 9)
         for name, seconds in times.items():
             print(f"{name:24} {seconds:7.3f} s  {seconds / times['polars.read_csv']:.2f}x")
+        path.write_text(path.read_text().replace(",", " "))
+        print(f"{'spx.read, spaces':24} {medians({0: reads['spx.read, Polars']}, 1)[0]:7.3f} s")
         for library, frame in (("Polars", table), ("pandas", table.to_pandas())):
             names = ("check", "with_tad", "expand_doses", "compress_doses", "subjects", "summary")
             calls = {name: getattr(frame.pmx, name) for name in names}

@@ -56,6 +56,14 @@ def test_the_accessor_gives_the_same_answers_on_every_dtype(form, tmp_path):
         assert cells(spx.read(tmp_path / name)) == STUDY.rows()
 
 
+def test_a_tall_table_converts_like_a_short_one_and_can_be_edited():
+    tall = STUDY[np.arange(frames.TALL) % len(STUDY)]
+    frame = frames.to_library(tall, "pandas")
+    pd.testing.assert_frame_equal(frame, tall.to_pandas())
+    frame.loc[0, "ID"] = 9
+    assert tall["ID"][0] == 1
+
+
 def test_a_lazy_frame_is_collected():
     result = STUDY.lazy().pmx.with_tad()
     assert isinstance(result, pl.DataFrame)

@@ -317,7 +317,9 @@ def test_a_control_stream_names_and_filters_its_data(read, tmp_path):
         $INPUT ID DATE=DROP TIME DROP ; four so far
                CONC=DV FLAG=DROP
         $DATA data\\pk.dat IGNORE=@ IGNORE=(FLAG.GT.1, CONC==9)
-        $PK CL = THETA(1)"""
+        $PK CL = THETA(1)
+        $PROBLEM a second one
+        $INPUT ID TIME DV"""
     frame = read(stream, "run1.mod")
     assert cells(frame, "ID", "TIME", "DV") == [(1, 0, 5), (1, 25, 6)]
     assert list(frame.columns) == ["ID", "DATE", "TIME", "DV"]
@@ -345,6 +347,25 @@ def test_simulation_replicates_are_told_from_page_breaks(read):
     replicate = nonmem_table(OUTPUT[:3]) + nonmem_table(OUTPUT[3:])
     assert cells(read(replicate * 3, "simtab"), "REPLICATE") == [1] * 4 + [2] * 4 + [3] * 4
     assert "3 simulation replicates" in read.notes
+
+
+def test_replicates_of_one_subject_at_other_times(read):
+    parts = (nonmem_table([(1, 0, 5), (1, t, 4)], names="ID TIME DV") for t in (1, 2, 3))
+    assert cells(read("".join(parts)), "REPLICATE") == [1, 1, 2, 2, 3, 3]
+
+
+def test_table_output_without_standard_names_or_with_commas(read):
+    assert cells(read(nonmem_table([(1, 2)], names="KA V") * 2)) == [(1, 2), (1, 2)]
+    long = "TABLE NO.  1\nTIME,ID,DV\n" + "".join(f"{t}.5,1,2.5\n" for t in range(400))
+    assert len(read(long)) == 400
+
+
+def test_nonmems_own_files_follow_its_rules(read):
+    simulated = nonmem_table([(1, 0, 7, 9), (1, 1, 5, 0)], names="ID TIME DV AMT")
+    assert cells(read(simulated), "DV") == [None, 5]
+    assert cells(read("1 0 2 9\n1 1 3\n1 2 4 9", names="ID TIME DV X"), "X") == [9, None, 9]
+    assert cells(read("ID,TIME,DV\n1,0,2,7\n1,1,3,8"), "column_4") == [7, 8]
+    assert "past the header" in read.notes
 
 
 def test_table_output_warns_of_what_printing_lost(read):
@@ -401,6 +422,12 @@ def test_a_workbook_with_two_tables_needs_a_choice(read, tmp_path):
     with pytest.raises(spx.FileError, match="sheet="):
         read(None, "pk.xlsx")
     assert cells(read(None, "pk.xlsx", sheet="Part 2")) == [(1, 0, 2)]
+
+
+def test_parquet_from_elsewhere_is_converted_like_any_file(read, tmp_path):
+    stamps = [datetime.datetime(2024, 1, day, 8) for day in (1, 2)]
+    pl.DataFrame({"ID": 1, "TIME": stamps, "DV": ["2", "<1"]}).write_parquet(tmp_path / "pk.pq")
+    assert cells(read(None, "pk.pq")) == [(1, 0, 2, 0), (1, 24, 1, 1)]
 
 
 def test_sas_transport_in_cdisc_names(read, tmp_path):
