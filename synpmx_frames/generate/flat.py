@@ -109,7 +109,9 @@ class TableSynthesizer:
                 for_scores,
             )
         scores = blend.draw_scores(fitted.copula, np.zeros((n, 0)), for_scores, mixed, DONOR_SHARE)
-        scores = away_from_subjects(scored, scores, np.zeros(n), for_scores)
+        scores = away_from_subjects(
+            scored, scores, fitted.copula.covariance, np.zeros(n), for_scores
+        )
         # Independent noise weakens every correlation by the factor `closeness`.
         scores = np.sqrt(closeness) * scores + np.sqrt(blur) * for_values.standard_normal(
             scores.shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import ValidationError, listing
@@ -16,7 +17,15 @@ def numbers(column: pl.Series) -> pl.Series:
         column = column.str.strip_chars()
     elif not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         return pl.Series(column.name, dtype=pl.Float64).extend_constant(None, len(column))
-    return column.cast(pl.Float64, strict=False).fill_nan(None)
+    return without_nan(
+        column if column.dtype == pl.Float64 else column.cast(pl.Float64, strict=False)
+    )
+
+
+def without_nan(column: pl.Series) -> pl.Series:
+    """NaN as null. Looking first is far quicker than `fill_nan`, and there is seldom any."""
+    has_nan = np.count_nonzero(np.isnan(column.to_numpy())) > column.null_count()
+    return column.fill_nan(None) if has_nan else column
 
 
 def blanks(column: pl.Series) -> pl.Series:

@@ -77,18 +77,26 @@ def group_max(
 
 def codes_of(*columns: pl.Series | np.ndarray) -> np.ndarray:
     """Number the distinct combinations of values from 0, in order of first appearance."""
-    combined = None
+    combined, size = np.zeros(len(columns[0]), int), 1
     for column in columns:
-        if isinstance(column, pl.Series):
-            column = column.to_numpy() if column.dtype.is_float() else _ranks(column)
-        codes, levels = pd.factorize(column, use_na_sentinel=False)
-        combined = codes if combined is None else pd.factorize(combined * len(levels) + codes)[0]
-    return np.asarray(combined)
+        codes, n_levels = _codes(_comparable(column) if isinstance(column, pl.Series) else column)
+        if size * n_levels >= 2**62:
+            combined, size = _codes(combined)
+        combined, size = combined * n_levels + codes, size * n_levels
+    return pd.factorize(combined)[0]
 
 
-def _ranks(column: pl.Series) -> np.ndarray:
-    if column.dtype.is_integer() and not column.has_nulls():
+def _codes(values: np.ndarray) -> tuple[np.ndarray, int]:
+    """Codes from 0 and their number. Flags and small counts are their own codes."""
+    if values.dtype.kind in "bi" and values.min(initial=0) >= -1 and values.max(initial=0) < 2**24:
+        return values.astype(int) + 1, int(values.max(initial=0)) + 2
+    codes, levels = pd.factorize(values)
+    return codes + 1, len(levels) + 1
+
+
+def _comparable(column: pl.Series) -> np.ndarray:
+    if column.dtype.is_float() or (column.dtype.is_integer() and not column.has_nulls()):
         return column.to_numpy()
     if column.dtype == pl.String:
-        column = column.cast(pl.Enum(column.drop_nulls().unique())).to_physical()
-    return column.rank("dense").fill_null(0).to_numpy()
+        return column.cast(pl.Enum(column.drop_nulls().unique())).to_physical().to_numpy()
+    return column.rank("dense").to_numpy()

@@ -48,7 +48,11 @@ def filled(
     population, roles, origin = fit.population, made.roles, skeleton.origin
     column_scores, *series_scores = population.split(scores)
     column_scores = away_from_subjects(
-        fit.scored, column_scores, fit.design.arm[anchors], for_columns
+        fit.scored,
+        column_scores,
+        population.copula.covariance,
+        fit.design.arm[anchors],
+        for_columns,
     )
     baseline = draw_columns(population.columns, column_scores, blur, for_columns)
     baseline = without_rare_values(baseline, fit.scored)

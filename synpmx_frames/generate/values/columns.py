@@ -12,6 +12,7 @@ import polars as pl
 from synpmx_frames.generate.crowd import MAX_CROWD, Crowd, best_hidden, crowd_of
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import holders, nearest_of
+from synpmx_frames.generate.values.blend import square_root
 from synpmx_frames.generate.values.margins import (
     Margin,
     fit_margin,
@@ -85,7 +86,11 @@ def score_columns(
 
 
 def away_from_subjects(
-    scored: Scored, scores: np.ndarray, arm: np.ndarray, rng: np.random.Generator
+    scored: Scored,
+    scores: np.ndarray,
+    covariance: np.ndarray,
+    arm: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """The scores, nudged where their values would come close to one real subject's."""
     if not scored.crowd:
@@ -93,6 +98,8 @@ def away_from_subjects(
     n, measured = len(scores), list(map(_is_measured, scored.columns))
     tries = np.tile(scores, (TRIES, 1))
     nudge = NUDGE * rng.standard_normal((len(tries) - n, sum(measured)))
+    own = np.flatnonzero(measured)
+    nudge = nudge @ square_root(covariance[np.ix_(own, own)])  # tight relations stay tight
     tries[n:, measured] = (tries[n:, measured] + nudge) / np.hypot(1, NUDGE)
     cover = scored.crowd.cover(_points(scored.columns, tries, np.tile(arm, TRIES)))
     return tries[best_hidden(cover, np.tile(np.arange(n), TRIES), n, ENOUGH_COVER)]

@@ -74,7 +74,11 @@ def knots_of(times: np.ndarray, most: int) -> np.ndarray:
 def hats(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The basis of functions that are linear between the knots and flat beyond them."""
     place = np.interp(values, knots, np.arange(len(knots)))
-    return (1 - np.abs(place[:, None] - np.arange(len(knots)))).clip(0)
+    left, rows = place.astype(int), np.arange(len(place))
+    basis = np.zeros((len(place), len(knots)))
+    basis[rows, np.minimum(left + 1, len(knots) - 1)] = place - left
+    basis[rows, left] = 1 - (place - left)
+    return basis
 
 
 def fit_curve(

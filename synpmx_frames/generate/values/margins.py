@@ -120,14 +120,14 @@ def point_masses(values: np.ndarray, person: np.ndarray, floor: int) -> np.ndarr
         return levels
     window = np.ones(9)
     around, width = (np.convolve(a, window)[4:-4] - a for a in (counts, np.ones(len(counts))))
-    is_bound = (levels == 0) & (levels[0] == 0)
     needed = np.r_[4, np.full(len(levels) - 2, 10), 4] * around / width  # floors and caps are usual
     stands_out = (counts >= needed) & (counts >= max(MIN_ATOM_SHARE * len(values), 5))
     # A code such as -99 lies far from all real values, however few hold it.
+    is_code = np.zeros(len(levels), bool)
     if len(levels) > 4:
         gaps = np.diff(levels)[[0, -1]]
-        stands_out[[0, -1]] |= (gaps > levels[-2] - levels[1]) & (counts[[0, -1]] > 1)
-    candidates = levels[stands_out | is_bound]
+        is_code[[0, -1]] = (gaps > levels[-2] - levels[1]) & (counts[[0, -1]] > 1)
+    candidates = levels[stands_out | is_code | ((levels == 0) & (levels[~is_code][0] == 0))]
     return np.array([v for v in candidates if len(np.unique(person[values == v])) >= floor])
 
 

@@ -31,6 +31,7 @@ from synpmx_frames.table import ragged
 FIT_SUBJECTS = 1500
 FIT_ROWS = 24_000
 MAX_LEVELS = 20
+BLUR_SPREADS = 4.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ class Series:
         likeness = self._likeness if len(blended) <= 10 * MAX_CROWD else None
         tries = self.variation.draw(places, blended, TRIES if likeness else 1, rng)
         scores = likeness.least_alike(places, tries) if likeness else tries[0]
-        scores += 1.5 * blur * rng.standard_normal(len(blended))[places.subject]
-        kind, residual = self.margin.at(cell, scores)
+        shift = blur * rng.standard_normal(len(blended))[places.subject]
+        kind, residual = self.margin.at(cell, scores + 1.5 * shift)
+        residual += BLUR_SPREADS * shift  # the quantiles end where the source's values do
         values = folded(bent(typical + spread * residual, self.curve.bend), *self.bounds)
         is_ordinary = kind == self.margin.ordinary
         values = np.where(is_ordinary, self.precision.round(values), self.levels[kind])

@@ -1,0 +1,91 @@
+"""Synthetic tables with one row per subject."""
+
+import pickle
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from cohorts import cohort
+from hypothesis import given
+from hypothesis import strategies as st
+
+import synpmx_frames as spx
+from synpmx_frames.table.frames import to_polars
+
+METHODS = ["avatar", "copula", "independent"]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_columns_keep_their_dtypes_and_distributions(make, method):
+    source = make(cohort(400))
+    syn = spx.synthesize_table(source, method=method, seed=1)
+    assert list(syn.dtypes) == list(source.dtypes) and len(syn) == 400
+    assert spx.metrics.marginal(source, syn).value < 0.03
+    assert to_polars(syn).equals(spx.synthesize_table(cohort(400), method=method, seed=1))
+
+
+@pytest.mark.parametrize(("method", "kept"), [("avatar", 1), ("copula", 1), ("independent", 0)])
+def test_only_the_baseline_loses_the_correlations(make, method, kept):
+    def links(table):
+        return table.select(
+            a=pl.corr("AGE", "CRCL"),
+            b=pl.corr("WT", pl.col("SEX") == "M"),
+            c=pl.corr(pl.col("AUC").log(), pl.col("ARM") == "dose9"),
+        ).row(0)
+
+    syn = to_polars(spx.synthesize_table(make(cohort(600)), 2000, method=method, seed=1))
+    assert links(syn) == pytest.approx(kept * np.array(links(cohort(600))), abs=0.08)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_rare_levels_and_identifiers_never_come_back(make, method):
+    row = pl.int_range(pl.len())
+    source = cohort().with_columns(
+        SEX=pl.when(row == 3)
+        .then(pl.lit("zq-marker-that-is-long"))
+        .otherwise("SEX")
+        .cast(pl.Categorical),
+        NAME="zq-marker-that-is-long" + row.cast(pl.String),
+    )
+    with pytest.warns(spx.PmxWarning, match="left empty: NAME"):
+        syn = spx.synthesize_table(make(source), 1000, method=method, seed=1, closeness=0.5)
+    assert b"zq-marker" not in pickle.dumps(syn)
+
+
+def test_dates_flags_constants_and_gaps_are_kept(make):
+    row = pl.int_range(pl.len())
+    source = cohort().with_columns(
+        DAY=pl.lit(date(2020, 1, 1)) + pl.duration(days=pl.col("AGE")),
+        FLAG=row % 4 == 0,
+        ONE=1,
+        WT=pl.when(row % 5 > 0).then("WT"),
+    )
+    syn = to_polars(spx.synthesize_table(make(source), seed=1))
+    assert set(syn["DAY"].dt.year()) == {2020} and syn["DAY"].n_unique() > 30
+    assert (syn["FLAG"].sum(), syn["WT"].null_count(), set(syn["ONE"])) == (50, 40, {1})
+
+
+@given(
+    st.lists(
+        st.tuples(st.none() | st.floats(-1e9, 1e9), st.sampled_from([None, "a", "b", "c"])),
+        min_size=3,
+        max_size=30,
+    )
+)
+def test_any_table_gives_only_levels_that_two_rows_share(rows):
+    source = pl.DataFrame(rows, {"x": pl.Float64, "level": pl.String}, orient="row")
+    syn = spx.synthesize_table(source, 50, seed=0)
+    assert syn.schema == source.schema and syn["x"].drop_nulls().is_finite().all()
+    assert set(syn["level"].drop_nulls()) <= set(
+        source.filter(pl.col("level").is_duplicated())["level"]
+    )
+
+
+def test_bad_input_is_refused(make):
+    with pytest.raises(spx.OptionError, match="Did you mean 'copula'"):
+        spx.synthesize_table(make(cohort()), method="copla")
+    with pytest.raises(spx.GenerationError, match="2 row"):
+        spx.synthesize_table(make(cohort(2)))
+    with pytest.raises(spx.OptionError, match="fit"):
+        spx.TableSynthesizer().sample(3)
