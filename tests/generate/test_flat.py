@@ -53,6 +53,16 @@ def test_rare_levels_and_identifiers_never_come_back(make, method):
     assert b"zq-marker" not in pickle.dumps(syn)
 
 
+def test_a_column_worked_out_from_others_still_is(make):
+    def bmi():
+        return pl.col("WT") / pl.col("HT") ** 2
+
+    height = np.random.default_rng(0).normal(1.7, 0.1, 200).round(2)
+    source = cohort().with_columns(HT=height).with_columns(BMI=bmi().round(1))
+    syn = to_polars(spx.synthesize_table(make(source), seed=1))
+    assert syn.select((pl.col("BMI") - bmi()).abs().max()).item() < 0.3
+
+
 def test_dates_flags_constants_and_gaps_are_kept(make):
     row = pl.int_range(pl.len())
     source = cohort().with_columns(

@@ -11,7 +11,6 @@ MAX_AXES = 10
 BARRIER = 1e6
 EXACT_SEARCH_UP_TO = 5000
 MIN_RELIABILITY = 0.35
-TIE = 0.1  # a combination of scores with less variance than this is nearly a constant
 CHANCE = 3.0  # a correlation whose squared z statistic is this large is halved
 
 
@@ -46,25 +45,12 @@ def fit_copula(given: np.ndarray, scores: np.ndarray) -> Copula:
     trust[:n, :n] = 1
     correlation = (observed * trust * np.outer(gain, gain)).clip(-1, 1)
     np.fill_diagonal(correlation, 1)
-    if len(table) > 3 * table.shape[1]:
-        correlation = _with_ties(correlation, observed * np.outer(gain, gain), n)
     root = square_root(correlation)
     root /= np.linalg.norm(root, axis=1, keepdims=True)
     correlation = root @ root.T
     slopes = np.linalg.solve(correlation[:n, :n] + 0.02 * np.eye(n), correlation[:n, n:])
     explained = slopes.T @ correlation[:n, :n] @ slopes
     return Copula(slopes, correlation[n:, n:] - explained)
-
-
-def _with_ties(shrunk: np.ndarray, observed: np.ndarray, n_given: int) -> np.ndarray:
-    """Put back what is nearly exact, such as BSA from height and weight, which shrinking loosens."""
-    drawn = observed[n_given:, n_given:].copy()
-    np.fill_diagonal(drawn, 1)
-    variances, axes = np.linalg.eigh(drawn)
-    is_tie = variances < TIE
-    ties = np.pad(axes[:, is_tie], ((n_given, 0), (0, 0)))
-    others = np.eye(len(shrunk)) - ties @ ties.T
-    return others @ shrunk @ others + (ties * variances[is_tie].clip(0)) @ ties.T
 
 
 def square_root(covariance: np.ndarray) -> np.ndarray:

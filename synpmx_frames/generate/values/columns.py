@@ -13,6 +13,7 @@ from synpmx_frames.generate.crowd import MAX_CROWD, Crowd, best_hidden, crowd_of
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import holders, nearest_of
 from synpmx_frames.generate.values.blend import square_root
+from synpmx_frames.generate.values.formulas import Formula, find_formulas
 from synpmx_frames.generate.values.margins import (
     Margin,
     fit_margin,
@@ -25,6 +26,7 @@ from synpmx_frames.table.ragged import codes_of, group_mean
 
 MAX_CODES = 12
 FEW_VALUES = 8
+UNROUNDED = Precision(12, 1e-12)
 TRIES = 4
 NUDGE = 0.25
 ENOUGH_COVER = 0.5
@@ -40,6 +42,7 @@ class Column:
     precision: Precision | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
     marks_missing: bool = False
+    formula: Formula | None = None  # if so, the margin is that of its residual
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,19 @@ def score_columns(
             fitted[column.name] = _numeric(column.name, values, person, floor)
             if len(np.unique(values[~np.isnan(values)])) <= FEW_VALUES:
                 rare_values[column.name] = values[holders(person, values) < floor]
+    plain = {
+        name: table[name].cast(pl.Float64).to_numpy()
+        for name, parts in fitted.items()
+        if len(parts) == 1 and parts[0][0].levels == [None] and not np.isnan(parts[0][1]).any()
+    }
+    formulas = find_formulas({name: v for name, v in plain.items() if name not in rare_values})
+    for name, formula in formulas.items():
+        residual = formula.residual(plain[name], plain)
+        margin, scores = _fit(
+            np.zeros(len(person), int), 1, 0, residual, np.ones(len(person), bool)
+        )
+        fitted[name] = [(Column(name, margin, [None], UNROUNDED, formula=formula), scores)]
+        table = table.with_columns(pl.Series(name, residual))
     for column in table:
         if column.name in categorical:
             known = [scores for parts in fitted.values() for _, scores in parts]
@@ -137,6 +153,14 @@ def draw_columns(
         if column.marks_missing:
             values = drawn[column.name].set(values, None)
         drawn[column.name] = values.alias(column.name)
+    waiting = {column.name: column.formula for column in columns if column.formula}
+    while waiting:
+        name = next(
+            name for name, formula in waiting.items() if waiting.keys().isdisjoint(formula.inputs)
+        )
+        formula = waiting.pop(name)
+        inputs = {other: drawn[other].to_numpy() for other in formula.inputs}
+        drawn[name] = pl.Series(name, formula.values(drawn[name].to_numpy(), inputs))
     return drawn
 
 
