@@ -63,6 +63,16 @@ def test_a_column_worked_out_from_others_still_is(make):
     assert syn.select((pl.col("BMI") - bmi()).abs().max()).item() < 0.3
 
 
+def test_round_numbers_that_many_share_keep_their_share_and_their_place(make):
+    is_rounded = pl.int_range(pl.len()) % 2 == 0
+    source = cohort(400).with_columns(
+        HEAPED=pl.when(is_rounded).then((pl.col("WT") / 20).round() * 20).otherwise("WT")
+    )
+    syn = to_polars(spx.synthesize_table(make(source), seed=1))
+    assert (syn["HEAPED"] == 60).mean() == pytest.approx((source["HEAPED"] == 60).mean(), abs=0.03)
+    assert np.corrcoef(syn["HEAPED"], syn["WT"])[0, 1] > 0.85
+
+
 def test_dates_flags_constants_and_gaps_are_kept(make):
     row = pl.int_range(pl.len())
     source = cohort().with_columns(

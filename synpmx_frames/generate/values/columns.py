@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Column:
     precision: Precision | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
     marks_missing: bool = False
+    heaps: list[tuple[float, ...]] = field(default_factory=list)  # value, and its shares from, to
     formula: Formula | None = None  # if so, the margin is that of its residual
 
 
@@ -180,6 +181,8 @@ def without_rare_values(drawn: dict[str, pl.Series], scored: Scored) -> dict[str
 def _values_at(
     column: Column, score: np.ndarray, blur: float, rng: np.random.Generator
 ) -> pl.Series:
+    from scipy.special import ndtr
+
     noise, redraw, choice = rng.standard_normal(len(score)), *rng.random((2, len(score)))
     kind, values = column.margin.at(np.zeros(len(score), int), score)
     if column.precision is None:
@@ -191,6 +194,8 @@ def _values_at(
         centre, spread, h = values[is_ordinary].mean(), values[is_ordinary].std(), 1.5 * blur
         values = centre + (values - centre + h * spread * noise) / np.hypot(1, h)
     values = column.precision.round(folded(values, *column.bounds))
+    for value, low, high in column.heaps:
+        values[(ndtr(score) >= low) & (ndtr(score) < high)] = value
     return pl.Series(np.where(is_ordinary, values, np.array(column.levels, float)[kind]))
 
 
@@ -210,11 +215,19 @@ def _numeric(
     present, who = values[known], person[known]
     if len(np.unique(who)) < floor:
         return []
-    precision, bounds = None, (-np.inf, np.inf)
+    precision, bounds, heaps = None, (-np.inf, np.inf), []
     if len(atoms := shared_codes(present, who, floor)):
         present = atoms[nearest_of(present, atoms)]
     else:
         atoms, precision = point_masses(present, who, floor), precision_of(present)
+        # A shared value among the ordinary ones, such as a round number, keeps its place there.
+        if len(np.unique(others := present[~np.isin(present, atoms)])) >= FEW_VALUES:
+            is_inner = (atoms > others.min()) & (atoms < others.max())
+            heaps = [
+                (float(v), float((present < v).mean()), float((present <= v).mean()))
+                for v in atoms[is_inner]
+            ]
+            atoms = atoms[~is_inner]
     kind, levels, ordinary = with_atoms(present, atoms)
     if precision and ordinary >= 0:
         if len(np.unique(who[kind == ordinary])) < max(floor, 3):
@@ -226,7 +239,12 @@ def _numeric(
             bounds = natural_bounds(present[kind == ordinary], atoms, precision.step)
     margin, scores = _fit(kind, len(levels), ordinary, present, known)
     named = [None if np.isnan(level) else level for level in levels.tolist()]
-    parts = [(Column(name, margin, named, precision if ordinary >= 0 else None, bounds), scores)]
+    parts = [
+        (
+            Column(name, margin, named, precision if ordinary >= 0 else None, bounds, heaps=heaps),
+            scores,
+        )
+    ]
     if len(np.unique(person[~known])) >= floor:
         margin, scores = _fit((~known).astype(int), 2, -1, values, np.ones(len(known), bool))
         parts.append((Column(name, margin, [False, True], marks_missing=True), scores))
