@@ -92,7 +92,11 @@ def compare(title, train, holdout, generators, m):
     print(f"\n{title}\n\n| {' | '.join(HEADER)} |\n|{'---|' * len(HEADER)}")
     for name, fit in generators.items():
         if "SDV" not in name:
-            fit(train)(0)  # SDV's imports are not timed, so ours are not either
+            try:
+                fit(train)(0)  # SDV's imports are not timed, so ours are not either
+            except spx.GenerationError as refusal:
+                print(f"| {name} | Refused: {refusal} |")
+                continue
         start = time.perf_counter()
         draw = fit(train)
         outputs = [draw(0)]

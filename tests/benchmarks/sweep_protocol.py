@@ -4,7 +4,7 @@
     python tests/benchmarks/sweep_protocol.py --peers
 
 The protocol (doi:10.1200/CCI.24.00056) has 14 training sizes and 40 output sizes. --peers runs a
-small sweep with briefly trained networks, and needs sdv and dp-cgans as well as our dependencies.
+small sweep with briefly trained networks, and also needs sdv, dp-cgans and six.
 """
 
 import argparse
