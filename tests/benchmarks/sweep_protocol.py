@@ -34,12 +34,13 @@ def protocol(table, generator):
 def with_peers(table):
     from dp_cgans import DP_CGAN
 
+    table = table[["X0", *ATTACK["keys"], ATTACK["sensitive"]]]  # DP-CGANS is slow on many columns
     generators = {
         "avatar": "avatar",
         "copula": "copula",
         "SDV copula": Sdv("GaussianCopulaSynthesizer"),
         "CTGAN": Sdv("CTGANSynthesizer", epochs=EPOCHS),
-        "DP-CGANS": lambda: DP_CGAN(epochs=EPOCHS, private=True, cuda=False),
+        "DP-CGANS": lambda: DP_CGAN(epochs=2, private=True, cuda=False),
     }
     # DP-CGANS writes logs into the working folder.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
