@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from synpmx_frames.errors import OptionError, RoleError, listing, require_choice, warn
+from synpmx_frames.errors import OptionError, RoleError, listing, warn
 from synpmx_frames.privacy import corrections, engine
-from synpmx_frames.privacy.declarations import Priors
+from synpmx_frames.privacy.declarations import Prior, Priors
 from synpmx_frames.privacy.gate import require_backend
 from synpmx_frames.privacy.mechanisms import Budget, Search
 from synpmx_frames.privacy.people import People, read_people
@@ -59,7 +59,7 @@ def calibrated(
     engine.require_output_options(design, model.endpoints, n_subjects, seed, n_datasets)
     simulate(model, design, covariates, 1, np.random.default_rng(0))  # a faulty model fails here
     source = open_confidential(frame, list(covariates))
-    people, assumption = read_for_model(source, model, design, covariates, endpoints)
+    people, assumption = read_for_model(source, model, design, priors, covariates, endpoints)
 
     release = engine.make_release(
         *("calibrated", source, status, epsilon),
@@ -67,19 +67,17 @@ def calibrated(
         [assumption, "Only magnitudes are learned. The public model's shape is taken as right."],
         lambda budget: _ask(budget, people, model, design, priors),
     )
-    _warn_of_weakness(release.values, priors, len(covariates), epsilon if release.formal_dp else 0)
-    try:
+    with engine.paid_for(release):
+        _warn_of_weakness(release.values, priors, len(covariates), epsilon * release.formal_dp)
         library = frames.library_of(frame)
         return release.generate(
             seed, n_subjects=n_subjects, n_datasets=n_datasets, library=library, ode=model.ode
         )
-    except Exception as error:  # the corrected equations failed, but the release is paid for
-        error.release = release  # type: ignore[attr-defined]
-        error.add_note("The epsilon was spent. The release is kept as this error's .release.")
-        raise
 
 
 def checked_priors(priors: Priors, model: StructuralModel | None) -> Priors:
+    if isinstance(priors, Prior):
+        raise OptionError("Say what the prior corrects, as in priors=spx.Priors(pk=prior).")
     priors = inputs.instance("priors", priors, Priors)
     for name in priors.given:
         if model and not corrections.corrected_parameters(model, name):
@@ -117,6 +115,7 @@ def read_for_model(
     source: Confidential,
     model: StructuralModel,
     design: TrialDesign,
+    priors: Priors,
     covariates: Mapping[str, Covariate],
     endpoints: Mapping[Any, str] | None,
 ) -> tuple[People, str]:
@@ -131,10 +130,18 @@ def read_for_model(
         )
     if endpoints is None:
         endpoints = {name: name for name in model.endpoints}
-    if not isinstance(endpoints, Mapping) or not endpoints:
-        raise OptionError("endpoints maps DVID values to 'cp' and 'pd', as in {1: 'cp', 2: 'pd'}.")
-    for name in endpoints.values():
-        require_choice("endpoint", name, model.endpoints)
+    mapped = list(endpoints.values()) if isinstance(endpoints, Mapping) else []
+    if not mapped or any(name not in model.endpoints for name in mapped):
+        raise OptionError(
+            f"endpoints maps each DVID value to {' or '.join(map(repr, model.endpoints))}, as in "
+            f"endpoints={dict(enumerate(model.endpoints, 1))}."
+        )
+    for name in priors.endpoints:
+        if name not in mapped:
+            raise OptionError(f"A prior needs {name!r}, so map a DVID value to it in endpoints.")
+    source.require_comparable(
+        columns, list(endpoints), "Say what its values mean, as in endpoints={1: 'cp'}."
+    )
     people = read_people(source, design, covariates, columns, list(endpoints))
     code = np.array([model.endpoints.index(name) for name in endpoints.values()])
     samples = replace(people.samples, endpoint=code[people.samples.endpoint])

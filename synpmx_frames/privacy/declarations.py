@@ -52,6 +52,11 @@ class Priors(Result):
         ordered = {"pk": self.pk, "volume": self.volume, "pd": self.pd}
         return {name: prior for name, prior in ordered.items() if prior is not None}
 
+    @property
+    def endpoints(self) -> list[str]:
+        """The endpoints that the corrections are learned from."""
+        return [name for name, prior in (("cp", self.pk), ("pd", self.pd)) if prior]
+
 
 @dataclass(frozen=True, repr=False)
 class Endpoint(Result):
@@ -83,6 +88,8 @@ class Endpoint(Result):
             lloq=None if self.lloq is None else inputs.number("lloq", self.lloq),
             by_dose=not self.by_arm if self.by_dose is None else bool(self.by_dose),
         )
+        if self.lloq is not None and self.lloq >= self.range[1]:
+            raise OptionError(f"lloq={self.lloq:g} would censor all of the range {self.range}.")
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         """Values on the scale that is searched and averaged."""

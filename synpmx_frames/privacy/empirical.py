@@ -64,15 +64,11 @@ def empirical(
         [assumption, "Covariate effects and correlation between endpoints are not learned."],
         lambda budget: _ask(budget, people, curves),
     )
-    for curve in curves if release.formal_dp else ():
-        size = release.values["working_size"]
-        if knot_plan(curve, curves, bool(covariates), epsilon, size)["g"] < WORTHLESS:
-            warn(
-                f"At epsilon {epsilon:g} and about {size:,} subjects the curve of {curve.name!r} "
-                "is mostly noise. calibrated() needs far fewer people, and spx.prior() none."
-            )
-    library = frames.library_of(frame)
-    return release.generate(seed, n_subjects=n_subjects, n_datasets=n_datasets, library=library)
+    with engine.paid_for(release):
+        if release.formal_dp:
+            _warn_of_weakness(curves, bool(covariates), epsilon, release.values["working_size"])
+        library = frames.library_of(frame)
+        return release.generate(seed, n_subjects=n_subjects, n_datasets=n_datasets, library=library)
 
 
 def checked_curves(
@@ -116,6 +112,7 @@ def read_for_curves(
             "and give each Endpoint its dvid."
         )
     labels = [c.name if c.endpoint.dvid is None else c.endpoint.dvid for c in curves]
+    source.require_comparable(columns, labels, "Give each Endpoint its value there, as in dvid=1.")
     people = read_people(source, design, covariates, columns, labels)
     if not columns:
         return people, f"Every observation is {curves[0].name}."
@@ -177,6 +174,16 @@ def spread_values(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # A sample variance's median lies below the true variance (Wilson and Hilferty, 1931).
     variance = np.where(count > 1, variance / (1 - 2 / (9 * (count - 1))) ** 3, np.nan)
     return np.log(MAD_TO_SD * np.abs(mean)), np.log(variance) / 2
+
+
+def _warn_of_weakness(curves: list[Curve], has_covariates: bool, epsilon: float, size: int) -> None:
+    """From released values only."""
+    for curve in curves:
+        if knot_plan(curve, curves, has_covariates, epsilon, size)["g"] < WORTHLESS:
+            warn(
+                f"At epsilon {epsilon:g} and about {size:,} subjects the curve of {curve.name!r} "
+                "is mostly noise. calibrated() needs far fewer people, and spx.prior() none."
+            )
 
 
 def _dose_levels(people: People, design: TrialDesign) -> np.ndarray:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -58,11 +59,13 @@ def make_release(
     budget = Budget(epsilon, is_private=status.production)
     if budget.is_private:
         spending.record(release_id, time, engine, epsilon, source.fingerprint())
-    values = ask(budget)
+    with np.errstate(all="ignore"):  # whatever the caller has set, no value may raise or warn
+        values = ask(budget)
     unit = (
         "Rows that share a value of the person column are one person's."
         if source.roles.person
-        else "Each ID is a different person. Someone with k IDs is protected at k times epsilon."
+        else "Each ID is a different person, and no two people share one. "
+        "Someone with k IDs is protected at k times epsilon."
     )
     return Release.of(
         id=release_id,
@@ -79,6 +82,17 @@ def make_release(
         values=values,
         assumptions=[unit, *assumptions],
     )
+
+
+@contextmanager
+def paid_for(release: Release) -> Iterator[None]:
+    """Keep the release through a failed generation, an interrupt, or a warning made an error."""
+    try:
+        yield
+    except BaseException as error:
+        error.release = release  # type: ignore[attr-defined]
+        error.add_note("The epsilon was spent. The release is kept as this error's .release.")
+        raise
 
 
 def working_size(noisy_count: int, noise_scale: float, planned: int | None) -> int:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.metadata
 import threading
 from dataclasses import dataclass
 
 from synpmx_frames.errors import PrivacyError, require_choice, warn
+from synpmx_frames.privacy.mechanisms import LAPLACE, NOISY_MAX, build_measurement
 from synpmx_frames.table.results import Result
 
 NOT_AUDITED = (
@@ -44,8 +44,8 @@ def disable_dp_engines() -> None:
 def dp_backend_status() -> BackendStatus:
     """Whether OpenDP, the only source of privacy noise, can be used. Never raises."""
     try:
-        importlib.import_module("opendp")
-        importlib.import_module("opendp.measurements").make_noisy_max  # noqa: B018
+        for mechanism in (LAPLACE, NOISY_MAX):  # OpenDP can import without its native library
+            build_measurement(mechanism, 1.0)([0])
         return BackendStatus("opendp", True, importlib.metadata.version("opendp"), True)
     except Exception:  # a broken native library fails in many ways
         return BackendStatus("opendp", False, None, False)

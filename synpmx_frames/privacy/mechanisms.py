@@ -7,6 +7,7 @@ Both take one entry per person, so adding a person adds one entry: that moves a 
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -20,6 +21,7 @@ N_CANDIDATES = 257
 LAPLACE, NOISY_MAX = "discrete Laplace", "noisy max (permute-and-flip)"
 # Shares are shaved by far more than rounding can add, so that their exact sum is within epsilon.
 MARGIN = 1 - 1e-12
+_feature_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -116,17 +118,18 @@ def build_measurement(mechanism: str, scale: float) -> Any:
     from opendp import domains, measurements, measures, metrics, mod
 
     # The flag is process-wide but only read here, so other users of OpenDP find it as they left it.
-    was_enabled = "contrib" in mod.GLOBAL_FEATURES
-    mod.enable_features("contrib")
-    try:
-        integers = domains.vector_domain(domains.atom_domain(T="i64"))
-        if mechanism == LAPLACE:
-            return measurements.make_laplace(integers, metrics.l1_distance(T="i64"), scale)
-        one_way = metrics.linf_distance(T="i64", monotonic=True)
-        return measurements.make_noisy_max(integers, one_way, measures.max_divergence(), scale)
-    finally:
-        if not was_enabled:
-            mod.disable_features("contrib")
+    with _feature_lock:
+        was_enabled = "contrib" in mod.GLOBAL_FEATURES
+        mod.enable_features("contrib")
+        try:
+            integers = domains.vector_domain(domains.atom_domain(T="i64"))
+            if mechanism == LAPLACE:
+                return measurements.make_laplace(integers, metrics.l1_distance(T="i64"), scale)
+            one_way = metrics.linf_distance(T="i64", monotonic=True)
+            return measurements.make_noisy_max(integers, one_way, measures.max_divergence(), scale)
+        finally:
+            if not was_enabled:
+                mod.disable_features("contrib")
 
 
 def _middle_of_best(scores: np.ndarray) -> int:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, require_choice, require_whole
+from synpmx_frames.errors import OptionError, listing, require_choice, require_whole, warn
 from synpmx_frames.privacy import calibrated, corrections, empirical, rehearsal
 from synpmx_frames.privacy.curves import MOST_KNOTS
 from synpmx_frames.privacy.declarations import Endpoint, Prior, Priors
 from synpmx_frames.privacy.engine import checked_epsilon
+from synpmx_frames.privacy.people import EVENT_ROLES
 from synpmx_frames.privacy.reading import Confidential, open_confidential
 from synpmx_frames.simulate import inputs
 from synpmx_frames.simulate.covariates import Covariate
@@ -82,6 +83,8 @@ def preflight(
     require_choice("library", library, frames.LIBRARIES)
     covariates = inputs.named("covariates", covariates, Covariate)
     if engine == "calibrated":
+        if endpoints is not None and model is None:
+            raise OptionError("endpoints= goes with engine='empirical', or else with model=.")
         plan = _plan_calibrated(epsilon, int(n_subjects), priors, covariates, model, design)
     elif priors or model:
         raise OptionError("The empirical engine takes design= and endpoints=, not priors or model.")
@@ -105,7 +108,7 @@ def preflight_frame(
 
     It uses exact counts, so the result is confidential; choose epsilon from the planned size, with
     `spx.preflight`. Given the engine's inputs, it also counts the people whom the engine could
-    use, which the engine itself must never reveal.
+    use, which the engine itself must never reveal, and warns if they are few.
 
         study.pmx.preflight(0.5)
     """
@@ -123,13 +126,14 @@ def preflight_frame(
         library="polars",
     )
     usable = _usable(source, engine, priors, covariates, model, design, endpoints)
-    notes = [
-        f"Only {count:,} of {n_subjects:,} people have a usable {name}, and the figures assume "
-        "that all do. Check the endpoint labels, the declared levels and the roles."
-        for name, count in usable.items()
-        if count < n_subjects / 2
-    ]
-    notes += [*plan.notes, "Choose epsilon from the planned size, not from this exact count."]
+    problems = [*_shortfalls(source, usable, n_subjects, covariates), *_lost_roles(frame, source)]
+    if problems:
+        warn(" ".join(problems))
+    notes = [*problems, *plan.notes]
+    if not usable:
+        needed = "model= and design=" if engine == "calibrated" else "design= and endpoints="
+        notes.append(f"Give {needed} to learn how many people the engine could use.")
+    notes.append("Choose epsilon from the planned size, not from this exact count.")
     table = derived(plan.table, source.frame)
     return replace(plan, table=table, notes=tuple(notes), usable=usable or None, restricted=True)
 
@@ -224,6 +228,31 @@ def _curve_verdict(g: float) -> str:
     return "marginal" if g < empirical.MARGINAL else "worthwhile"
 
 
+def _shortfalls(
+    source: Confidential, usable: Mapping[str, int], n: int, covariates: Mapping[str, Covariate]
+) -> Iterator[str]:
+    for name, count in usable.items():
+        if count >= n / 2:
+            continue
+        yield f"Only {count:,} of {n:,} people have a usable {name}; the figures assume all do."
+        if columns := [name] if name in covariates else source.roles.dvid:
+            labels = source.labels(columns).drop_nulls().unique().sort()
+            yield f"{'/'.join(columns)} holds {listing(map(repr, labels)) or 'nothing'}."
+        if name not in covariates:
+            yield "Check endpoints=, the roles, and that people have doses and enough samples."
+
+
+def _lost_roles(frame: Frame, source: Confidential) -> Iterator[str]:
+    """Roles that the frame has, but that the engines will not take without a declaration."""
+    found, columns = frames.metadata_of(frame).found, frames.column_names(source.frame)
+    for role in (*EVENT_ROLES, "addl", "ii"):
+        if found.get(role) in columns and not getattr(source.roles, role):
+            yield (
+                f"The engines will ignore column {found[role]!r} unless you declare it: "
+                f"df.pmx.with_roles({role}={found[role]!r})."
+            )
+
+
 def _usable(
     source: Confidential,
     engine: str,
@@ -235,9 +264,9 @@ def _usable(
 ) -> dict[str, int]:
     if engine == "calibrated" and model and design:
         model, design, covariates = checked_inputs(model, design, covariates)
-        people, _ = calibrated.read_for_model(source, model, design, covariates, endpoints)
-        wanted = calibrated.checked_priors(_priors_or_default(priors), model).given
-        names = dict.fromkeys("pd" if name == "pd" else "cp" for name in wanted)
+        priors = calibrated.checked_priors(_priors_or_default(priors), model)
+        people, _ = calibrated.read_for_model(source, model, design, priors, covariates, endpoints)
+        names = priors.endpoints
         samples = {name: corrections.compare(model, design, people, name).samples for name in names}
         counts = {name: len(np.unique(own.person)) for name, own in samples.items()}
     elif engine == "empirical" and design and endpoints:

@@ -26,6 +26,9 @@ from synpmx_frames.table.roles import Roles
 from synpmx_frames.table.study import roles_from
 
 LARGEST = 1e12
+# The ordinary reader recognises these by name alone, so they may follow a renamed column. Whether
+# it adopts any other role depends on everybody's values.
+ROLES_BY_NAME = ("id", "time", "dv", "evid", "cmt", "dvid", "occasion")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Confidential:
 
     def numbers(self, column: str) -> pl.Series:
         """Null where a cell is no number, or one too large to compute with."""
-        values = cells.numbers(self._cells(column))
+        values = _numbers(self._cells(column))
         return values.set(~(values.abs() <= LARGEST).fill_null(False), None)
 
     def identifiers(self, column: str) -> pl.Series:
@@ -43,21 +46,37 @@ class Confidential:
         text = self._text(column)
         return text.set(text.is_in(cells.MISSING_TOKENS).fill_null(False), None)
 
+    def labels(self, columns: Sequence[str]) -> pl.Series:
+        """Each row's label. Columns are joined by "/"."""
+        return pl.select(pl.concat_str(map(self._text, columns), separator="/")).to_series()
+
     def positions(self, columns: Sequence[str], levels: Sequence[Any]) -> pl.Series:
-        """Each row's position among the declared levels, or null. Columns are joined by "/"."""
-        joined = pl.select(pl.concat_str(map(self._text, columns), separator="/"))
-        declared = _comparable(pl.Series([label_of(level) for level in levels], dtype=pl.String))
+        """Each row's position among the declared levels, or null."""
+        declared = _comparable(_labels(levels))
         if declared.n_unique() < len(declared):
             raise OptionError(f"The labels {list(levels)} are not distinct, ignoring letter case.")
         lookup = dict(zip(declared, range(len(declared)), strict=True))
-        found = _comparable(joined.to_series())
-        return found.replace_strict(lookup, default=None, return_dtype=pl.Int64).cast(pl.Int64)
+        written = self.labels(columns)
+        distinct = written.drop_nulls().unique()
+        place = _comparable(distinct).replace_strict(lookup, default=None, return_dtype=pl.Int64)
+        return written.replace_strict(distinct, place, default=None).cast(pl.Int64)
+
+    def require_comparable(self, columns: Sequence[str], labels: Sequence[Any], hint: str) -> None:
+        """Refuse words for a column of numbers. Its type shows that nobody could match."""
+        is_numeric = len(columns) == 1 and self._cells(columns[0]).dtype != pl.String
+        if is_numeric and not _numbers(_labels(labels)).count():
+            raise OptionError(
+                f"Column {columns[0]!r} holds numbers, so no row can be "
+                f"{' or '.join(map(repr, labels))}. {hint}"
+            )
 
     def covariate(self, column: str, declared: Covariate) -> pl.Series:
         """Per row, the value clipped to its public range, or the position of its level."""
         if declared.range:
             return self.numbers(column).clip(*declared.range)
-        return self.positions([column], declared.levels or ())
+        levels = declared.levels or ()
+        self.require_comparable([column], levels, "Declare its codes, as in levels=[0, 1].")
+        return self.positions([column], levels)
 
     def endpoint_columns(self, is_declared: bool) -> Sequence[str]:
         """CMT stands in for DVID only where the caller has said what its values mean."""
@@ -98,8 +117,8 @@ class Confidential:
 def open_confidential(frame: Frame, covariates: Sequence[str] = ()) -> Confidential:
     frame = frames.collected(frame)
     columns, metadata = frames.column_names(frame), frames.metadata_of(frame)
-    # Roles that were recognised earlier had their values inspected, so they are not trusted here.
-    found = recognise(columns, metadata.declared, {}, read=None)
+    earlier = {role: metadata.found[role] for role in ROLES_BY_NAME if role in metadata.found}
+    found = recognise(columns, metadata.declared, earlier, read=None)
     roles = roles_from(replace(metadata, found=found))
     require_core_roles(vars(roles), columns, frames.index_names(frame))
     for name in covariates:
@@ -108,9 +127,22 @@ def open_confidential(frame: Frame, covariates: Sequence[str] = ()) -> Confident
     return Confidential(frame, roles)
 
 
+def _numbers(column: pl.Series) -> pl.Series:
+    """True and False stay 1 and 0 when somebody's blank has turned their column into text."""
+    values = cells.numbers(column)
+    if column.dtype != pl.String:
+        return values
+    words = column.str.strip_chars().str.to_lowercase()
+    return values.fill_null(words.replace_strict({"true": 1.0, "false": 0.0}, default=None))
+
+
+def _labels(levels: Sequence[Any]) -> pl.Series:
+    return pl.Series([label_of(level) for level in levels], dtype=pl.String)
+
+
 def _comparable(labels: pl.Series) -> pl.Series:
     """Labels in one spelling, whatever their letter case or way of writing a number."""
-    as_number = cells.numbers(labels).cast(pl.String)
+    as_number = _numbers(labels).cast(pl.String)
     return as_number.fill_null(labels.str.strip_chars().str.to_lowercase())
 
 

@@ -68,7 +68,7 @@ def simulated_pools(
                 parameters[name] *= np.exp(truth)
         table = layout.table(observe(model, parameters, layout, rng), design.limits)
         people, _ = calibrated.read_for_model(
-            open_confidential(table), model, design, covariates, None
+            open_confidential(table), model, design, priors, covariates, None
         )
         return corrections.compare(model, design, people, endpoint, is_confidential=False)
 

@@ -16,7 +16,7 @@ from synpmx_frames.table.results import Result
 STANDING_ASSUMPTIONS = (
     NOT_AUDITED,
     "The names, types and roles of the columns are public, and nothing done to the table "
-    "beforehand let one person's values alter another's rows.",
+    "beforehand, reading its file included, let one person's values alter another's rows.",
     "Other releases about the same people add their epsilons to this one.",
     "Running time and memory use are not protected.",
     "Differential privacy is a mathematical bound. It is not a finding of legal anonymity.",

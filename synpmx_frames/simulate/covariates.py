@@ -44,6 +44,8 @@ class Covariate(Result):
             )
 
     def _settle_range(self) -> None:
+        if isinstance(self.range, list | tuple) and any(isinstance(x, str) for x in self.range):
+            raise OptionError(f"A range holds two numbers. For labels, use levels={self.range!r}.")
         low, high = inputs.interval("range", self.range)
         centre = (low + high) / 2 if self.centre is None else self.centre
         require_between("centre", centre, low, high)

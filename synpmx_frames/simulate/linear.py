@@ -59,7 +59,11 @@ def _modes(model: StructuralModel, parameters: Parameters) -> tuple[np.ndarray, 
         matrix[:, 0, 0] += parameters[flow] / v
         matrix[:, i, i] = parameters[flow] / parameters[volume]
         matrix[:, i, 0] = -parameters[flow] / np.sqrt(v * parameters[volume])
+    # One overflow would make the whole batch raise, so it spoils only its own profile.
+    overflows = ~np.isfinite(matrix).all(axis=(1, 2))
+    matrix[overflows] = 0
     rates, vectors = np.linalg.eigh(matrix)
+    rates[overflows] = np.nan
     return rates.T.clip(0), vectors[:, 0].T ** 2 / v
 
 

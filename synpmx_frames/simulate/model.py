@@ -30,11 +30,20 @@ PD_PARAMETERS = {
 }
 SIGNED = ("baseline", "slope", "plateau", "emax")
 DEFAULT_CVS = {"cl": 0.3, "v": 0.2}
+LARGEST_CV = 5
 RESIDUAL_KINDS = ("lognormal", "proportional", "additive", "combined")
 
 
 def log_sd(cv: float) -> float:
     return float(np.sqrt(np.log1p(cv**2)))
+
+
+def _checked_cv(name: str, cv: Any) -> float:
+    if inputs.number(name, cv, 0) >= LARGEST_CV:
+        raise OptionError(
+            f"{name} is a fraction, and must be below {LARGEST_CV}. For {cv:g}%, give {cv / 100:g}."
+        )
+    return float(cv)
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +60,7 @@ class Residual(Result):
         has_cv, has_sd = self.kind != "additive", self.kind in ("additive", "combined")
         if (self.cv and not has_cv) or (self.sd and not has_sd):
             raise OptionError("For an error with both cv and sd, use Residual('combined', ...).")
-        cv = inputs.number("cv", 0.15 if self.cv is None else self.cv, 0) if has_cv else None
+        cv = _checked_cv("cv", 0.15 if self.cv is None else self.cv) if has_cv else None
         inputs.settle(self, cv=cv, sd=inputs.number("sd", self.sd, 0) if has_sd else None)
 
     @property
@@ -135,7 +144,7 @@ class StructuralModel(Result):
         _require_known([*iiv, *(effect.parameter for effect in effects)], list(self.typical))
         inputs.settle(
             self,
-            iiv={name: inputs.number(f"iiv[{name!r}]", cv, 0) for name, cv in iiv.items()},
+            iiv={name: _checked_cv(f"iiv[{name!r}]", cv) for name, cv in iiv.items()},
             correlation=_correlation_matrix(self.correlation, list(iiv)),
             residual=self._residual_by_endpoint(),
             effects=effects,
@@ -211,6 +220,8 @@ class StructuralModel(Result):
     def _residual_by_endpoint(self) -> dict[str, Residual]:
         if isinstance(self.residual, Residual):
             return dict.fromkeys(self.endpoints, self.residual)
+        if not isinstance(self.residual, Mapping | None):
+            raise OptionError("residual takes a spx.Residual(cv=0.2), or one for each endpoint.")
         given = inputs.named("residual", self.residual, Residual)
         for name in given:
             require_choice("residual endpoint", name, self.endpoints)

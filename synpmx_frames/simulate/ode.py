@@ -7,7 +7,7 @@ so they advance together although their doses and samples differ.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import pairwise
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from synpmx_frames.errors import OptionError
 from synpmx_frames.progress import progress
 from synpmx_frames.simulate.course import Course, in_step, ordering
 from synpmx_frames.simulate.model import OdeSystem, Parameters, StructuralModel
@@ -23,6 +24,7 @@ TOLERANCE = 1e-10
 TOLERANCE_APART = 1e-5  # ample for an estimate that is about to be noised, and much quicker
 MAX_STEPS = 20_000
 BATCH = 500
+SOLVED = "Integration successful."
 
 
 def solve(
@@ -49,7 +51,10 @@ def solve(
         rows = order[start:stop]
         own = {name: values[profile[rows]] for name, values in parameters.items()}
         events = (profile[rows], time[rows], bolus[rows], rate_change[rows])
-        with suppress(Exception) if apart else nullcontext():
+        with (
+            suppress(Exception) if apart else nullcontext(),
+            warnings.catch_warnings(action="ignore"),
+        ):
             state = _integrate(model, system, tolerance, own, *events)
             outputs[:, rows] = _concentration(system, state, own), state[-1]
     return outputs[0, :n_samples], outputs[1, :n_samples]
@@ -101,15 +106,15 @@ def _integrate(
                 # Amounts are in the user's units, so the floor on error follows their size.
                 scale = np.abs(y).max(axis=0) + np.abs(rate[now - 1]) * span
                 floor = np.repeat(np.where(scale > 0, scale, 1), size) * tolerance / 1000
-                with warnings.catch_warnings(action="ignore"):
-                    path, report = odeint(
-                        *(slope, y.T.ravel(), [0, 1], (start, span, rate[now - 1], own)),
-                        **{"ml": size - 1, "mu": size - 1, "rtol": tolerance, "atol": floor},
-                        mxstep=MAX_STEPS,
-                        tfirst=True,
-                        full_output=True,
-                    )
-                if not report["tcur"][0] >= 1 or not np.isfinite(path).all():
+                path, report = odeint(
+                    *(slope, y.T.ravel(), [0, 1], (start, span, rate[now - 1], own)),
+                    **{"ml": size - 1, "mu": size - 1, "rtol": tolerance, "atol": floor},
+                    mxstep=MAX_STEPS,
+                    tfirst=True,
+                    full_output=True,
+                )
+                # After a failure, the report's numbers may be left over from another profile.
+                if report["message"] != SOLVED or not np.isfinite(path).all():
                     break
                 y = path[1].reshape(-1, size).T
             rate[now] += rate[now - 1]
@@ -132,7 +137,12 @@ def _fill(
     else:
         scalars = {name: values.item() for name, values in parameters.items()}
         values = function(*(a.T[0] for a in arguments), scalars)
-    for index, value in zip(range(system.n_states), values, strict=True):
+    if not isinstance(values, Sized) or len(values) != system.n_states:
+        raise OptionError(
+            f"The OdeSystem has n_states={system.n_states}, so its functions must each return a "
+            "list of that length, with an entry per state."
+        )
+    for index, value in enumerate(values):  # type: ignore[arg-type, var-annotated]
         states[index] = value
 
 

@@ -72,7 +72,10 @@ def checked_inputs(
             require_choice(f"{effect.covariate} level", level, list(map(label_of, values)))
         with np.errstate(all="ignore"):
             is_bounded = (np.abs(np.log10(effect.factor(values))) < LARGEST_EFFECT_DECADES).all()
-        if not is_bounded or (effect.multipliers is None and not values.dtype.is_numeric()):
+        is_defined = effect.multipliers is not None or (
+            values.dtype.is_numeric() and (effect.power is None or (values > 0).all())
+        )
+        if not (is_bounded and is_defined):
             raise OptionError(
                 f"The effect of {effect.covariate!r} is undefined or over a million-fold at "
                 f"{listing(values)}. A slope needs numbers and a power positive ones; for labels, "

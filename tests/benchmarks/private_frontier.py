@@ -47,7 +47,7 @@ def cohorts(design, truths, volume=1, unsampled=0):
 
 
 def released_by_parts(table, design, priors, epsilon):
-    people, _ = calibrated.read_for_model(open_confidential(table), MODEL, design, {}, None)
+    people, _ = calibrated.read_for_model(open_confidential(table), MODEL, design, priors, {}, None)
     values = calibrated.pk_values(corrections.compare(MODEL, design, people, "cp"), priors)["pk"]
     for_count, for_each, _ = calibrated.shares(priors, has_covariates=False, is_planned=True)
     search, n = calibrated.search_for(priors, "pk", MODEL), design.planned_size

@@ -170,6 +170,14 @@ def test_a_volume_prior_stops_volume_being_read_as_clearance(volume):
     assert both == pytest.approx({"pk": 0.4, "volume": volume}, rel=0.06)
 
 
+def test_a_renamed_endpoint_column_still_tells_the_endpoints_apart(library):
+    model = oral(EMAX | {"cl": 20}, pd="emax", **EXACT)
+    source = spx.prior(model, three_arms(3), seed=1, library=library)
+    names = {"DVID": "ANALYTE", "DV": "LEVEL"}
+    renamed = source.rename(columns=names) if library == "pandas" else source.rename(names)
+    assert fold(learned(renamed, oral(**EXACT), three_arms())["pk"], 2) < 1 + GRID_STEP
+
+
 def test_covariates_are_learned(make):
     true = {
         "WT": spx.Covariate((40, 120), centre=62, sd=8, source="test"),
@@ -192,6 +200,8 @@ def test_covariates_are_learned(make):
         ([1.0, 1.0], [0, 1]),
         (["01", "1.00"], [0, 1]),
         ([True, True], [False, True]),
+        ([True, True], [0, 1]),
+        (["TRUE", "1"], [False, True]),
     ],
 )
 def test_levels_match_however_they_are_written(make, cells, levels):
@@ -274,7 +284,27 @@ def test_thinned_knots_keep_the_peaks_and_troughs_of_repeated_doses():
         (lambda f: f.pmx.calibrated(oral(), three_arms(), PK_PRIOR, 1, seed=-1), "seed"),
         (
             lambda f: f.pmx.calibrated(oral(), three_arms(), PK_PRIOR, 1, endpoints={"cp": 1}),
-            "endpoint=1",
+            "maps each DVID value to 'cp'",
+        ),
+        (lambda f: f.pmx.calibrated(oral(), three_arms(), FOURFOLD, 1), "Priors.pk=prior"),
+        (lambda f: spx.Endpoint((1, 10), lloq=20), "censor all"),
+        (
+            lambda f: f.pmx.calibrated(
+                *(oral(EMAX, pd="emax"), three_arms(), spx.Priors(pd=FOURFOLD), 1),
+                endpoints={"cp": "cp"},
+            ),
+            "A prior needs 'pd'",
+        ),
+        (
+            lambda f: f.pmx.with_roles(dvid="CMT").pmx.calibrated(
+                oral(), three_arms(), PK_PRIOR, 1
+            ),
+            "'CMT' holds numbers, so no row can be 'cp'. .* endpoints=",
+        ),
+        (lambda f: f.pmx.with_roles(dvid="CMT").pmx.empirical(three_arms(), CP, 1), "dvid=1"),
+        (
+            lambda f: f.pmx.empirical(three_arms(), CP, 1, covariates={"X": COVARIATES["SEX"]}),
+            "no row can be 'F' or 'M'",
         ),
         (lambda f: f.pmx.empirical(three_arms(), CP, 1, n_subjects=10**9), "over the limit"),
         (lambda f: f.pmx.empirical(three_arms(), CP, 1, n_datasets=0), "n_datasets"),
@@ -291,5 +321,5 @@ def test_thinned_knots_keep_the_peaks_and_troughs_of_repeated_doses():
 )
 def test_mistakes_are_refused_before_anything_is_spent(make, run, message):
     with pytest.raises(spx.PmxError, match=message):
-        run(make(simulated(oral(), three_arms(3))))
+        run(make(simulated(oral(), three_arms(3)).with_columns(X=0)))
     assert spx.ledger().empty

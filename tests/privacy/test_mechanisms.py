@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
@@ -8,7 +9,7 @@ from privacy_audit import epsilon_lower_bound, histogram_hits, median_hits, with
 
 import synpmx_frames as spx
 from synpmx_frames.privacy import mechanisms
-from synpmx_frames.privacy.mechanisms import Budget, Search
+from synpmx_frames.privacy.mechanisms import LAPLACE, Budget, Search
 
 SEARCH = Search(-1, 1, 0.2)
 
@@ -50,6 +51,12 @@ def test_any_split_stays_within_epsilon_in_exact_arithmetic(epsilon, weights):
     assert epsilon * (1 - 1e-9) < spent <= Fraction(epsilon)
     with pytest.raises(spx.PrivacyError, match="past its epsilon"):
         budget.histogram("one more", np.zeros(1, int), 1, 1e-6)
+
+
+def test_threads_do_not_switch_off_each_others_feature_flag():
+    with ThreadPoolExecutor(8) as pool:
+        costs = pool.map(lambda _: mechanisms.build_measurement(LAPLACE, 2.0).map(1), range(2000))
+        assert set(costs) == {0.5}
 
 
 def test_opendps_feature_flags_are_left_as_they_were():

@@ -81,9 +81,22 @@ def test_empirical_plan(n, knots, verdict):
 def test_the_confidential_check_finds_what_the_engine_would_drop_in_silence(make, inputs):
     table = simulated(oral(), three_arms(12), covariates=COVARIATES)
     table = table.with_columns(DVID=pl.when(pl.col("ID") <= 2).then("DVID"), SEX=pl.lit("female"))
-    plan = make(table).pmx.preflight(1, design=three_arms(), covariates=COVARIATES, **inputs)
+    with pytest.warns(spx.PmxWarning, match="DVID holds 'cp'.* SEX holds 'female'"):
+        plan = make(table).pmx.preflight(1, design=three_arms(), covariates=COVARIATES, **inputs)
     assert plan.usable == {"cp": 2, "WT": 12, "SEX": 0}
     assert "Only 2 of 12 people have a usable cp" in repr(plan)
+
+
+def test_the_confidential_check_names_a_role_that_the_engine_would_not_take():
+    study = spx.prior(oral(), three_arms(), seed=1).rename(columns={"CENS": "FLAG"})
+    with pytest.warns(spx.PmxWarning, match=r"with_roles\(cens='FLAG'\)"):
+        study.pmx.preflight(1)
+    assert "FLAG" not in repr(study.pmx.with_roles(cens="FLAG").pmx.preflight(1))
+
+
+def test_endpoints_are_not_ignored_when_the_engine_is_forgotten():
+    with pytest.raises(spx.OptionError, match="engine='empirical'"):
+        spx.preflight(1, 60, design=three_arms(), endpoints=CP)
 
 
 @pytest.mark.parametrize("epsilon", [0, -1, float("inf"), float("nan"), "1", True, None])

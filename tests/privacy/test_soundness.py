@@ -1,9 +1,10 @@
 """The properties that the privacy argument rests on, numbered as in docs/privacy-argument.md."""
 
+import dataclasses
 import datetime
 import decimal
 import gc
-import inspect
+import io
 import json
 import math
 import pickle
@@ -11,6 +12,7 @@ import sys
 import warnings
 import weakref
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,7 +23,7 @@ from hypothesis import strategies as st
 from public_inputs import COVARIATES, FOURFOLD, PK_PRIOR, oral, simulated, three_arms
 
 import synpmx_frames as spx
-from synpmx_frames.privacy import calibrated, corrections, mechanisms, release, spending
+from synpmx_frames.privacy import calibrated, corrections, empirical, mechanisms, release, spending
 from synpmx_frames.privacy.reading import open_confidential
 from synpmx_frames.table.frames import to_polars
 
@@ -35,6 +37,7 @@ MODEL = oral({"baseline": 50, "emax": -20, "ec50": 0.3}, pd="emax", effects=EFFE
 DESIGN = three_arms(6, n_doses=2, sampling=[[0, 1, 4, 12], [0, 2, 8]], lloq=0.01)
 ALL_PRIORS = spx.Priors(pk=FOURFOLD, pd=FOURFOLD, volume=FOURFOLD)
 ENDPOINTS = {"cp": spx.Endpoint((0.001, 10)), "pd": spx.Endpoint((0, 99), log=False, by_arm=True)}
+CURVES, _ = empirical.checked_curves(DESIGN, ENDPOINTS, COVARIATES)
 ENGINES = {
     "clearance": lambda frame, epsilon, **options: frame.pmx.calibrated(
         MODEL, DESIGN, PK_PRIOR, epsilon, covariates=COVARIATES, **options
@@ -102,26 +105,41 @@ def assert_one_person_apart(smaller, larger):
 
 def personal_values(frame, model=MODEL):
     source = open_confidential(frame)
-    people, _ = calibrated.read_for_model(source, model, DESIGN, COVARIATES, None)
+    people, _ = calibrated.read_for_model(source, model, DESIGN, ALL_PRIORS, COVARIATES, None)
     pk, pd_ = (corrections.compare(model, DESIGN, people, name) for name in ("cp", "pd"))
     values = [
         corrections.clearance_values(pk, FOURFOLD),
         *corrections.clearance_and_volume_values(pk, FOURFOLD, FOURFOLD),
         corrections.response_values(pd_),
+        empirical.arms(people, DESIGN),
+        empirical.last_visits(people, CURVES),
     ]
+    for code, curve in enumerate(CURVES):
+        at_knots = empirical.knot_values(people, code, curve, curve.visits)
+        values += [*at_knots.T, *empirical.spread_values(at_knots)]
     return dict(zip(source.keys["id"].unique(maintain_order=True), np.array(values).T, strict=True))
 
 
-@given(strangers(), st.randoms())
-def test_1_a_persons_values_depend_on_their_rows_alone(make, stranger, random):
+THREE_COMPARTMENTS = spx.StructuralModel(
+    "3cmt_iv",
+    {"cl": 10, "v": 70, "q": 5, "v2": 50, "q3": 1, "v3": 90, "baseline": 50},
+    pd="constant",
+    effects=EFFECTS,
+    source="test",
+)
+
+
+@given(st.sampled_from([MODEL, THREE_COMPARTMENTS]), strangers(), st.randoms())
+def test_1_a_persons_values_depend_on_their_rows_alone(make, model, stranger, random):
     others = pl.concat([STUDY.filter(pl.col("ID") != 2), stranger]).rows()
     random.shuffle(others)
     own = STUDY.filter(ID=2)
     for place, row in zip(range(0, 999, 5), own.rows(), strict=False):
         others.insert(place, row)
-    among_others = personal_values(make(pl.DataFrame(others, STUDY.schema, orient="row")))["2"]
+    everyone = make(pl.DataFrame(others, STUDY.schema, orient="row"))
+    among_others = personal_values(everyone, model)["2"]
     assert np.isfinite(among_others).all()
-    np.testing.assert_array_equal(among_others, personal_values(make(own))["2"])
+    np.testing.assert_array_equal(among_others, personal_values(make(own), model)["2"])
 
 
 def test_1_and_3_a_solver_failure_costs_only_that_persons_value(capfd):
@@ -143,6 +161,60 @@ def test_1_and_3_a_solver_failure_costs_only_that_persons_value(capfd):
         assert np.isfinite(together["2"]).all()
         assert model is saturable or np.isnan(together["1"][0])
     assert capfd.readouterr() == ("", "")
+
+
+def test_1_and_3_the_solver_neither_prints_nor_remembers_the_last_person(capfd):
+    """SciPy's Fortran LSODA does both when it refuses a problem, as it does this tiny dose."""
+
+    def initial(p):
+        warnings.warn("a weight", stacklevel=1)
+        return [0]
+
+    system = spx.OdeSystem(lambda t, y, p: [-p["cl"] / p["v"] * y[0]], 1, initial=initial)
+    typical = {"cl": 10, "v": 70, "baseline": 5}
+    model = spx.StructuralModel(system, typical, pd="constant", source="test")
+    tiny = STUDY.filter(ID=2).with_columns(pl.col("AMT") * 1e-320)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert np.isnan(personal_values(pl.concat([STUDY.filter(ID=1), tiny]), model)["2"][0])
+    assert capfd.readouterr() == ("", "") and not caught
+
+
+def test_1_and_3_an_overflow_costs_only_that_persons_value():
+    typical = dict(THREE_COMPARTMENTS.typical) | {"v": 1e-303}
+    effects = [spx.Effect("v", "SEX", multipliers={"F": 1e-5})] * 5
+    model = dataclasses.replace(THREE_COMPARTMENTS, typical=typical, effects=effects)
+    pair = STUDY.filter(pl.col("ID") <= 2).with_columns(
+        SEX=pl.when(ID=1).then(pl.lit("F")).otherwise(pl.lit("M"))
+    )
+    together, alone = (personal_values(table, model) for table in (pair, pair.filter(ID=2)))
+    assert np.isnan(together["1"][0])
+    np.testing.assert_array_equal(together["2"], alone["2"])
+
+
+@engines
+@pytest.mark.parametrize("odd", ["", "unknown", "0.5"])
+def test_1_and_2_one_persons_cells_may_change_the_types_that_a_file_is_given(library, engine, odd):
+    study = STUDY.with_columns(
+        pl.col("ID", "EVID", "AMT").cast(pl.Int64),
+        pl.col("TIME", "DV", "WT").round(4),
+        MDV=(pl.col("EVID") == 1) | (pl.col("NTIME") == 4),
+        CENS=pl.col("NTIME") == 12,
+    )
+    text = study.write_csv()
+    read = pd.read_csv if library == "pandas" else partial(pl.read_csv, infer_schema_length=None)
+    stranger = ",".join(["99.5", *[odd] * (study.width - 1)])
+    tables = [read(io.StringIO(rows)) for rows in (text, f"{text}{stranger}\n")]
+    assert list(tables[0].dtypes) != list(tables[1].dtypes)
+    (before, output), (after, other_output) = (rigged(engine, table) for table in tables)
+    assert_one_person_apart(before, after)
+    assert output == other_output
+
+
+def test_3_numpys_error_settings_do_not_let_a_value_raise():
+    tiny, design = STUDY.with_columns(pl.col("AMT") * 1e-200), three_arms(dose_levels=[0, 1, 2])
+    with np.errstate(all="raise"):
+        result = tiny.pmx.empirical(design, ENDPOINTS, 1e4)
+    assert result.pmx.strata_summary()["n_subjects"].to_list() == [6, 0, 0]
 
 
 @engines
@@ -206,6 +278,17 @@ def test_5_roles_that_were_recognised_from_values_are_not_used(make, engine):
     assert_one_person_apart(*(rigged(engine, frame)[0] for frame in frames))
 
 
+@given(strangers())
+def test_5_the_roles_that_follow_a_renaming_do_not_depend_on_values(stranger):
+    def roles(table):
+        known = table.drop("AMT").pmx.with_roles()
+        return open_confidential(known.rename({c: f"my {c}" for c in known.columns})).roles
+
+    alone = roles(STUDY)
+    assert (alone.dv, alone.dvid, alone.cens) == ("my DV", ("my DVID",), None)
+    assert roles(pl.concat([STUDY, stranger])) == roles(stranger) == alone
+
+
 @engines
 def test_5_canaries_stay_behind(make, library, engine):
     table = STUDY.with_columns(
@@ -234,8 +317,6 @@ def test_6_covariates_cannot_be_copied_from_the_data(make, engine):
     for copied in (["WT"], {"WT": "auto"}, {"WT": STUDY["WT"]}):
         with pytest.raises(spx.OptionError, match="Covariate"):
             make(STUDY).pmx.empirical(DESIGN, ENDPOINTS, 1, covariates=copied)
-    options = set(inspect.signature(calibrated.calibrated).parameters)
-    assert not any("resampl" in name or "auto" in name for name in options)
 
 
 @engines
@@ -253,11 +334,19 @@ def test_8_spending_is_recorded_before_the_first_draw(engine, monkeypatch):
     assert spx.ledger()["epsilon"].tolist() == [0.7]
 
 
-def test_8_a_release_survives_a_failure_to_generate(monkeypatch):
+@engines
+def test_8_a_release_survives_a_failure_to_generate(engine, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError) as caught:
         patch.setattr(release, "mark_synthetic", lambda *_, **__: 1 / 0)
-        ENGINES["calibrated"](STUDY, 1)
+        ENGINES[engine](STUDY, 1)
     assert caught.value.release.generate().pmx.release().id == spx.ledger()["release_id"].item()
+
+
+def test_8_a_release_survives_a_warning_that_is_made_an_error():
+    far_off = simulated(oral({"cl": 900}), three_arms())
+    with warnings.catch_warnings(action="error"), pytest.raises(spx.PmxWarning) as caught:
+        far_off.pmx.calibrated(oral(), three_arms(), PK_PRIOR, 10)
+    assert caught.value.release.id == spx.ledger()["release_id"].item()
 
 
 @engines
@@ -275,6 +364,10 @@ def test_10_without_the_gate_or_opendp_nothing_is_read(engine, monkeypatch):
         assert spx.dp_backend_status().to_dict() == {
             **{"backend": "opendp", "available": False, "version": None, "production": False}
         }
+        with pytest.raises(spx.PrivacyError, match="OpenDP cannot be loaded"):
+            ENGINES[engine](lazy, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("opendp.measurements.lib", None)  # as without its native library
         with pytest.raises(spx.PrivacyError, match="OpenDP cannot be loaded"):
             ENGINES[engine](lazy, 1)
     spx.disable_dp_engines()

@@ -187,6 +187,10 @@ def test_the_example_study(library):
         (lambda: oral(correlation=[[1]]), "in the order cl, v"),
         (lambda: oral(residual={"pd": spx.Residual()}), "residual endpoint"),
         (lambda: spx.Residual("additive"), "sd must be"),
+        (lambda: spx.Residual(cv=15), "For 15%, give 0.15"),
+        (lambda: oral(iiv={"cl": 30}), "For 30%, give 0.3"),
+        (lambda: oral(residual=0.2), "takes a spx.Residual"),
+        (lambda: spx.Covariate(["F", "M"], source="x"), "use levels="),
         (lambda: spx.Covariate((2, 1), source="x"), "lower < upper"),
         (lambda: spx.Covariate(levels=["F", 1], source="x"), "all text or all numbers"),
         (lambda: spx.Effect("cl", "WT", power=1), "reference"),
@@ -219,9 +223,18 @@ def test_bad_input_is_explained(build, message):
         (spx.Effect("cl", "AGE", slope=1, reference=1), "declare it"),
         (spx.Effect("cl", "SEX", multipliers={"female": 2}), "SEX level"),
         (spx.Effect("cl", "SEX", power=1, reference=1), "use multipliers"),
+        (spx.Effect("v", "Z", power=2, reference=1), "a power positive ones"),
         (spx.Effect("cl", "WT", slope=50, reference=70), "million-fold"),
     ],
 )
 def test_an_effect_must_suit_its_covariate(effect, message):
+    covariates = COVARIATES | {"Z": spx.Covariate((-2, 2), source="test")}
     with pytest.raises(spx.OptionError, match=message):
-        spx.prior(oral(effects=[effect]), three_arms(), covariates=COVARIATES)
+        spx.prior(oral(effects=[effect]), three_arms(), covariates=covariates)
+
+
+@pytest.mark.parametrize("rhs", [lambda t, y, p: [-y[0]], lambda t, y, p: -y[0]])
+def test_equations_must_give_a_derivative_for_each_state(rhs):
+    model = spx.StructuralModel(spx.OdeSystem(rhs, 2), {"v": 1}, source="test")
+    with pytest.raises(spx.OptionError, match="n_states=2"):
+        spx.prior(model, three_arms(3))
