@@ -104,8 +104,7 @@ def _routes(study: Study) -> tuple[np.ndarray, np.ndarray]:
     """A dose's route is its compartment and whether it is infused; a subject's is all of theirs."""
     events, roles = study.events, study.roles
     is_infused = events.duration > 0
-    if roles.rate:
-        is_infused |= numbers(study.data[roles.rate]).fill_null(0).to_numpy() != 0
+    is_infused |= np.abs(study.values("rate", 0)) > 0
     columns = (study.data[name] for name in (roles.cmt, roles.adm) if name)
     code = ragged.codes_of(is_infused, *columns)
     doses = np.flatnonzero(events.is_dose)

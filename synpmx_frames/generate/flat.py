@@ -31,6 +31,7 @@ from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.ragged import codes_of
+from synpmx_frames.threads import single_threaded
 
 METHODS = ("avatar", "copula", "independent")
 MAX_COLUMNS = 2000
@@ -62,14 +63,16 @@ class TableSynthesizer:
     def __repr__(self) -> str:
         return f"TableSynthesizer({self.method!r})"
 
+    @single_threaded()
     def fit(self, frame: Frame) -> TableSynthesizer:
         frame = frames.collected(frame)
         table = _readable(frame, max(self.min_pattern_share, MIN_PEOPLE))
         plain = table.with_columns(pl.selectors.temporal().to_physical())
+        declared = frames.declared_categories(frame)
         categorical = [
             column.name
             for column in plain
-            if not column.dtype.is_numeric() or frames.is_declared_categorical(frame, column.name)
+            if not column.dtype.is_numeric() or column.name in declared
         ]
         person, nothing = np.arange(len(table)), np.zeros(len(table), int)
         scored = score_columns(plain, categorical, nothing, person, self.min_pattern_share)
@@ -83,6 +86,7 @@ class TableSynthesizer:
         self._fitted = _Fitted(frame, table, release.source_secret(table), scored, copula, donors)
         return self
 
+    @single_threaded()
     def sample(
         self, n: int | None = None, *, seed: int | None = None, closeness: float = 1.0
     ) -> Frame:
@@ -161,7 +165,7 @@ def _readable(frame: Frame, fewest_rows: int) -> pl.DataFrame:
             raise ValidationError(
                 f"Column {name!r} holds {dtype} values. Convert it to numbers or text, or drop it."
             )
-    is_text = [c for c in table if not frames.is_declared_categorical(frame, c.name)]
+    is_text = table.drop(frames.declared_categories(frame))
     return table.with_columns(numbers(column) for column in is_text if is_numeric_text(column))
 
 

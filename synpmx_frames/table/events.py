@@ -108,7 +108,8 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
     def values(role: str, missing: float = np.nan) -> np.ndarray:
         if not (column := getattr(roles, role)):
             return np.full(data.height, missing)
-        return numbers(data[column]).fill_null(missing).to_numpy()
+        known = numbers(data[column]).to_numpy()
+        return np.where(np.isnan(known), missing, known)
 
     subject = ragged.codes_of(data[roles.id])
     n_subjects = int(subject.max(initial=-1)) + 1

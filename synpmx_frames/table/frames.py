@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 
 from synpmx_frames.errors import OptionError, ValidationError, listing
-from synpmx_frames.table.cells import as_text
+from synpmx_frames.table.cells import as_text, numbers
 from synpmx_frames.table.marked_pandas import mark_pandas
 from synpmx_frames.table.marked_polars import mark_polars
 from synpmx_frames.table.metadata import METADATA_KEY, Metadata
@@ -68,17 +68,19 @@ def index_names(frame: Frame) -> list[Any]:
 def read_column(frame: Frame, name: str) -> pl.Series:
     """One column in the core's dtypes: Int64, Float64 without NaN, String, Boolean or temporal."""
     if library_of(frame) == "pandas":
-        column = _from_pandas(_pandas_column(frame, name)).alias(name)
-    else:
-        column = frame.get_column(name)
+        return _in_core_dtype(_from_pandas(_pandas_column(frame, name)).alias(name))
+    return _in_core_dtype(frame.get_column(name))
+
+
+def _in_core_dtype(column: pl.Series) -> pl.Series:
     if column.dtype in (pl.Categorical, pl.Enum):
         return column.cast(pl.String)
     if column.dtype == pl.Float32:  # through text, so that 0.1 stays 0.1
         column = column.cast(pl.String).cast(pl.Float64)
     if column.dtype.is_integer():
-        return column if column.dtype == pl.UInt64 else column.cast(pl.Int64)
+        return column if column.dtype in (pl.Int64, pl.UInt64) else column.cast(pl.Int64)
     if column.dtype.is_numeric() or column.dtype == pl.Null:
-        return column.cast(pl.Float64).fill_nan(None)
+        return numbers(column)
     return column
 
 
@@ -114,10 +116,11 @@ def to_arrow(frame: pd.DataFrame) -> Any:
     return pyarrow.Table.from_pandas(pd.DataFrame(arrays, copy=False), preserve_index=False)
 
 
-def is_declared_categorical(frame: Frame, name: str) -> bool:
-    if library_of(frame) == "pandas":
-        return isinstance(_pandas_column(frame, name).dtype, pd.CategoricalDtype)
-    return frame.get_column(name).dtype in (pl.Categorical, pl.Enum)
+def declared_categories(frame: Frame) -> frozenset[str]:
+    """The columns that have a categorical dtype."""
+    kinds = pd.CategoricalDtype, pl.Categorical, pl.Enum
+    pairs = zip(frame.columns, frame.dtypes, strict=True)
+    return frozenset(str(name) for name, dtype in pairs if isinstance(dtype, kinds))
 
 
 def take(frame: Frame, rows: np.ndarray) -> Frame:
@@ -152,32 +155,51 @@ def like(table: pl.DataFrame, template: Frame) -> Frame:
 
     Nothing of the template's cells comes along: categorical dtypes keep only the levels in use.
     """
-    columns = [_like_column(column, template) for column in table]
     if library_of(template) == "polars":
-        return pl.DataFrame(columns)
-    return pd.DataFrame({column.name: column for column in columns}, copy=False)
+        return pl.DataFrame([_like_polars(column, template) for column in table])
+    return pd.DataFrame(
+        {column.name: _like_pandas(column, template) for column in table}, copy=False
+    )
 
 
-def _like_column(column: pl.Series, template: Frame) -> Any:
-    source = read_column(template, column.name)
-    if source.dtype == pl.String:
-        if column.dtype != pl.String:
-            column = as_text(column)
-            column = column.fill_null(".") if (source == ".").any() else column
-        # A gathered string column still holds the bytes of the rows that it left out.
-        column = column.cast(pl.Enum(column.drop_nulls().unique().to_list())).cast(pl.String)
-    elif source.dtype != column.dtype and _fits(column, source.dtype):
-        column = column.cast(source.dtype)
-    if library_of(template) == "pandas":
-        return _to_pandas(column, _pandas_column(template, column.name))
+def _like_polars(column: pl.Series, template: pl.DataFrame) -> pl.Series:
+    column = _like_core(column, read_column(template, column.name))
     dtype = template.get_column(column.name).dtype
     if isinstance(dtype, pl.Enum):
         dtype = pl.Enum(_levels_in_use(dtype.categories.to_list(), column))
     return column.cast(dtype) if _fits(column, dtype) else column
 
 
+def _like_pandas(column: pl.Series, template: pd.DataFrame) -> Any:
+    source = _pandas_column(template, column.name)
+    dtype, cells = source.dtype, _in_core_dtype(_from_pandas(source))
+    column = _like_core(column, cells)
+    if isinstance(dtype, pd.CategoricalDtype):
+        levels = _levels_in_use(_from_pandas(dtype.categories.to_series()).to_list(), column)
+        return pd.Categorical(column.to_pandas(), levels, dtype.ordered)
+    is_numpy = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    result = column.to_numpy(writable=True) if is_numpy else column.to_pandas()
+    if dtype.kind in "biu":
+        core = pl.Series(np.empty(0, getattr(dtype, "numpy_dtype", dtype))).dtype
+        if not _fits(column, core) or (is_numpy and column.has_nulls()):
+            return result
+    return result if result.dtype == dtype else result.astype(dtype)
+
+
+def _like_core(column: pl.Series, source: pl.Series) -> pl.Series:
+    if source.dtype != pl.String:
+        return column.cast(source.dtype) if _fits(column, source.dtype) else column
+    if column.dtype != pl.String:
+        column = as_text(column)
+        column = column.fill_null(".") if (source == ".").any() else column
+    # A gathered string column still holds the bytes of the rows that it left out.
+    return column.cast(pl.Enum(column.drop_nulls().unique().to_list())).cast(pl.String)
+
+
 def _fits(column: pl.Series, dtype: Any) -> bool:
     """Whether the cast loses nothing; where it would, the wider dtype stays."""
+    if column.dtype == dtype:
+        return True
     cast = column.cast(dtype, strict=False)
     if cast.null_count() > column.null_count():
         return False
@@ -208,18 +230,3 @@ def _unmixed(column: pd.Series) -> pd.Series:
     if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
         return column.astype("string")
     return column
-
-
-def _to_pandas(column: pl.Series, source: pd.Series) -> pd.Series:
-    dtype = source.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        levels = _levels_in_use(_from_pandas(dtype.categories.to_series()).to_list(), column)
-        values = pd.Categorical(column.to_pandas(), levels, dtype.ordered)
-        return pd.Series(values, name=source.name)
-    is_numpy = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-    result = pd.Series(column.to_numpy(writable=True)) if is_numpy else column.to_pandas()
-    if dtype.kind in "biu":
-        core = pl.Series(np.empty(0, getattr(dtype, "numpy_dtype", dtype))).dtype
-        if not _fits(column, core) or (is_numpy and column.has_nulls()):
-            dtype = result.dtype
-    return result.astype(dtype).rename(source.name)

@@ -28,6 +28,7 @@ class Study:
     data: pl.DataFrame  # the role columns, in the frame's order, with numeric text parsed
     roles: Roles
     metadata: Metadata
+    categories: frozenset[str] = frozenset()  # the columns with a categorical dtype
 
     @property
     def library(self) -> str:
@@ -60,7 +61,7 @@ class Study:
         return (
             column in self.roles.strata
             or not self.data[column].dtype.is_numeric()
-            or frames.is_declared_categorical(self.frame, column)
+            or column in self.categories
         )
 
 
@@ -87,15 +88,17 @@ def open_study(frame: Frame | Study, *, like: Study | None = None, strict: bool 
     if strict and not len(frame):
         raise ValidationError("The table has no rows. Check the filter or file that it came from.")
 
+    categories = frames.declared_categories(frame)
+
     def parsed(column: pl.Series, held: list[str]) -> pl.Series:
         if held[0] in NUMERIC_ROLES and not column.dtype.is_numeric():
             return require_numbers(column, held[0]) if strict else numbers(column)
-        is_label = held[0] in ("id", "person") or frames.is_declared_categorical(frame, column.name)
+        is_label = held[0] in ("id", "person") or column.name in categories
         return numbers(column) if not is_label and is_numeric_text(column) else column
 
     held = roles_by_column(vars(roles))
     data = pl.DataFrame([parsed(read(name), held[name]) for name in columns if name in held])
-    return Study(frame, data, roles, metadata)
+    return Study(frame, data, roles, metadata, categories)
 
 
 def roles_from(metadata: Metadata) -> Roles:

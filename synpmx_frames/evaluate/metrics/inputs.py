@@ -124,7 +124,7 @@ def read_tables(
     levels, columns = {}, []
     for name in names:
         sides = [_plain(frames.read_column(frame, name)) for frame in given]
-        is_coded = name in coded or frames.is_declared_categorical(given[0], name)
+        is_coded = name in coded or name in frames.declared_categories(given[0])
         if is_coded or not _holds_numbers(sides):
             levels[name], cells = _codes(sides)
         else:

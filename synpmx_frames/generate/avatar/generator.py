@@ -34,6 +34,7 @@ from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.study import Study, open_study
+from synpmx_frames.threads import single_threaded
 
 DONOR_SHARE = 0.2
 MIN_CELL_PEOPLE = 5
@@ -68,6 +69,7 @@ class FittedAvatar:
         options = {"n_subjects": len(draw.anchors), **self.options, "closeness": closeness}
         return mark_synthetic(frame, roles, "avatar", options, seed, run=draw.run)
 
+    @single_threaded()
     def draw(self, n_subjects: int | None, seed: int, closeness: float) -> Draw:
         source, plan, fit, options = self.source, self.plan, self.fit, self.options
         n = source.events.n_subjects if n_subjects is None else n_subjects
@@ -145,6 +147,7 @@ def avatar(
     return fitted.generate(n_subjects, seed=seed, closeness=closeness)
 
 
+@single_threaded()
 def fit_avatar(
     frame: Frame | Study,
     *,

@@ -57,8 +57,8 @@ class Amounts:
 
 def column_values(study: Study, role: str) -> np.ndarray:
     """A numeric role's values, with 0 for gaps and for an absent column."""
-    name = getattr(study.roles, role)
-    return numbers(study.data[name]).fill_null(0).to_numpy() if name else np.zeros(len(study.data))
+    values = study.values(role, 0)
+    return np.where(np.isnan(values), 0, values)
 
 
 def fit_amounts(cohort: Cohort) -> Amounts:

@@ -49,6 +49,7 @@ from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.results import Result, plain
 from synpmx_frames.table.roles import normalised
 from synpmx_frames.table.study import Study, open_study, roles_from
+from synpmx_frames.threads import single_threaded
 
 FORMAT_VERSION = 1
 CELL_SHARE = 0.1
@@ -130,6 +131,7 @@ class TrialSummary(Result):
         )
 
 
+@single_threaded()
 def trial_summary(frame: Frame, *, min_pattern_share: int = 2) -> TrialSummary:
     """Reduce a study to its protocol and to statistics that can be read, saved and generated from.
 
@@ -211,6 +213,7 @@ def _is_whole(column: pl.Series) -> bool:
     return bool((numbers(column) % 1 == 0).all())
 
 
+@single_threaded()
 def _generate(
     summary: TrialSummary, metadata: Metadata, n: int, blur: float, seed: int
 ) -> pl.DataFrame:

@@ -42,7 +42,9 @@ class Column:
     precision: Precision | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
     marks_missing: bool = False
-    heaps: list[tuple[float, ...]] = field(default_factory=list)  # value, and its shares from, to
+    heaps: list[tuple[float, float, float]] = field(
+        default_factory=list
+    )  # value, and its shares from, to
     formula: Formula | None = None  # if so, the margin is that of its residual
 
 

@@ -132,8 +132,9 @@ def _design(terms: Terms, places: Places) -> np.ndarray:
     if terms.n_arms > 1:
         blocks.append(0.5 * _by_level(coarse_clock, places.arm, terms.n_arms))
     if terms.n_settings > 1:
-        by_time = np.where(dosed, tad, 0), np.where(dosed, 0, clock)
-        blocks += [0.7 * _by_level(basis, places.setting, terms.n_settings) for basis in by_time]
+        blocks.append(
+            0.7 * _by_level(np.hstack([tad, dosed]), places.setting - 1, terms.n_settings - 1)
+        )
     return np.hstack(blocks)
 
 

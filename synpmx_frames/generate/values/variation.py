@@ -11,7 +11,7 @@ from synpmx_frames.generate.values.margins import Ranks
 from synpmx_frames.generate.values.places import Places
 from synpmx_frames.table import ragged
 
-ITERATIONS = 12
+ITERATIONS = 10
 PRIOR_SUBJECTS = 2.0
 PRIOR_VALUES = 6.0
 MAX_KNOTS = 8
@@ -41,10 +41,12 @@ class Variation:
         edges = [*starts[np.unique(starts // CHUNK, return_index=True)[1]], len(scores)]
         for rows in map(np.arange, edges[:-1], edges[1:]):
             part = places[rows]
-            shapes, first = self.shapes(part), np.flatnonzero(ragged.opens(part.subject))
-            prior = np.eye(shapes.shape[1])
-            noise = self.noise[_phase(part, self.phase_edges)]
-            mean, _ = _posterior(shapes, scores[rows], noise, first, prior)
+            is_first, prior = ragged.opens(part.subject), np.eye(self.loadings.shape[1])
+            scale = self.noise[_phase(part, self.phase_edges)] ** -0.5
+            shapes, first = self.shapes(part) * scale[:, None], np.flatnonzero(is_first)
+            products = _products(shapes, np.cumsum(is_first) - 1, len(first))
+            precision = products.reshape(-1, *prior.shape) + prior
+            mean, _ = _posterior(shapes, scores[rows] * scale, first, precision)
             found[part.subject[first]] = mean[:, : self.n_blended]
         return found
 
@@ -84,17 +86,20 @@ def fit_variation(
     low, high = ndtri(ranks.low[coarse]), ndtri(ranks.high[coarse])
     if len(coarse):
         scores[coarse] = _between(low, high, 0, 1, rng)
+    products = _products(basis, subject * n_phases + phase, len(first) * n_phases)
+    products = products.reshape(len(first), n_phases, -1)
     for _ in range(ITERATIONS):
-        mean, spread = _posterior(basis, scores, noise[phase], first, np.linalg.inv(covariance))
+        precision = (1 / noise @ products).reshape(-1, *prior.shape) + np.linalg.inv(covariance)
+        mean, spread = _posterior(basis, scores / noise[phase], first, precision)
         scatter = mean.T @ mean + spread.sum(axis=0)
         covariance = (scatter + weight * prior) / (len(first) + weight)
-        fitted = np.einsum("ij,ij->i", basis, mean[subject])
-        doubt = np.einsum("ij,ijk,ik->i", basis, spread[subject], basis)
-        error = (scores - fitted) ** 2 + doubt
-        pooled = PRIOR_VALUES * np.median(error)
-        noise = ((np.bincount(phase, error, n_phases) + pooled) / (counts + PRIOR_VALUES)).clip(
-            1e-4
-        )
+        misses = (scores - np.einsum("ij,ij->i", basis, mean[subject])) ** 2
+        doubt = (products @ spread.reshape(len(first), -1, 1)).sum(axis=0)[:, 0]
+        error = np.bincount(phase, misses, n_phases) + doubt
+        usual = (
+            0.6 * error.sum() / len(scores)
+        )  # about the median, which one wild phase cannot lift
+        noise = ((error + PRIOR_VALUES * usual) / (counts + PRIOR_VALUES)).clip(1e-4)
         if len(coarse):  # a level or a censored value only says in which stretch the score lies
             wobble = np.linalg.cholesky(spread) @ rng.standard_normal((*mean.shape, 1))
             centre = np.einsum("ij,ij->i", basis[coarse], (mean + wobble[..., 0])[subject[coarse]])
@@ -138,13 +143,23 @@ def _smooth_prior(*sizes: int) -> np.ndarray:
     return 0.7 * alike * (block[:, None] == block) / np.count_nonzero(sizes)
 
 
+def _products(basis: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
+    """Per group, the sum of its rows' outer products, flattened."""
+    from scipy.sparse import csc_array
+
+    rows = np.arange(len(group) + 1)
+    adder = csc_array((np.ones(len(group)), group, rows), (n_groups, len(group)))
+    return adder @ (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+
+
 def _posterior(
-    basis: np.ndarray, scores: np.ndarray, noise: np.ndarray, first: np.ndarray, prior: np.ndarray
+    basis: np.ndarray, weighted_scores: np.ndarray, first: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Per subject, the mean and covariance of their coefficients; `prior` is a precision."""
-    weighted = basis / noise[:, None]
-    spread = np.linalg.inv(np.add.reduceat(weighted[:, :, None] * basis[:, None], first) + prior)
-    evidence = np.add.reduceat(weighted * scores[:, None], first)
+    """Per subject, the mean and the covariance of their coefficients."""
+    spread, evidence = (
+        np.linalg.inv(precision),
+        np.add.reduceat(basis * weighted_scores[:, None], first),
+    )
     return (spread @ evidence[..., None])[..., 0], spread
 
 
