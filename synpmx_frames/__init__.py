@@ -1,24 +1,21 @@
 """Synthetic pharmacometric data. Importing this package registers `.pmx` on pandas and Polars."""
-# ruff: noqa: F401, F403
 
-from synpmx_frames.accessor import pmx
-from synpmx_frames.errors import (
-    FileError,
-    GenerationError,
-    LimitError,
-    OptionError,
-    PmxError,
-    PmxWarning,
-    PrivacyError,
-    RoleError,
-    ValidationError,
-)
-from synpmx_frames.evaluate import *
-from synpmx_frames.generate.flat import TableSynthesizer, synthesize_table
-from synpmx_frames.generate.summary import TrialSummary
-from synpmx_frames.io import *
-from synpmx_frames.privacy import *
-from synpmx_frames.simulate import *
-from synpmx_frames.table.provenance import concat
-from synpmx_frames.table.roles import Roles
-from synpmx_frames.version import __version__
+from typing import Any
+
+import lazy_loader
+import pandas as pd
+import polars as pl
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def _accessor(frame: Any) -> Any:
+    """Validate, wrangle, synthesise and audit a pharmacometric event table."""
+    from synpmx_frames.accessor import Accessor
+
+    return Accessor(frame)
+
+
+pd.api.extensions.register_dataframe_accessor("pmx")(_accessor)
+pl.api.register_dataframe_namespace("pmx")(_accessor)
+pl.api.register_lazyframe_namespace("pmx")(_accessor)

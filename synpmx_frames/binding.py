@@ -18,6 +18,12 @@ class Bound(Generic[FrameT]):
     def __init__(self, frame: FrameT) -> None:
         self._frame = frame
 
+    def __init_subclass__(cls) -> None:
+        # Help and errors should use the method's name, where the function has another.
+        for name, member in vars(cls).items():
+            if inspect.isfunction(member):
+                member.__name__ = name
+
 
 def method(
     function: Callable[Concatenate[Any, Options], Returned],
@@ -26,7 +32,7 @@ def method(
 
     @functools.wraps(function)
     def call(self: Bound[Any], /, *args: Options.args, **kwargs: Options.kwargs) -> Returned:
-        _require_known_options(function, kwargs)
+        _require_known_options(function, call.__name__, kwargs)
         return function(self._frame, *args, **kwargs)
 
     return call
@@ -39,7 +45,9 @@ def frame_method(
     return method(function)
 
 
-def _require_known_options(function: Callable[..., Any], given: dict[str, Any]) -> None:
+def _require_known_options(
+    function: Callable[..., Any], called: str, given: dict[str, Any]
+) -> None:
     parameters = list(inspect.signature(function).parameters.values())[1:]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
@@ -47,4 +55,4 @@ def _require_known_options(function: Callable[..., Any], given: dict[str, Any]) 
     for name in given:
         if name not in known:
             hint = suggestion(name, known) if known else "It takes none."
-            raise OptionError(f"{function.__name__}() has no option {name!r}. {hint}")
+            raise OptionError(f"{called}() has no option {name!r}. {hint}")
