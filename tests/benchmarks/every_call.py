@@ -1,0 +1,174 @@
+"""Time every public call through pandas, Polars and the command line, with its peak memory.
+
+    python tests/benchmarks/every_call.py [--sizes 12 200 2000 20000] [--shapes ...] [--csv OUT]
+
+Each size and shape runs in a process of its own. The summary gives each call's slowest case per
+size, and its worst growth from one size to the next, where 1 is in step with the data.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing import get_context
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import psutil
+
+import synpmx_frames as spx
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import shapes
+
+SHAPES = ["protocol", "individual", "long_courses", "five_endpoints", "many_covariates"]
+MODEL = spx.StructuralModel(pk="1cmt_oral", typical={"cl": 5, "v": 70, "ka": 1}, source="-")
+DESIGN = spx.TrialDesign(dose_levels=[50, 100], sampling=[0, 1, 2, 4, 8, 24], source="-")
+PRIORS = spx.Priors(pk=spx.Prior((0.25, 4), source="-"))
+PLAIN = """check validate schema doses observations subjects with_tad sort_events expand_doses
+compress_doses summary features split endpoint_types flag_identifiable skeleton_uniqueness
+unmaskable_strata avatar trial_summary pca"""
+PAIRED = """rare_levels distributions strata_sizes strata_endpoints compare_structure scorecard
+marginal prdc pmse discriminator_auc adversarial_accuracy dcr_ratio near_copies local_cloaking"""
+CALLS = {
+    **{name: lambda c, name=name: getattr(c.study.pmx, name)() for name in PLAIN.split()},
+    **{name: lambda c, name=name: getattr(c.study.pmx, name)(c.syn) for name in PAIRED.split()},
+    **{
+        name: lambda c, name=name: getattr(c.study.pmx, name)(c.syn, c.holdout)
+        for name in ("dcr", "domias", "hamming")
+    },
+    "with_roles": lambda c: c.study.pmx.with_roles(id="ID"),
+    "resolve_ids": lambda c: c.study.pmx.resolve_ids("merge"),
+    "provenance": lambda c: c.syn.pmx.provenance,
+    "concat": lambda c: spx.concat([c.syn, c.syn]),
+    "masking_report": lambda c: c.syn.pmx.masking_report(),
+    "remediate": lambda c: c.syn.pmx.remediate(c.study, seed=1),
+    "cap": lambda c: c.study.pmx.cap(c.syn, keys=c.names[:2], sensitive=c.names[-1]),
+    "regression": lambda c: c.study.pmx.regression(
+        c.syn, outcome=c.names[-1], predictors=c.names[:2]
+    ),
+    "plot": lambda c: c.study.pmx.plot(c.syn).savefig(c.folder / "plot.png"),
+    "report": lambda c: c.study.pmx.report(c.syn).save(c.folder / "report.html"),
+    "write csv": lambda c: c.study.pmx.write(c.folder / "study.csv"),
+    "write parquet": lambda c: c.study.pmx.write(c.folder / "study.parquet"),
+    "read csv": lambda c: spx.read(c.folder / "study.csv", c.library),
+    "read parquet": lambda c: spx.read(c.folder / "study.parquet", c.library),
+    "synthesize_table": lambda c: spx.synthesize_table(c.flat),
+    "prior": lambda c: spx.prior(MODEL, DESIGN, n_subjects=c.n, library=c.library),
+    "preflight": lambda c: c.study.pmx.preflight(1),
+    "calibrated": lambda c: vars(c).update(
+        private=c.study.pmx.calibrated(
+            MODEL, DESIGN, PRIORS, 1, endpoints={c.endpoint: "cp"} if c.endpoint else None
+        )
+    ),
+    "empirical": lambda c: c.study.pmx.empirical(
+        DESIGN, {"cp": spx.Endpoint((0.01, 100), c.endpoint)}, 1
+    ),
+    "regenerate": lambda c: c.private.pmx.regenerate(),
+    "privacy_report": lambda c: c.private.pmx.privacy_report(),
+}
+COMMANDS = {
+    "synpmx check": ["check", "study.parquet"],
+    "synpmx generate": ["generate", "study.parquet", "made.csv"],
+}
+
+
+def measured(call, process):
+    """Seconds, and the most memory in GB that the process held meanwhile."""
+    peak, done = [0], threading.Event()
+
+    def watch():
+        while True:
+            with suppress(psutil.Error):
+                peak.append(process().memory_info().rss)
+            if done.wait(0.02):
+                return
+
+    watcher, start = threading.Thread(target=watch), time.perf_counter()
+    watcher.start()
+    try:
+        with suppress(spx.GenerationError):  # a summary of a study that has no protocol
+            call()
+    finally:
+        seconds = time.perf_counter() - start
+        done.set()
+        watcher.join()
+    return seconds, max(peak) / 2**30
+
+
+def case(shape, n, library, folder):
+    study, holdout = (getattr(shapes, shape)(size, seed) for size, seed in ((n, 11), (n // 2, 12)))
+    if library == "pandas":
+        study, holdout = study.to_pandas(), holdout.to_pandas()
+    flat = study.pmx.features(blocks=["covariates", "exposure"])
+    names = [name for name in list(flat.columns)[1:] if str(flat[name].dtype).lower() == "float64"]
+    endpoint = {"five_endpoints": 1, "individual": None, "long_courses": None}.get(shape, "cp")
+    syn = study.pmx.avatar(seed=1)
+    names = [name for name in names if len(set(flat[name])) > 2]
+    return SimpleNamespace(**locals())
+
+
+def time_case(shape, n, names):
+    warnings.simplefilter("ignore")
+    spx.enable_dp_engines()
+    lines = []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # The first pass, on a small study, pays for the imports.
+        for size, library in ((12, "pandas"), (n, "pandas"), (n, "polars")):
+            inputs = case(shape, size, library, folder)
+            for call in names:
+                figures = measured(lambda c=inputs, f=CALLS[call]: f(c), psutil.Process)
+                lines.append((call, shape, size, library, *figures))
+        inputs.study.pmx.write(folder / "study.parquet")
+        for call, words in COMMANDS.items():
+            child = psutil.Popen(
+                [sys.executable, "-m", "synpmx_frames", *words],
+                cwd=folder,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+            lines.append((call, shape, n, "command", *measured(child.wait, lambda c=child: c)))
+            if child.returncode not in (0, 1):
+                raise RuntimeError(f"{call} ended with {child.returncode}")
+    return lines[len(names) :]
+
+
+def import_ratio():
+    def seconds(modules):
+        code = f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
+        return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+
+    return seconds("synpmx_frames") / seconds("pandas, polars")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[12, 200, 2000, 20_000])
+    parser.add_argument("--shapes", nargs="+", default=SHAPES, choices=SHAPES)
+    parser.add_argument("--calls", nargs="+", default=list(CALLS), choices=list(CALLS))
+    parser.add_argument("--csv", type=Path, help="keep every figure")
+    arguments = parser.parse_args()
+
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        cases = [(shape, n) for n in arguments.sizes for shape in arguments.shapes]
+        runs = [pool.submit(time_case, *each, arguments.calls) for each in cases]
+        lines = [line for run in runs for line in run.result()]
+    table = pd.DataFrame(lines, columns=["call", "shape", "subjects", "interface", "seconds", "gb"])
+    if arguments.csv:
+        table.to_csv(arguments.csv, index=False)
+    summary = table.pivot_table("seconds", "call", "subjects", "max")
+    summary["growth"] = (
+        summary
+        / summary.shift(axis=1)
+        / (summary.columns.to_series() / summary.columns.to_series().shift())
+    ).max(axis=1)
+    summary["peak GB"] = table.groupby("call").gb.max()
+    print(summary.sort_values(max(arguments.sizes), ascending=False).round(2).to_string())
+    print(f"Import: {import_ratio():.2f} times that of pandas and Polars")
