@@ -14,7 +14,7 @@ import polars as pl
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from synpmx_frames.errors import LimitError
 from synpmx_frames.evaluate.features import MAX_NEGATIVE_SHARE
@@ -37,6 +37,7 @@ THEME: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # placing titles automatically measures every tick again
     "axes.titleweight": "bold",
     "axes.labelcolor": INK,
     "axes.edgecolor": "#b8bec6",
@@ -144,5 +145,4 @@ def log_scale(axes: Axes, which: str, values: np.ndarray) -> None:
     if values.max() < LOG_SPAN * values[values > 0].min():
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
-    axes.tick_params(axis=which, which="minor", length=0)  # type: ignore[arg-type]
+    axis.set_minor_locator(NullLocator())
