@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
 
-from synpmx_frames.table.metadata import METADATA_KEY, after_rename
+from synpmx_frames.table.metadata import METADATA_KEY, after_rename, restriction
 
 
 class PandasFrame(pd.DataFrame):
@@ -32,6 +33,19 @@ class PandasFrame(pd.DataFrame):
         if text := renamed.attrs.get(METADATA_KEY):
             renamed.attrs[METADATA_KEY] = after_rename(text, before, renamed.columns)
         return result
+
+    def __repr__(self) -> str:
+        return self._shown(super().__repr__, "\n{}")
+
+    def _repr_html_(self) -> str | None:
+        return self._shown(super()._repr_html_, "<p><small>{}</small></p>")
+
+    def _shown(self, render: Callable[[], Any], footer: str) -> Any:
+        """Findings and verdicts are sentences, which pandas would cut at 50 characters."""
+        if not (notice := restriction(self.attrs.get(METADATA_KEY))):
+            return render()
+        with pd.option_context("display.max_colwidth", None):
+            return (text := render()) and text + footer.format(notice)
 
     def _inherit(self, first: pd.DataFrame) -> None:
         if METADATA_KEY in first.attrs:

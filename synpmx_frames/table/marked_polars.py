@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from synpmx_frames.table.marked_pandas import mark_pandas
-from synpmx_frames.table.metadata import after_rename
+from synpmx_frames.table.metadata import after_rename, restriction
 
 # Their results are not the table any more, or are the caller's own function's to decide.
 NOT_CARRIED = {"corr", "count", "describe", "null_count", "pipe", "transpose"}
@@ -35,6 +35,19 @@ class PolarsFrame(_Marked, pl.DataFrame):
     def to_pandas(self, **kwargs: Any) -> Any:
         frame = super().to_pandas(**kwargs)
         return mark_pandas(frame, self.pmx_metadata) if self.pmx_metadata else frame
+
+    def __str__(self) -> str:
+        return self._shown(super().__str__, "\n{}")
+
+    def _repr_html_(self, **options: Any) -> str:
+        return self._shown(functools.partial(super()._repr_html_, **options), "<small>{}</small>")
+
+    def _shown(self, render: Callable[[], str], footer: str) -> str:
+        """A result is read whole, and Polars would cut it to 10 rows of 30 characters."""
+        if not (notice := restriction(self.pmx_metadata)):
+            return render()
+        with pl.Config(fmt_str_lengths=500, tbl_rows=60):
+            return render() + footer.format(notice)
 
 
 class PolarsLazyFrame(_Marked, pl.LazyFrame):

@@ -68,6 +68,13 @@ class Metadata:
             raise FileError("This frame's metadata is damaged.") from error
 
 
+def restriction(text: str | None) -> str | None:
+    """What a frame with this stored metadata prints under itself, if it is a restricted result."""
+    if text and '"kind": "restricted"' in text:
+        return Provenance("restricted").title()
+    return None
+
+
 def after_rename(text: str, before: Sequence[Any], after: Sequence[Any]) -> str:
     """Stored metadata whose roles follow their columns to their new names."""
     names = {str(old): str(new) for old, new in zip(before, after, strict=True)}

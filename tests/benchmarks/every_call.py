@@ -142,7 +142,7 @@ def time_case(shape, n, names):
 
 def import_ratio():
     def seconds(modules):
-        code = f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
+        code = f"from time import time; start = time(); import {modules}; print(time() - start)"
         return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
 
     return seconds("synpmx_frames") / seconds("pandas, polars")

@@ -90,3 +90,11 @@ def test_damaged_metadata_is_an_error():
         frame.attrs["synpmx_frames"] = text
         with pytest.raises(spx.FileError, match="damaged"):
             frame.pmx.check()
+
+
+def test_a_restricted_result_prints_whole_and_says_that_it_is_not_releasable(make):
+    source = make({"ID": [1, 1], "TIME": [2.0, 1.0], "DV": [1.0, 2.0]})
+    findings = source.pmx.check()
+    assert findings["remedy"][0] in findings._repr_html_().replace("&#x27;", "'")
+    assert "not releasable" in repr(findings) and "not releasable" in findings._repr_html_()
+    assert "not releasable" not in repr(source.pmx.with_roles(id="ID"))
