@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import GenerationError, listing
-from synpmx_frames.generate.sharing import fingerprints, holders, nearest_of
+from synpmx_frames.generate import copied
+from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.study import Study
 
 MIN_PEOPLE = 3  # an anchor and two donors
@@ -39,6 +39,7 @@ class Cohort:
 def screen(study: Study, floor: int, min_stratum: int) -> Cohort:
     """Leave out small routes, strata and endpoints, and mask the labels that few people hold."""
     left_out: Counter[str] = Counter()
+    study = _without_infinities(study)
     while True:
         person, events = people_of(study), study.events
         if (n_people := int(person.max(initial=-1)) + 1) < max(floor, MIN_PEOPLE):
@@ -47,11 +48,16 @@ def screen(study: Study, floor: int, min_stratum: int) -> Cohort:
         strata = (study.data[name].gather(first) for name in study.roles.strata)
         stratum = ragged.codes_of(np.zeros(len(person)), *strata)
         route, row_route = _routes(study)
+        is_odd = copied.rare_codes(study, person[events.subject], floor)
+        bears_on_others = events.is_dose | events.is_reset
+        bears_on_others[events.stop_row[events.stop_row >= 0]] = True
+        doses_oddly = np.bincount(events.subject, is_odd & bears_on_others) > 0
         subjects = {
             "subjects in a small stratum": holders(person, stratum) < min_stratum,
             "subjects on a rare route": holders(person, route) < max(floor, MIN_PEOPLE),
+            "subjects dosed in a rare way": doses_oddly,
         }
-        rows = _rare_rows(study, person[events.subject], floor)
+        rows = _rare_rows(study, person[events.subject], floor) | {"rows with a rare code": is_odd}
         reasons = {reason: is_out for reason, is_out in (subjects | rows).items() if is_out.any()}
         if not reasons:
             break
@@ -64,14 +70,21 @@ def screen(study: Study, floor: int, min_stratum: int) -> Cohort:
     described = [*roles.covariates, *roles.time_varying, *roles.strata, *roles.keep]
     changing = {name: _share_changing(study, name) for name in described}
     # A category that changes in most subjects, such as fed or fasted, is part of the design.
-    designed = [n for n in described if changing[n] > 0.5 and _is_label(study, n)]
+    designed = [n for n in described if changing[n] > 0.5 and _is_label(study, n, who, floor)]
     carried = list(dict.fromkeys([*roles.strata, *roles.keep, *designed]))
     names = filter(
         None, dict.fromkeys([roles.cmt, roles.adm, roles.occasion, *roles.dvid, *carried])
     )
-    masked = [column for name in names if (column := _masked(study, name, who, floor)) is not None]
-    if masked:
-        study = replace(study, data=study.data.with_columns(masked))
+    labels = [copied.masked_label(study, name, who, floor) for name in names]
+    study = _with(study, [column for column in labels if column is not None])
+    study = _with(study, copied.masked_fillers(study, who, floor))
+    fixed = [name for name in roles.keep if not changing[name]]
+    study = _with(study, copied.masked_combinations(study, fixed, stratum, person, floor))
+    if roles.ii:
+        intervals = copied.shared_intervals(study, who, floor)
+        if (is_moved := intervals != study.events.interval).any():
+            intervals = np.where(is_moved, intervals, study.values("ii"))
+            study = _with(study, [pl.Series(roles.ii, intervals, nan_to_null=True)])
     varying = [name for name, share in changing.items() if share]
     return Cohort(study, floor, person, stratum, route, row_route, carried, varying, dict(left_out))
 
@@ -85,6 +98,17 @@ def people_of(study: Study) -> np.ndarray:
     first = ragged.first_rows(column.is_not_null().to_numpy(), events.subject, events.n_subjects)
     alone = np.where(first < 0, np.arange(len(first)), -1)
     return ragged.codes_of(np.where(first < 0, -1, ragged.codes_of(column)[first]), alone)
+
+
+def _with(study: Study, columns: list[pl.Series]) -> Study:
+    return replace(study, data=study.data.with_columns(columns)) if columns else study
+
+
+def _without_infinities(study: Study) -> Study:
+    """An infinite covariate counts as missing."""
+    columns = (study.data[name] for name in {*study.roles.covariates, *study.roles.time_varying})
+    floats = (column for column in columns if column.dtype.is_float())
+    return _with(study, [c.set(c.is_infinite(), None) for c in floats if c.is_infinite().any()])
 
 
 def _too_few(n_people: int, needed: int, left_out: Counter[str], study: Study) -> str:
@@ -140,31 +164,7 @@ def _share_changing(study: Study, name: str) -> float:
     return len(np.unique(subject[changes])) / study.events.n_subjects
 
 
-def _is_label(study: Study, name: str) -> bool:
-    return study.is_categorical(name) or study.data[name].n_unique() <= 6
-
-
-def _masked(study: Study, name: str, who: np.ndarray, floor: int) -> pl.Series | None:
-    """The column with rare values replaced by shared ones, or None if it has no rare value."""
+def _is_label(study: Study, name: str, who: np.ndarray, floor: int) -> bool:
     column = study.data[name]
-    codes = ragged.codes_of(column)
-    is_rare = holders(who, codes) < floor
-    if not is_rare.any():
-        return None
-    if is_rare.mean() > 0.5:
-        raise GenerationError(
-            f"Column {name!r} would be copied as it is, but most of its values belong to fewer "
-            f"than {floor} subjects and would single them out (rows "
-            f"{listing(np.flatnonzero(is_rare))}). Declare it as a covariate, so that it is "
-            "generated, or switch its role off."
-        )
-    shared = np.flatnonzero(~is_rare)
-    stand_in = np.full(len(codes), shared[np.bincount(codes[shared])[codes[shared]].argmax()])
-    if column.dtype.is_numeric():
-        values = numbers(column).to_numpy()
-        known = shared[~np.isnan(values[shared])]
-        levels, first = np.unique(values[known], return_index=True)
-        stand_in = known[first[nearest_of(values, levels)]] if len(known) else stand_in
-    earlier = ragged.latest(~is_rare, study.events.subject)
-    keeps_earlier = ~is_rare | ((earlier >= 0) & (name == study.roles.occasion))
-    return column.gather(np.where(keeps_earlier, earlier, stand_in))
+    has_levels = study.is_categorical(name) or column.n_unique() <= 6
+    return has_levels and bool(copied.is_rare_in(column, who, floor).mean() <= 0.5)

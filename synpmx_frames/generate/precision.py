@@ -37,6 +37,9 @@ class Precision:
         return np.maximum(10.0 ** (_magnitude(values) + 1 - self.digits), self.step)
 
 
+ROUGH = Precision(15, 1e-15, digits=2)  # for a figure that would otherwise be one subject's value
+
+
 def precision_of(values: np.ndarray) -> Precision:
     """The precision that nine in ten distinct values keep to, so one odd entry does not set it."""
     values = np.unique(np.abs(values[np.isfinite(values) & (values != 0)]))

@@ -62,7 +62,7 @@ def filled(
     )
     made = _with_amounts(plan, made, skeleton, basis * scale, for_amounts)
     if roles.tad and roles.tad != roles.time:
-        tad = time_after_dose(plan.cohort.study, made, origin)
+        tad = time_after_dose(plan.cohort, made, origin, for_amounts)
         made = _with_columns(made, as_columns({roles.tad: tad}))
 
     design = Design(fit.design.arm[anchors], fit.design.setting[origin])

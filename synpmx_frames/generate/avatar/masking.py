@@ -14,8 +14,8 @@ from synpmx_frames.table.frames import Frame
 
 MEANINGS = {
     "anchors": {
-        "subjects_left_out": "in a stratum or on a route too small to hide in",
-        "rows_left_out": "of an endpoint, occasion or nominal time that too few people have",
+        "subjects_left_out": "in a stratum, on a route or dosed in a way too rare to hide in",
+        "rows_left_out": "of an endpoint, occasion, nominal time or code that too few people have",
         "anchors_excluded": "far longer follow-up or far more doses than the rest",
         "anchors_available": "subjects who could lend a skeleton",
     },

@@ -7,9 +7,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from synpmx_frames.generate.cohort import Cohort
 from synpmx_frames.generate.precision import precision_of
+from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.amounts import column_values
 from synpmx_frames.generate.skeletons.plan import Plan, Skeleton
+from synpmx_frames.generate.skeletons.pools import pool_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import TIME_DECIMALS
@@ -87,9 +90,13 @@ def dose_columns(plan: Plan, skeleton: Skeleton, size: np.ndarray) -> list[pl.Se
     return as_columns(columns)
 
 
-def time_after_dose(source: Study, made: Study, origin: np.ndarray) -> np.ndarray:
+def time_after_dose(
+    cohort: Cohort, made: Study, origin: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Derived again. Rows that the source leaves empty, zero or negative keep that convention."""
-    stated = numbers(source.data[source.roles.tad or ""]).to_numpy()[origin]
+    source = cohort.study
+    recorded = source.values("tad")
+    stated = recorded[origin]
 
     def position(study: Study) -> np.ndarray:
         events = study.events
@@ -97,10 +104,22 @@ def time_after_dose(source: Study, made: Study, origin: np.ndarray) -> np.ndarra
         before_dose = np.where(events.period == 0, events.clock, events.time - events.time[opening])
         return np.where(np.isnan(events.tad), before_dose, events.tad)
 
-    old, new = position(source)[origin], position(made)
+    before = position(source)
+    old, new, excess = before[origin], position(made), np.round(recorded - before, 6)
     follows_dose = ~np.isnan(made.events.tad) & (stated > 0)
     derived = np.where(follows_dose, new, np.where(stated == 0, 0, stated + new - old))
     derived = np.where((stated == 0) & (old == 0), new, derived)
+    # A time since a dose that the table does not list is the subject's own, so it is drawn anew.
+    is_unlisted = (np.nan_to_num(excess * recorded) != 0) & (
+        np.isnan(source.events.tad) | (recorded < 0)
+    )
+    own = np.flatnonzero(is_unlisted)
+    is_unlisted[own] = holders(cohort.who[own], excess[own]) < cohort.floor
+    if (rows := np.flatnonzero(is_unlisted[origin] & ~follows_dose)).size:
+        moment = ragged.codes_of(made.events.key[rows], derived[rows])
+        kept = derived[rows][np.unique(moment, return_index=True)[1]]
+        pool = pool_of(recorded[own], 0, cohort.who[own], cohort.floor)
+        derived[rows] = pool.draw(kept, 0, (0.2 * abs(kept), 0.2 * abs(kept)), rng)[moment]
     return np.where(np.abs(derived - stated) < 1e-8, stated, np.round(derived, TIME_DECIMALS))
 
 

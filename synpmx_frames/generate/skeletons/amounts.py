@@ -12,7 +12,7 @@ import numpy as np
 
 from synpmx_frames.errors import RoleError
 from synpmx_frames.generate.cohort import Cohort
-from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.precision import ROUGH, Precision, precision_of
 from synpmx_frames.generate.sharing import holders, nearest_of
 from synpmx_frames.generate.skeletons.pools import Pool, pool_of
 from synpmx_frames.table import ragged
@@ -165,4 +165,5 @@ def _are_levels(units: np.ndarray, subject: np.ndarray, held: np.ndarray, floor:
 def _dose_scale(logs: np.ndarray, subject: np.ndarray, stratum: np.ndarray) -> np.ndarray:
     """How much more than others in their stratum each subject takes, loading doses allowed for."""
     place = ragged.codes_of(stratum[subject], ragged.position_in_run(subject) == 0)
-    return _medians(logs - _medians(logs, place, place.max() + 1)[place], subject, len(stratum))
+    usual = np.log(ROUGH.round(np.exp(_medians(logs, place, place.max() + 1))))
+    return _medians(logs - usual[place], subject, len(stratum))

@@ -27,7 +27,8 @@ def candidates(
     is_masked = (plan.rare_doses | plan.rare_visits)[anchors] | (attempt > 1)
     course = spliced(moments, plan.joints, anchors, is_masked, rng)
     course = _trimmed(plan, course, anchors, is_masked, attempt, rng)
-    changes_repeats = (is_masked & plan.rare_dose_times[anchors]) | (attempt > 2)
+    has_rare = np.bincount(course.avatar, plan.rare_dose_times[moments.subject[course.source]]) > 0
+    changes_repeats = (is_masked & has_rare) | (attempt > 2)
     course = with_other_repeats(course, moments, changes_repeats, rng)
     moves = is_masked | (attempt > 0)
     moves = moves | plan.rare_dose_times[anchors], moves | plan.rare_times[anchors]

@@ -39,6 +39,9 @@ def draw_skeletons(
         gives_way = (is_rare[anchors[owner]] & (turn >= OWN_TRIES)) | (attempt >= NEW_ANCHOR_FROM)
         tried = np.where(gives_way, _others_like(plan, anchors[owner], rng), anchors[owner])
         skeleton, is_copy = candidates(plan, tried, attempt, rng)
+        if attempt < NEW_ANCHOR_FROM:
+            # Short records are the easiest to mask, so they must not replace all that are hard.
+            is_copy |= np.bincount(owner, ~is_copy & ~gives_way)[owner] == 0
         merit = -0.05 * turn
         if plan.crowd and len(owner) > len(waiting):
             outlines = outlines_of(plan.cohort, plan.amounts, skeleton, len(owner))

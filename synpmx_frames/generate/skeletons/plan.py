@@ -79,7 +79,8 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
     dose_times = {name: prints for name, prints in exact.items() if name.startswith("dose")}
     # Exact times that only a handful share would show that this handful took part.
     handful = max(floor, min(HANDFUL, n // 4))
-    rare_dose_times = holders(person, *dose_times.values()) < handful
+    entry = moments.start[ragged.opens(moments.subject)]  # stands for them where there is no dose
+    rare_dose_times = holders(person, entry, *dose_times.values()) < handful
     rare_times = holders(person, *exact.values()) < handful
 
     follow_up = ragged.group_max(events.clock, events.subject, n)

@@ -43,7 +43,9 @@ class Pool:
             pool[np.minimum(chosen + reach, end - 1)]
             - pool[np.maximum(chosen - reach, start).clip(max=chosen)]
         )
-        drawn = pool[chosen] + (shake - 0.5) * np.maximum(width, 3 * self.precision.step)
+        nudge = (shake - 0.5) * np.maximum(width, 3 * self.precision.step)
+        drawn = pool[chosen] + nudge
+        drawn = np.where((drawn < low) | (drawn > high), pool[chosen] - nudge, drawn)
         near = (
             np.maximum(low, values - 0.15 * abs(values)),
             np.minimum(high, values + 0.15 * abs(values)),

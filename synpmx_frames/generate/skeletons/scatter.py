@@ -97,14 +97,19 @@ def with_other_repeats(
     # nominal times are declared.
     fewest = np.ceil((time[after - 1] - time[rows]) / interval).clip(1)
     is_free = next_pivot > end
-    most = np.where(is_fixed, np.ceil((next_pivot - time[rows]) / interval - 1e-9) - 1, np.inf)
-    wanted = np.rint(repeats + np.maximum(1, 0.12 * repeats) * rng.standard_normal(len(rows)))
+    most = np.where(
+        is_fixed & is_free, np.ceil((next_pivot - time[rows]) / interval - 1e-9) - 1, np.inf
+    )
+    # Courses that run side by side, such as morning and evening doses, change together.
+    together = np.cumsum(ragged.previous(is_free) | ragged.opens(run[rows]))
+    stretch = rng.standard_normal(together[-1] + 1)[together]
+    wanted = np.rint(repeats + np.maximum(1, 0.12 * repeats) * stretch)
     fewest = np.where(is_fixed, 1, fewest)
-    changed = np.where(is_free, wanted.clip(fewest, np.maximum(most, fewest)), repeats).astype(int)
+    changed = wanted.clip(fewest, np.maximum(most, fewest)).astype(int)
     all_repeats, delay = course.repeats.copy(), np.zeros(len(time) + 1)
     all_repeats[rows] = changed
     if not is_fixed:
-        goes_on = np.append(run, -1)[after] == run[rows]
+        goes_on = is_free & (np.append(run, -1)[after] == run[rows])
         delay[after[goes_on]] = ((changed - repeats) * interval)[goes_on]
     return replace(course, time=time + ragged.running_sum(delay[:-1], run), repeats=all_repeats)
 
@@ -134,7 +139,8 @@ def scattered(
         reach = np.where(is_opening, np.minimum(reach, DOSE_SCATTER * np.abs(time[head])), reach)
         window = np.minimum(reach, 0.9 * slack), reach
         if not scatter.drifts:
-            ahead = np.append(slack[1:], np.inf)
+            # The first pivot takes the whole record with it, so nothing is in its way.
+            ahead = np.where(is_opening, np.inf, np.append(slack[1:], np.inf))
             window = np.minimum(reach, ROOM * slack), np.minimum(reach, ROOM * ahead)
         key = np.where(is_opening, OPENING, scatter.key[source[pivots]])
         step = np.zeros(len(time))

@@ -32,14 +32,17 @@ class Rarity:
 
 def source_rarity(study: Study, floor: int) -> Rarity:
     """What is rare in the table as it was given, at its recorded times and amounts."""
-    events, n = study.events, study.events.n_subjects
-    every_row = np.arange(len(events.time))
+    return Rarity.of(recorded_prints(study.events), people_of(study), floor)
+
+
+def recorded_prints(events: Events) -> Prints:
+    n, every_row = events.n_subjects, np.arange(len(events.time))
     prints = time_prints(events, every_row, events.subject, n, events.time, events.repeats)
     prints |= amount_prints(events.subject, n, events.amount, events.repeats)
     prints |= value_prints(
         events.subject[events.is_observation], n, events.dv[events.is_observation]
     )
-    return Rarity.of(prints, people_of(study), floor)
+    return prints
 
 
 def time_prints(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import FileError, require_choice, require_whole
+from synpmx_frames.errors import FileError, GenerationError, require_choice, require_whole
 from synpmx_frames.generate import release
 from synpmx_frames.generate.avatar.rows import as_columns
 from synpmx_frames.generate.cohort import MIN_PEOPLE, screen
@@ -18,10 +18,11 @@ from synpmx_frames.generate.identifiers import Numbering, fresh_numbering
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.skeletons.amounts import column_values, fit_amounts
 from synpmx_frames.generate.skeletons.schedules import moments_of
+from synpmx_frames.generate.skeletons.signatures import Rarity, recorded_prints, source_rarity
 from synpmx_frames.generate.summary import stored
 from synpmx_frames.generate.summary.enrolment import Enrolled, enrol
 from synpmx_frames.generate.summary.inventory import inventory, support_of
-from synpmx_frames.generate.summary.protocol import Arm, fit_protocol
+from synpmx_frames.generate.summary.protocol import Arm, fit_protocol, with_kept_as_covariates
 from synpmx_frames.generate.values.blend import draw_scores
 from synpmx_frames.generate.values.columns import draw_columns
 from synpmx_frames.generate.values.measurements import (
@@ -32,6 +33,7 @@ from synpmx_frames.generate.values.measurements import (
     draw_trajectories,
 )
 from synpmx_frames.generate.values.population import (
+    DOSE_SCALE,
     Design,
     Population,
     dose_factors,
@@ -56,6 +58,7 @@ CELL_SHARE = 0.1
 # With no source at hand, draws cannot be steered away from real subjects, so the fit is smoother.
 CAUTION = 5.0
 FREE_IDS = 100_000
+MAX_REDRAWS = 40
 DTYPES = {"integer": pl.Int64, "number": pl.Float64, "text": pl.String, "boolean": pl.Boolean}
 
 
@@ -116,23 +119,11 @@ class TrialSummary(Result):
         self, n_subjects: int | None = None, *, seed: int | None = None, closeness: float = 1.0
     ) -> Frame:
         """A synthetic study from the summary alone. Under 1, `closeness` blurs the values."""
-        n, seed = self.subjects if n_subjects is None else n_subjects, chosen_seed(seed)
-        release.require_size("n_subjects", n, max(len(arm.moment) for arm in self.arms))
-        metadata = Metadata(found=normalised(self.roles))
-        table = _generate(self, metadata, n, release.blur_of(closeness), seed)
-        table = table.select(
-            pl.col(name).cast(DTYPES[kind]) if kind != "integer" or _is_whole(table[name]) else name
-            for name, kind in self.dtypes.items()
-        )
-        options = {"n_subjects": n, "closeness": closeness}
-        metadata = Metadata(declared=metadata.found)
-        return mark_synthetic(
-            frames.to_library(table, self.library), metadata, "pca", options, seed
-        )
+        return _generated(self, n_subjects, seed, closeness, None)
 
 
 @single_threaded()
-def trial_summary(frame: Frame, *, min_pattern_share: int = 2) -> TrialSummary:
+def trial_summary(frame: Frame | Study, *, min_pattern_share: int = 2) -> TrialSummary:
     """Reduce a study to its protocol and to statistics that can be read, saved and generated from.
 
     A visit needs the larger of 3 subjects and a tenth of the cohort, and an arm needs 3. A level
@@ -141,14 +132,17 @@ def trial_summary(frame: Frame, *, min_pattern_share: int = 2) -> TrialSummary:
     require_whole("min_pattern_share", min_pattern_share)
     source = open_study(frame)
     require_unambiguous(source)
-    source = replace(source, data=source.data.with_columns(pl.selectors.temporal().cast(pl.String)))
+    (rng,) = release.streams(1, release.source_secret(source.data))
+    source = replace(source, data=source.data.with_columns(pl.selectors.temporal().dt.to_string()))
     cohort = screen(source, min_pattern_share, max(min_pattern_share, MIN_PEOPLE))
     study, roles, n = cohort.study, source.roles, source.events.n_subjects
     fewest = max(MIN_PEOPLE, min_pattern_share, int(np.ceil(CELL_SHARE * len(cohort.person))))
 
-    amounts, (rng,) = fit_amounts(cohort), release.streams(1, release.source_secret(source.data))
-    fit = fit_population(cohort, amounts, Restraint(cohort.floor, fewest, CAUTION), rng)
-    arms = fit_protocol(cohort, moments_of(study, cohort.floor), amounts, fit.design, fewest)
+    amounts, moments = fit_amounts(cohort), moments_of(study, cohort.floor)
+    cohort = with_kept_as_covariates(cohort, moments, amounts)
+    restraint = Restraint(cohort.floor, fewest, CAUTION, is_published=True)
+    fit = fit_population(cohort, amounts, restraint, rng)
+    arms = fit_protocol(cohort, moments, amounts, fit.design, fewest)
     release.warn_of_omissions(release.dropped_columns(source), fit.scored.emptied, cohort.left_out)
     types = {
         k: v for k, v in roles.endpoint_types.items() if k in (*study.endpoint_types, roles.dv)
@@ -185,11 +179,22 @@ def pca(
     min_pattern_share: int = 2,
     closeness: float = 1.0,
 ) -> Frame:
-    """A synthetic study made from the trial's summary: `trial_summary()`, then `generate()`."""
-    summary = trial_summary(frame, min_pattern_share=min_pattern_share)
-    made = summary.generate(n_subjects, seed=seed, closeness=closeness)
-    typed = frames.like(frames.to_polars(made), frames.collected(frame))
-    return frames.marked(typed, frames.metadata_of(made))
+    """A synthetic study made from the trial's summary: `trial_summary()`, then `generate()`.
+
+    With the source at hand, it also draws again any subject who equals a real one by chance.
+    """
+    source = open_study(frame)
+    summary = trial_summary(source, min_pattern_share=min_pattern_share)
+    rarity = source_rarity(source, min_pattern_share)
+    made = _generated(summary, n_subjects, seed, closeness, rarity)
+    table = frames.to_polars(made)
+    for column in source.data.select(pl.selectors.temporal()):  # the summary holds them as text
+        levels = column.unique().drop_nulls()
+        dated = pl.col(column.name).replace_strict(levels.dt.to_string(), levels, default=None)
+        table = table.with_columns(dated)
+    typed, metadata = frames.like(table, source.frame), frames.metadata_of(made)
+    run = metadata.provenance
+    return mark_synthetic(typed, metadata, "pca", dict(run.options), chosen_seed(run.seed))
 
 
 def _from_dict(saved: dict[str, Any]) -> TrialSummary:
@@ -214,13 +219,58 @@ def _is_whole(column: pl.Series) -> bool:
 
 
 @single_threaded()
-def _generate(
-    summary: TrialSummary, metadata: Metadata, n: int, blur: float, seed: int
+def _generated(
+    summary: TrialSummary,
+    n_subjects: int | None,
+    seed: int | None,
+    closeness: float,
+    rarity: Rarity | None,
+) -> Frame:
+    n, seed = summary.subjects if n_subjects is None else n_subjects, chosen_seed(seed)
+    release.require_size("n_subjects", n, max(len(arm.moment) for arm in summary.arms))
+    metadata, blur = Metadata(found=normalised(summary.roles)), release.blur_of(closeness)
+    roles, (for_arms, rng) = roles_from(metadata), release.streams(2, seed)
+    sizes = release.apportioned(n, np.array([arm.subjects for arm in summary.arms]), for_arms)
+    arm_of = for_arms.permutation(np.repeat(np.arange(len(sizes)), sizes))
+
+    waiting = np.arange(n)
+    parts: list[pl.DataFrame] = []
+    while len(waiting):
+        if len(parts) == MAX_REDRAWS:
+            raise GenerationError(
+                f"The summary keeps giving {len(waiting)} subject(s) the times or values of a "
+                "real one. Use df.pmx.avatar(), which can change a schedule to avoid that."
+            )
+        table = _subjects(summary, metadata, arm_of[waiting], blur, rng)
+        subject, is_copy = table[roles.id].to_numpy(), np.zeros(len(waiting), bool)
+        if rarity:
+            is_copy = rarity.any(recorded_prints(Study(None, table, roles, metadata).events))
+        table = table.with_columns(pl.Series(roles.id, waiting[subject]))
+        parts.append(table.filter(~is_copy[subject]))
+        waiting = waiting[is_copy]
+    table = pl.concat(parts, how="vertical_relaxed").sort(roles.id, maintain_order=True)
+
+    ids = summary.numbering.ids(n).gather(table[roles.id])
+    table = table.with_columns(**{name: ids for name in (roles.id, roles.person) if name})
+    table = table.select(
+        pl.col(name).cast(DTYPES[kind]) if kind != "integer" or _is_whole(table[name]) else name
+        for name, kind in summary.dtypes.items()
+    )
+    frame = frames.to_library(table, summary.library)
+    options = {"n_subjects": n, "closeness": closeness}
+    return mark_synthetic(frame, Metadata(declared=metadata.found), "pca", options, seed)
+
+
+def _subjects(
+    summary: TrialSummary,
+    metadata: Metadata,
+    arm_of: np.ndarray,
+    blur: float,
+    rng: np.random.Generator,
 ) -> pl.DataFrame:
-    roles, population = roles_from(metadata), summary.population
-    for_rows, for_scores, for_columns, for_values = release.streams(4, seed)
-    sizes = release.apportioned(n, np.array([arm.subjects for arm in summary.arms]), for_rows)
-    arm_of = for_rows.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    """One subject for each entry of `arm_of`, numbered from 0."""
+    roles, population, n = roles_from(metadata), summary.population, len(arm_of)
+    for_rows, for_scores, for_columns, for_values = rng.spawn(4)
     rows = _enrolled(summary, roles.time, arm_of, for_rows)
     made = Study(None, rows.table.with_columns(pl.Series(roles.id, rows.subject)), roles, metadata)
 
@@ -230,10 +280,13 @@ def _generate(
     baseline = draw_columns(population.columns, column_scores, blur, for_columns)
     basis, scale = dose_factors(baseline, summary.dose_covariate, summary.usual_dose_covariate, n)
     factor, doses = (basis * scale)[rows.subject] * rows.dose_share, {}
+    is_individual = bool(summary.dose_covariate) or DOSE_SCALE in baseline
     for role in ("amt", "rate"):
         if name := getattr(roles, role):
             planned, precision = numbers(made.data[name]).to_numpy(), summary.precisions[name]
-            is_scaled = (factor != 1) & ((planned > 0) | (column_values(made, "amt") < 0))
+            is_scaled = (is_individual | (factor != 1)) & (
+                (planned > 0) | (column_values(made, "amt") < 0)
+            )
             sized = np.sign(planned) * precision.round(np.abs(planned) * factor).clip(
                 precision.step
             )
@@ -260,13 +313,13 @@ def _generate(
         moved = np.round(stated + rows.delay * (stated != 0), 9)
         values[roles.tad] = np.where((stated > 0) & ~np.isnan(events.tad), events.tad, moved)
 
-    ids = summary.numbering.ids(n).gather(rows.subject)
     columns = {
-        name: pl.Series(name, [None] * len(ids)) for name in summary.dtypes if name not in made.data
+        name: pl.Series(name, [None] * len(factor))
+        for name in summary.dtypes
+        if name not in made.data
     }
     columns |= {name: column.gather(rows.subject) for name, column in baseline.items()}
     columns |= draw_trajectories(population, made, places, series_scores, for_values)
-    columns |= {name: ids for name in (roles.id, roles.person) if name}
     return made.data.with_columns(as_columns(values)).with_columns(**columns)
 
 

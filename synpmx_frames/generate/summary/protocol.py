@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,11 @@ from synpmx_frames.generate.values.measurements import holds_a_measurement
 from synpmx_frames.generate.values.population import Design
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.events import TIME_DECIMALS
 
 MIN_COVERAGE = 0.9
+MIN_ENDPOINT_COVERAGE = 0.7
+NEAR = 0.2  # of the planned time
 MEANS = Precision(12, 1e-12, digits=5)
 
 
@@ -55,6 +58,7 @@ class _Slots:
     moment: np.ndarray
     slot: np.ndarray
     is_planned: np.ndarray
+    is_near: np.ndarray  # to the planned time
     time: np.ndarray  # the place's typical time, and the SD around it, over all arms
     scatter: np.ndarray
 
@@ -65,9 +69,16 @@ def fit_protocol(
     events = cohort.study.events
     arm = _arms(cohort, moments, amounts)
     slots = _slots(cohort, moments, arm, min_people)
-    for what, is_counted in (("doses", events.is_dose), ("observations", events.is_observation)):
-        covered = slots.is_planned[is_counted[slots.rows]]
-        if len(covered) and covered.mean() < MIN_COVERAGE:
+    wanted = [
+        ("doses", events.is_dose, slots.is_planned, MIN_COVERAGE),
+        ("observations", events.is_observation, slots.is_planned, MIN_COVERAGE),
+    ]
+    for code, name in enumerate(events.endpoints):  # such as event times beside planned samples
+        is_own = events.is_observation & (events.endpoint == code) & (events.clock != 0)
+        wanted.append((f"observations of {name!r}", is_own, slots.is_near, MIN_ENDPOINT_COVERAGE))
+    for what, is_counted, is_covered, least in wanted:
+        covered = is_covered[is_counted[slots.rows]]
+        if len(covered) and covered.mean() < least:
             raise GenerationError(
                 f"Only {covered.mean():.0%} of the {what} fall at times that {min_people} or more "
                 "subjects share, so the study has no protocol to summarise. Declare nominal_time "
@@ -80,6 +91,25 @@ def fit_protocol(
             part = _Slots(*(values[own] for values in vars(slots).values()))
             arms.append(_arm(cohort, moments, amounts, design, part, is_measured))
     return arms
+
+
+def with_kept_as_covariates(cohort: Cohort, moments: Moments, amounts: Amounts) -> Cohort:
+    """An arm's plan holds one value of a kept column, so one that differs within arms is drawn."""
+    study, roles = cohort.study, cohort.study.roles
+    if not (fixed := [name for name in roles.keep if name not in cohort.varying]):
+        return cohort
+    arm, subjects = _arms(cohort, moments, amounts), np.arange(study.events.n_subjects)
+    first = study.data.group_by(roles.id, maintain_order=True)
+    drawn = []
+    for column in first.agg(pl.col(fixed).first(ignore_nulls=True)).select(fixed):
+        usual = ragged.group_max(
+            holders(subjects, arm, ragged.codes_of(column)), arm, arm.max() + 1
+        )
+        if usual.sum() < MIN_COVERAGE * len(arm):
+            drawn.append(column.name)
+    roles = replace(roles, covariates=(*roles.covariates, *drawn))
+    carried = [name for name in cohort.carried if name not in drawn]
+    return replace(cohort, study=replace(study, roles=roles), carried=carried)
 
 
 def _arms(cohort: Cohort, moments: Moments, amounts: Amounts) -> np.ndarray:
@@ -124,18 +154,40 @@ def _slots(cohort: Cohort, moments: Moments, arm: np.ndarray, min_people: int) -
     in_arm = holders(who, slot, arm[events.subject[rows]])
     is_planned = (holders(who, slot) >= min_people) & (in_arm >= max(cohort.floor, MIN_PEOPLE))
 
-    times, is_at_dose = (
-        events.time[rows],
-        ragged.group_mean(moments.is_pivot[moment], slot, slot.max() + 1) > 0.5,
-    )
-    visit = ragged.codes_of(moments.period[moment], grid, is_end, is_at_dose[slot])
+    is_at_dose = ragged.group_mean(moments.is_pivot[moment], slot, slot.max() + 1) > 0.5
+    head_start, origin = (values[moment] for values in _starts(cohort, moments, arm))
+    times = np.round(events.time[rows] - head_start, TIME_DECIMALS)
+    visit = ragged.codes_of(moments.period[moment], grid, is_end, is_at_dose[slot], origin)
     typical = _typical(times, visit, who, cohort.floor, precision_of(times).finest())
-    lateness = times - np.where(
-        moments.is_pivot[moment] & ~is_end, 0, moments.time[moments.pivot[moment]]
-    )
+    pivot_time = moments.time[moments.pivot[moment]] - head_start
+    lateness = times - np.where(moments.is_pivot[moment] & ~is_end, origin, pivot_time)
     lateness = np.abs(lateness - _typical(lateness, visit, who, cohort.floor)[visit])
     scatter = np.sqrt(np.pi / 2) * ragged.group_mean(lateness, visit, len(typical))
-    return _Slots(rows, moment, slot, is_planned, typical[visit], scatter[visit])
+    is_near = np.abs(times - typical[visit]) <= NEAR * np.abs(typical[visit])
+    is_near = is_planned & (is_near | (moments.nominal is not None))
+    return _Slots(rows, moment, slot, is_planned, is_near, typical[visit], scatter[visit])
+
+
+def _starts(cohort: Cohort, moments: Moments, arm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per moment: how far to move its record, and when such records start.
+
+    Where an arm has no common start, as on a calendar clock, dosed records move to the cohort's.
+    """
+    events = cohort.study.events
+    first = ragged.first_rows(moments.is_pivot, moments.run, moments.run[-1] + 1)
+    subject, period = moments.subject[first], moments.period[first]
+    start, who = moments.time[first], cohort.person[subject]
+    if moments.nominal is not None:
+        start = np.round(start - moments.nominal[first], TIME_DECIMALS)
+    is_dosed = (np.bincount(events.subject, events.is_dose) > 0)[subject]
+    group, pooled = ragged.codes_of(arm[subject], period), ragged.codes_of(period, is_dosed)
+    held = holders(who, group, start)
+    is_usual = (held >= cohort.floor) & (2 * held >= np.bincount(group)[group])
+    usual = ragged.first_rows(is_usual, group, len(group))[group]
+    overall = _typical(start, pooled, who, cohort.floor, precision_of(start).finest())[pooled]
+    origin = np.where(usual >= 0, start[usual], overall)
+    head_start = np.where((usual < 0) & is_dosed, start - origin, 0)
+    return head_start[moments.run], origin[moments.run]
 
 
 def _arm(
@@ -150,8 +202,8 @@ def _arm(
     rows, moment, subject = slots.rows, slots.moment, events.subject[slots.rows]
     slot = ragged.codes_of(slots.slot)
 
-    def typical(values: np.ndarray) -> np.ndarray:
-        return _typical(values, slot, cohort.who[rows], cohort.floor)
+    def typical(values: np.ndarray, precision: Precision = MEANS) -> np.ndarray:
+        return _typical(values, slot, cohort.who[rows], cohort.floor, precision)
 
     # Rows go by planned time, and ties as the source lists them.
     first, is_end = np.unique(slot, return_index=True)[1], np.isin(rows, events.stop_row)
@@ -181,9 +233,10 @@ def _arm(
             is_scaled = column.name in (roles.amt, roles.rate) and (
                 amounts.covariate or amounts.scale is not None
             )
+            precision = MEANS if is_scaled else precision_of(values).finest()
             if is_scaled:
                 values = np.where((values > 0) | is_end, values / factor, values)
-            columns[column.name] = pl.Series(typical(values), nan_to_null=True).to_list()
+            columns[column.name] = pl.Series(typical(values, precision), nan_to_null=True).to_list()
         elif column.name not in (roles.id, roles.person):
             columns[column.name] = _commonest(
                 column.gather(rows), slot, cohort.who[rows], cohort.floor, is_measured[rows]

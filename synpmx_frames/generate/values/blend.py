@@ -124,6 +124,8 @@ def draw_scores(
 ) -> np.ndarray:
     """Scores for new subjects, with `donor_share` of their free variance taken from `blend`."""
     n, covariance = len(given), copula.covariance
+    if not covariance.size:
+        return np.zeros((n, 0))
     scores, noise = given @ copula.slopes, rng.standard_normal((n, len(covariance)))
     if blend is not None and blend.any():
         carried = blend.T @ blend / n

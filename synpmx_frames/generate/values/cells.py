@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from synpmx_frames.generate.precision import ROUGH
 from synpmx_frames.generate.values.places import Places
 from synpmx_frames.generate.values.restraint import Restraint
 
@@ -61,7 +62,8 @@ def fit_cells(
         targets.append(_standardised(np.sqrt(np.abs(residual)), is_ordinary))
     target = np.column_stack(targets or [np.zeros(len(kind))])
     times = [np.abs(t[t != 0]) for t in (places.clock, places.tad)]
-    grain = np.array([spread, *(np.quantile(t, 0.05) if len(t) else 1 for t in times)]) + 1e-12
+    grain = np.array([spread, *(np.quantile(t, 0.05) if len(t) else 1 for t in times)])
+    grain = ROUGH.round(grain) + 1e-12
     features = _features(places, typical, grain)
     with sklearn.config_context(skip_parameter_validation=True):
         model = DecisionTreeRegressor(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.cohort import Cohort
+from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
 from synpmx_frames.generate.precision import precision_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.values.margins import folded, natural_bounds, point_masses
@@ -22,6 +22,8 @@ def is_trajectory(cohort: Cohort, name: str) -> bool:
     if study.is_categorical(name):
         return False
     rows, _, is_change = _changes(cohort, name)
+    if len(np.unique(cohort.who[rows])) < max(cohort.floor, MIN_PEOPLE):
+        return False
     subject, values = study.events.subject[rows], numbers(study.data[name]).to_numpy()[rows]
     is_later = ragged.opens(study.events.key[rows]) & ~ragged.opens(subject)
     own = ragged.group_mean(values, subject, study.events.n_subjects)[subject]
@@ -41,6 +43,8 @@ def changing(
     """The covariate on rows in time order. It changes on the rows where their origins did."""
     column = cohort.study.data[baseline.name]
     rows, codes, is_change = _changes(cohort, baseline.name)
+    if len(np.unique(cohort.who[rows[is_change]])) < cohort.floor:
+        return baseline.gather(avatar)
     if is_label:
         is_shared = holders(cohort.who[rows], codes) >= cohort.floor
         rows, codes = rows[is_shared], codes[is_shared]

@@ -89,8 +89,8 @@ def fit_curve(
     n_knots = int(np.clip(len(values) // max(restraint.cell_people, MIN_SUPPORT), 2, MAX_KNOTS))
     exposure = places.exposure[dosed] if dosed.any() else places.exposure
     terms = Terms(
-        knots_of(places.clock, n_knots),
-        knots_of(places.tad[dosed], n_knots),
+        restraint.shown(knots_of(places.clock, n_knots), places.clock, places.subject),
+        restraint.shown(knots_of(places.tad[dosed], n_knots), places.tad, places.subject),
         np.round([exposure.min(axis=0), exposure.mean(axis=0), exposure.max(axis=0)], 1),
         int(places.arm.max()) + 1,
         int(places.setting.max()) + 1,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from synpmx_frames.generate.precision import ROUGH
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import Events
 
@@ -35,7 +36,7 @@ def decay_rates(events: Events) -> np.ndarray:
     shortest, longest = np.quantile(tad, [0.15, 0.95])
     elapsed = events.clock[events.is_observation & (events.period == 0)]
     longest = max(longest, np.quantile(elapsed, 0.75) if len(elapsed) else 0)
-    return 1 / np.geomspace(shortest, 3 * longest, N_RATES)
+    return ROUGH.round(1 / np.geomspace(shortest, 3 * longest, N_RATES))
 
 
 def exposure_at(

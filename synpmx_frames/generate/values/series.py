@@ -8,7 +8,7 @@ import numpy as np
 
 from synpmx_frames.generate.cohort import MIN_PEOPLE
 from synpmx_frames.generate.crowd import MAX_CROWD
-from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.precision import ROUGH, Precision, precision_of
 from synpmx_frames.generate.sharing import holders, nearest_of
 from synpmx_frames.generate.values.cells import Cells, fit_cells
 from synpmx_frames.generate.values.curve import Curve, bent, fit_curve, straightened
@@ -32,6 +32,8 @@ FIT_SUBJECTS = 1500
 FIT_ROWS = 24_000
 MAX_LEVELS = 20
 BLUR_SPREADS = 4.0
+PEAK = 2.0  # times the limit, for the lowest ordinary value at a place
+FEW_AT_LIMIT = 0.2  # of a cell
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,12 @@ class Series:
         kind, residual = self.margin.at(cell, scores + 1.5 * shift)
         residual += BLUR_SPREADS * shift  # the quantiles end where the source's values do
         values = folded(bent(typical + spread * residual, self.curve.bend), *self.bounds)
-        is_ordinary = kind == self.margin.ordinary
+        if (ordinary := self.margin.ordinary) > 0:
+            # A cell can hold peaks beside a few troughs at the assay's limit; a peak stays a peak.
+            level = self.levels[kind]
+            is_peak = (kind < ordinary) & (level > 0) & (values > PEAK * level)
+            kind[is_peak & (self.margin.bounds[cell, ordinary] < FEW_AT_LIMIT)] = ordinary
+        is_ordinary = kind == ordinary
         values = np.where(is_ordinary, self.precision.round(values), self.levels[kind])
         return values, self.censoring[kind]
 
@@ -95,6 +102,8 @@ def fit_series(
     fitted = places[sample], typical[sample], grain, kind[sample], ordinary, residual[sample]
     cells = fit_cells(*fitted, who[sample], restraint)
     cell = cells.of(places, typical)
+    if ordinary >= 0 and len(levels) > 1:
+        kind = _without_lone_values(cell, kind, ordinary, who, floor)
     margin, ranks = fit_margin(cell, kind, len(levels), ordinary, residual)
 
     # A cell in which everyone has one value, as before the first dose, says nothing of a subject.
@@ -102,11 +111,24 @@ def fit_series(
     tells |= not tells[sample].any()
     sample = sample[tells[sample]]
     sampled = Ranks(ranks.low[sample], ranks.high[sample])
-    variation = fit_variation(places[sample], sampled, restraint.caution, rng)
+    variation = fit_variation(places[sample], sampled, restraint, rng)
     places, scores = places[tells], ranks.scores()[tells]
     parts = curve, cells, margin, levels, censoring, variation, precision, bounds
     series = Series(*parts, likeness_of(places, scores))
     return series, variation.components(places, scores, len(person))
+
+
+def _without_lone_values(
+    cell: np.ndarray, kind: np.ndarray, ordinary: int, who: np.ndarray, floor: int
+) -> np.ndarray:
+    """Where nearly everyone is at 0 or a limit, a cell's quantiles would be one person's values."""
+    rows = np.flatnonzero(kind == ordinary)
+    rows = rows[holders(who[rows], cell[rows]) < floor]
+    counts = np.zeros((cell.max() + 1, kind.max() + 1))
+    np.add.at(counts, (cell, kind), kind != ordinary)
+    kind = kind.copy()
+    kind[rows] = counts.argmax(axis=1)[cell[rows]]
+    return kind
 
 
 def _sample(subject: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -127,7 +149,7 @@ def _bends(values: np.ndarray) -> list[float]:
     low, middle = np.quantile(size, [0.01, 0.5])
     if (values < 0).any():
         low = max(low, -values[values < 0].mean())
-    return [low, float(np.sqrt(low * middle)), middle, 0.0]
+    return ROUGH.round(np.array([low, np.sqrt(low * middle), middle, 0.0])).tolist()
 
 
 def _classes(
@@ -142,6 +164,8 @@ def _classes(
     for side in (1, -1):
         if 0 < len(np.unique(who[cens == side])) < floor:
             cens = np.where(cens == side, 0, cens)
+    if cens.any() and len(np.unique(who[cens == 0])) < floor:
+        cens = np.where(cens == 0, 1 if cens.sum() >= 0 else -1, cens)
     measured, people = values[cens == 0], who[cens == 0]
     kind, levels, ordinary = np.zeros(len(values), int), np.zeros(0), -1
     if len(measured):

@@ -9,6 +9,7 @@ import numpy as np
 from synpmx_frames.generate.values.curve import hats, knots_of, quantiles_of
 from synpmx_frames.generate.values.margins import Ranks
 from synpmx_frames.generate.values.places import Places
+from synpmx_frames.generate.values.restraint import Restraint
 from synpmx_frames.table import ragged
 
 ITERATIONS = 10
@@ -67,7 +68,7 @@ class Variation:
 
 
 def fit_variation(
-    places: Places, ranks: Ranks, caution: float, rng: np.random.Generator
+    places: Places, ranks: Ranks, restraint: Restraint, rng: np.random.Generator
 ) -> Variation:
     """Fit by expectation-maximisation. Rows are in time order within each subject."""
     from scipy.special import ndtri
@@ -76,12 +77,15 @@ def fit_variation(
     first, subject = np.flatnonzero(is_first), np.cumsum(is_first) - 1
     clock_knots, tad_knots = _knots(places, np.quantile(np.bincount(subject), 0.75))
     edges = quantiles_of(_elapsed(places), int(np.clip(len(subject) / 40, 1, MAX_PHASES)) + 1)[1:-1]
+    clock_knots = restraint.shown(clock_knots, places.clock, subject)
+    tad_knots = restraint.shown(tad_knots, places.tad, subject)
+    edges = restraint.shown(edges, _elapsed(places), subject)
     phase, n_phases = _phase(places, edges), len(edges) + 1
     basis = _basis(places, clock_knots, tad_knots)
     prior = covariance = _smooth_prior(len(clock_knots), len(tad_knots))
     noise, counts = np.full(n_phases, 0.15), np.bincount(phase, minlength=n_phases)
 
-    scores, weight = ranks.scores(), PRIOR_SUBJECTS * caution
+    scores, weight = ranks.scores(), PRIOR_SUBJECTS * restraint.caution
     coarse = np.flatnonzero(ranks.high - ranks.low > 0.12)
     low, high = ndtri(ranks.low[coarse]), ndtri(ranks.high[coarse])
     if len(coarse):
