@@ -135,3 +135,12 @@ def test_pca_draws_again_a_subject_who_equals_a_real_one_by_chance(make):
 def test_a_rare_way_of_dosing_is_reported(make):
     with pytest.warns(spx.PmxWarning, match="1 subjects dosed in a rare way"):
         make(put(steady(), ONE & DOSE, SS=2)).pmx.avatar(seed=1)
+
+
+def test_the_curve_of_a_summary_does_not_pass_through_the_one_value_among_zeros():
+    def curve(value):
+        source = put(zero_at_first(), ONE & (TIME == 1), DV=value)
+        (series,) = source.pmx.trial_summary().population.endpoints.values()
+        return series.curve.coefficients
+
+    assert np.array_equal(curve(0.731), curve(0.0))

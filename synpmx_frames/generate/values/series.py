@@ -104,6 +104,11 @@ def fit_series(
     cell = cells.of(places, typical)
     if ordinary >= 0 and len(levels) > 1:
         kind = _without_lone_values(cell, kind, ordinary, who, floor)
+        if restraint.is_published and (is_lone := is_ordinary & (kind != ordinary)).any():
+            # The curve would pass through them too, so it is fitted again without them.
+            values = np.where(is_lone, levels[kind], values)
+            cens = np.where(is_lone, censoring[kind], cens)
+            return fit_series(places, values, cens, is_discrete, person, restraint, rng)
     margin, ranks = fit_margin(cell, kind, len(levels), ordinary, residual)
 
     # A cell in which everyone has one value, as before the first dose, says nothing of a subject.
