@@ -37,7 +37,9 @@ def _bits(column: pl.Series) -> np.ndarray:
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         values = numbers(column).to_numpy() + 0.0  # adding zero makes -0.0 and 0.0 one value
         return np.where(np.isnan(values), MISSING_BITS, values.view(np.uint64))
-    if column.dtype.is_temporal():
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds()
+    elif column.dtype in (pl.Date, pl.Datetime):
         column = column.cast(pl.Datetime("us"), strict=False)
     elif column.dtype.is_nested() or column.dtype == pl.Object:
         column = pl.Series(list(map(repr, column.to_list())), dtype=pl.String)

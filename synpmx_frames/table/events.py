@@ -143,8 +143,8 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
     stop_row = _infusion_stops(evid, amt, segment, order)
     with np.errstate(divide="ignore", invalid="ignore"):
         duration = np.where(rate > 0, amt / rate, values("dur", 0))
-    duration = np.where(stop_row >= 0, known_time[stop_row] - time, np.nan_to_num(duration))
-    amount = np.where(is_dose, np.where(stop_row >= 0, amt * duration, amt), np.nan)
+        duration = np.where(stop_row >= 0, known_time[stop_row] - time, np.nan_to_num(duration))
+        amount = np.where(is_dose, np.where(stop_row >= 0, amt * duration, amt), np.nan)
 
     endpoint, endpoints = _endpoints(data, roles, is_sample, is_observation)
     return Events(

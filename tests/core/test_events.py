@@ -135,3 +135,8 @@ def walk(study):
 @given(studies())
 def test_time_after_dose_agrees_with_a_walk_through_the_rows(study):
     assert listed(open_study(study).events.tad) == list(walk(study))
+
+
+def test_an_infinite_amount_is_a_finding_and_no_numeric_warning(make):
+    source = make({"ID": [1, 1], "TIME": [0.0, 1.0], "AMT": [float("inf"), 0], "DV": [None, 1.0]})
+    assert "error" in list(source.pmx.check()["severity"])

@@ -73,6 +73,13 @@ def test_round_numbers_that_many_share_keep_their_share_and_their_place(make):
     assert np.corrcoef(syn["HEAPED"], syn["WT"])[0, 1] > 0.85
 
 
+def test_durations_and_times_of_day_are_generated(make):
+    source = cohort().with_columns(STAY=pl.duration(hours="AGE"), AT=pl.time(pl.col("AGE") % 24))
+    syn = to_polars(spx.synthesize_table(make(source), seed=1))
+    assert syn["STAY"].dt.total_hours().mean() == pytest.approx(source["AGE"].mean(), rel=0.03)
+    assert syn["AT"].dtype == pl.Time and syn["AT"].n_unique() > 12
+
+
 def test_dates_flags_constants_and_gaps_are_kept(make):
     row = pl.int_range(pl.len())
     source = cohort().with_columns(

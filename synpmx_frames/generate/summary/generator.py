@@ -86,7 +86,7 @@ class TrialSummary(Result):
     def shown(self) -> dict[str, Any]:
         return {
             "subjects": self.subjects,
-            "arms": [arm.subjects for arm in self.arms],
+            "subjects per arm": [arm.subjects for arm in self.arms],
             "endpoints": list(self.population.endpoints),
             "columns": list(self.dtypes),
             "fewest subjects behind a visit": self.min_cell_subjects,
