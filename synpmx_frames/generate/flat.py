@@ -31,6 +31,7 @@ from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.ragged import codes_of
+from synpmx_frames.table.study import require_output_size
 from synpmx_frames.threads import single_threaded
 
 METHODS = ("avatar", "copula", "independent")
@@ -98,7 +99,7 @@ class TableSynthesizer:
             chosen_seed(seed),
             release.blur_of(closeness),
         )
-        release.require_size("n", n, 1)
+        require_output_size("n", n, 1)
         for_scores, for_values = release.streams(2, seed, fitted.secret)
 
         mixed = None

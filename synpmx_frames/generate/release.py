@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import LimitError, listing, require_between, require_whole, warn
+from synpmx_frames.errors import listing, require_between, warn
 from synpmx_frames.table import frames
 from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.roles import limited_to
-from synpmx_frames.table.study import MAX_ROWS, Study
+from synpmx_frames.table.study import Study
 
 
 def source_secret(data: pl.DataFrame) -> int:
@@ -29,15 +29,6 @@ def source_secret(data: pl.DataFrame) -> int:
 def streams(n: int, *entropy: int) -> list[np.random.Generator]:
     """Independent generators, so that one step's draws do not shift another's."""
     return np.random.default_rng(entropy).spawn(n)
-
-
-def require_size(name: str, n: int, rows_each: float) -> None:
-    require_whole(name, n)
-    if n * rows_each > MAX_ROWS:
-        raise LimitError(
-            f"{name}={n:,} would make about {n * rows_each:,.0f} rows, over the limit of "
-            f"{MAX_ROWS:,}. Generate several smaller tables with different seeds."
-        )
 
 
 def apportioned(n: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:

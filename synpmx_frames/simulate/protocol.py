@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import LimitError, OptionError, require_choice, require_whole
+from synpmx_frames.errors import OptionError, require_choice
 from synpmx_frames.simulate.course import Dosing
 from synpmx_frames.simulate.covariates import Covariate
 from synpmx_frames.simulate.design import TrialDesign, apportion
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.roles import normalised
-from synpmx_frames.table.study import MAX_ROWS
+from synpmx_frames.table.study import require_output_size
 
 COLUMN_ROLES = {
     **{"id": "ID", "time": "TIME", "nominal_time": "NTIME", "tad": "TAD", "occasion": "OCC"},
@@ -95,13 +95,7 @@ def rows_each(design: TrialDesign, endpoints: Sequence[str]) -> int:
 
 
 def require_size(design: TrialDesign, endpoints: Sequence[str], n_subjects: int) -> None:
-    require_whole("n_subjects", n_subjects)
-    rows = int(n_subjects) * rows_each(design, endpoints)
-    if rows > MAX_ROWS:
-        raise LimitError(
-            f"{n_subjects:,} subjects would make {rows:,} rows, over the limit of {MAX_ROWS:,}. "
-            "Generate several smaller sets with different seeds."
-        )
+    require_output_size("n_subjects", n_subjects, rows_each(design, endpoints))
 
 
 def assign_cohorts(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import LimitError, ValidationError
+from synpmx_frames.errors import LimitError, ValidationError, require_whole
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import is_numeric_text, numbers, require_numbers
 from synpmx_frames.table.endpoints import EndpointType, classify_endpoints, require_known_endpoints
@@ -99,6 +99,16 @@ def open_study(frame: Frame | Study, *, like: Study | None = None, strict: bool 
     held = roles_by_column(vars(roles))
     data = pl.DataFrame([parsed(read(name), held[name]) for name in columns if name in held])
     return Study(frame, data, roles, metadata, categories)
+
+
+def require_output_size(name: str, n: int, rows_each: float) -> None:
+    """`n` is the option called `name`: how many subjects or rows a generator is asked for."""
+    require_whole(name, n)
+    if (rows := int(n) * rows_each) > MAX_ROWS:
+        raise LimitError(
+            f"{name}={n:,} would make about {rows:,.0f} rows, over the limit of {MAX_ROWS:,}. "
+            "Generate several smaller tables with different seeds."
+        )
 
 
 def roles_from(metadata: Metadata) -> Roles:

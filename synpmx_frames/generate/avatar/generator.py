@@ -33,7 +33,7 @@ from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
-from synpmx_frames.table.study import Study, open_study
+from synpmx_frames.table.study import Study, open_study, require_output_size
 from synpmx_frames.threads import single_threaded
 
 DONOR_SHARE = 0.2
@@ -73,7 +73,7 @@ class FittedAvatar:
     def draw(self, n_subjects: int | None, seed: int, closeness: float) -> Draw:
         source, plan, fit, options = self.source, self.plan, self.fit, self.options
         n = source.events.n_subjects if n_subjects is None else n_subjects
-        release.require_size("n_subjects", n, len(source.data) / source.events.n_subjects)
+        require_output_size("n_subjects", n, len(source.data) / source.events.n_subjects)
         blur = release.blur_of(closeness)
         for_skeletons, for_scores, for_values = release.streams(3, seed, self.secret)
 
@@ -136,7 +136,7 @@ def avatar(
     release.blur_of(closeness)
     seed = chosen_seed(seed)
     if n_subjects is not None:
-        release.require_size("n_subjects", n_subjects, 1)
+        require_output_size("n_subjects", n_subjects, 1)
     fitted = fit_avatar(
         frame,
         k=k,

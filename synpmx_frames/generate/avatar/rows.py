@@ -53,7 +53,7 @@ def skeleton_table(plan: Plan, skeleton: Skeleton, anchors: np.ndarray) -> pl.Da
         is_changed = skeleton.repeats != events.repeats[origin]
         columns[roles.addl] = np.where(is_changed, skeleton.repeats, numbers(table[roles.addl]))
     if roles.nominal_time and roles.nominal_time != roles.time and plan.moments.nominal is None:
-        nominal = numbers(study.data[roles.nominal_time]).to_numpy()
+        nominal = study.values("nominal_time")
         columns[roles.nominal_time] = precision_of(nominal).round(
             nominal[origin] + time - recorded[origin]
         )
@@ -82,7 +82,7 @@ def dose_columns(plan: Plan, skeleton: Skeleton, size: np.ndarray) -> list[pl.Se
     columns = {}
     for role, values in new.items():
         if name := getattr(study.roles, role):
-            source = numbers(study.data[name]).to_numpy()
+            source = study.values(role)
             old, finest = source[origin], precision_of(source).finest()
             is_set = (old > 0) | ((old < 0) & (is_classic | (role == "amt")))
             rounded = np.sign(old) * finest.round(values).clip(finest.step)

@@ -15,7 +15,6 @@ from synpmx_frames.generate.cohort import MAX_OFF_GRID, people_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.pools import snapped
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.study import Study
 
@@ -144,7 +143,7 @@ def _declared_grid(
     name = study.roles.nominal_time
     if not name or name == study.roles.time:
         return None
-    nominal = numbers(study.data[name]).to_numpy()[lead]
+    nominal = study.values("nominal_time")[lead]
     is_rare = holders(people_of(study)[study.events.subject[lead]], nominal) < floor
     is_off = is_rare | ~np.isfinite(nominal)
     return np.where(np.isfinite(nominal), nominal, time) if is_off.mean() <= MAX_OFF_GRID else None

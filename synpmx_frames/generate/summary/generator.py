@@ -50,7 +50,7 @@ from synpmx_frames.table.metadata import Metadata, load_versioned
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.results import Result, plain
 from synpmx_frames.table.roles import normalised
-from synpmx_frames.table.study import Study, open_study, roles_from
+from synpmx_frames.table.study import Study, open_study, require_output_size, roles_from
 from synpmx_frames.threads import single_threaded
 
 FORMAT_VERSION = 1
@@ -227,7 +227,7 @@ def _generated(
     rarity: Rarity | None,
 ) -> Frame:
     n, seed = summary.subjects if n_subjects is None else n_subjects, chosen_seed(seed)
-    release.require_size("n_subjects", n, max(len(arm.moment) for arm in summary.arms))
+    require_output_size("n_subjects", n, max(len(arm.moment) for arm in summary.arms))
     metadata, blur = Metadata(found=normalised(summary.roles)), release.blur_of(closeness)
     roles, (for_arms, rng) = roles_from(metadata), release.streams(2, seed)
     sizes = release.apportioned(n, np.array([arm.subjects for arm in summary.arms]), for_arms)
@@ -283,7 +283,7 @@ def _subjects(
     is_individual = bool(summary.dose_covariate) or DOSE_SCALE in baseline
     for role in ("amt", "rate"):
         if name := getattr(roles, role):
-            planned, precision = numbers(made.data[name]).to_numpy(), summary.precisions[name]
+            planned, precision = made.values(role), summary.precisions[name]
             is_scaled = (is_individual | (factor != 1)) & (
                 (planned > 0) | (column_values(made, "amt") < 0)
             )
@@ -309,7 +309,7 @@ def _subjects(
             if new is not None:
                 values[name][drawn] = new
     if roles.tad and roles.tad != roles.time:
-        stated = numbers(made.data[roles.tad]).to_numpy()
+        stated = made.values("tad")
         moved = np.round(stated + rows.delay * (stated != 0), 9)
         values[roles.tad] = np.where((stated > 0) & ~np.isnan(events.tad), events.tad, moved)
 
