@@ -11,6 +11,7 @@ import polars as pl
 import typer
 
 import synpmx_frames as spx
+from synpmx_frames.errors import counted
 from synpmx_frames.io.reader import files_read
 from synpmx_frames.io.writer import require_writable
 from synpmx_frames.schema.findings import described
@@ -184,8 +185,7 @@ def _require_apart(inputs: list[Path], targets: list[Path]) -> None:
 def _tally(found: pl.DataFrame) -> str:
     broken = found.unique("rule")["severity"]
     errors = int((broken == "error").sum())
-    counts = {"error": errors, "warning": len(broken) - errors}
-    return ", ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items())
+    return f"{counted(errors, 'error')}, {counted(len(broken) - errors, 'warning')}"
 
 
 if __name__ == "__main__":

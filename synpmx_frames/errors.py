@@ -5,8 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable, Sequence
-from numbers import Integral, Real
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -69,24 +68,13 @@ def listing(items: Iterable[Any], shown: int = SHOWN) -> str:
     return ", ".join(map(str, items[:shown])) + more
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suggestion(word: Any, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or else all of them."""
     by_lower = {name.lower(): name for name in known}
     if near := difflib.get_close_matches(str(word).lower(), by_lower, n=1):
         return f"Did you mean {by_lower[near[0]]!r}?"
     return f"Choose from: {listing(by_lower.values(), 30)}."
-
-
-def require_choice(name: str, value: Any, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise OptionError(f"{name}={value!r} is not known. {suggestion(value, choices)}")
-
-
-def require_whole(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def require_between(name: str, value: Any, low: float, high: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
-        raise OptionError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")

@@ -11,15 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import (
-    GenerationError,
-    OptionError,
-    PrivacyError,
-    require_between,
-    require_choice,
-    require_whole,
-    warn,
-)
+from synpmx_frames.errors import GenerationError, OptionError, PrivacyError, warn
 from synpmx_frames.evaluate import metrics
 from synpmx_frames.evaluate.features import subject_tables
 from synpmx_frames.evaluate.figures import blank_figure
@@ -28,6 +20,7 @@ from synpmx_frames.evaluate.metrics.inputs import without_identifiers
 from synpmx_frames.generate.avatar import fit_avatar
 from synpmx_frames.generate.flat import TableSynthesizer
 from synpmx_frames.generate.summary import trial_summary
+from synpmx_frames.options import require_between, require_choice, require_whole
 from synpmx_frames.progress import progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -76,12 +69,12 @@ class Calibration(Result):
     path: Frame
 
     def title(self) -> str:
-        return "Closeness calibration" + (" (not releasable)" if self.restricted else "")
+        return "Closeness calibration"
 
     def shown(self) -> dict[str, Any]:
         shown = super().shown() | {"attainable": "{:.4g} to {:.4g}".format(*self.attainable)}
         shown["crossings"] = [f"{low:g} to {high:g}" for low, high in self.crossings] or "none"
-        return {name: part for name, part in shown.items() if name not in ("restricted", "path")}
+        return {name: part for name, part in shown.items() if name != "path"}
 
     def plot(self) -> Figure:
         """The score against closeness, with the target and the chosen point."""

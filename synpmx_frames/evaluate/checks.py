@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import listing
+from synpmx_frames.errors import counted, listing
 from synpmx_frames.evaluate import metrics
 from synpmx_frames.evaluate.distributions import worst_spread
 from synpmx_frames.evaluate.features import SubjectTables, subject_tables
@@ -21,7 +21,6 @@ from synpmx_frames.evaluate.skeletons import observation_keys
 from synpmx_frames.evaluate.strata import COUNTS, endpoint_table, size_table
 from synpmx_frames.evaluate.subject_metrics import PROFILE
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
-from synpmx_frames.generate.cohort import people_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.schema.findings import broken_rules
 from synpmx_frames.schema.rules import RULES
@@ -122,7 +121,7 @@ def observations_per_subject(case: Case) -> Outcome:
 
 def doses_per_subject(case: Case) -> Outcome:
     events = case.source.events, case.synthetic.events
-    return _about_equal(*(len(e.doses.row) / e.n_subjects for e in events))
+    return _about_equal(*(e.n_doses.mean() for e in events))
 
 
 def _about_equal(real: float, made: float) -> Outcome:
@@ -158,7 +157,7 @@ def occasions_in_order(case: Case) -> Outcome:
     if not study.roles.occasion:
         return Outcome(PASS, "no occasion column")
     column = study.data[study.roles.occasion]
-    rows = events.order[column.is_not_null().to_numpy()[events.order]]
+    rows = events.in_order(column.is_not_null().to_numpy())
     subject, column = events.subject[rows], column.gather(rows)
     if column.dtype.is_numeric():
         occasion = subject * len(rows) + column.rank("dense").to_numpy()
@@ -185,7 +184,7 @@ def _recorded_leak(case: Case, quantity: str) -> Outcome:
     if quantity not in case.run:
         return _no_record(case)
     if case.run[quantity]:
-        return Outcome(FAIL, f"{_subjects(case.run[quantity])} with a rare one")
+        return Outcome(FAIL, f"{counted(case.run[quantity], 'subject')} with a rare one")
     if run_floor(case.synthetic) < case.floor:
         return Outcome(REVIEW, "not masked: the run had min_pattern_share=1")
     return Outcome(PASS, "no rare one left")
@@ -229,7 +228,7 @@ def no_copied_values(case: Case) -> Outcome:
 
 def _copies(case: Case, real: np.ndarray, made: np.ndarray) -> Outcome:
     source, synthetic = observation_keys(case.source, real), observation_keys(case.synthetic, made)
-    held = np.where(source != 0, holders(people_of(case.source), source), np.inf)
+    held = np.where(source != 0, holders(case.source.people, source), np.inf)
     if not len(found := np.flatnonzero(np.isin(synthetic, source[held < case.floor]))):
         return Outcome(PASS, "no copy")
     # How often a real subject, left out, matches a vector that is rare among the others.
@@ -322,13 +321,9 @@ def spread_survives(case: Case) -> Outcome:
     return Outcome(PASS if low <= worst.ratio <= high else REVIEW, text)
 
 
-def _subjects(count: int) -> str:
-    return f"{count:,} subject{'s' * (count != 1)}"
-
-
 def _named(case: Case, subjects: np.ndarray) -> str:
     ids = case.synthetic.baseline[case.synthetic.roles.id].gather(subjects)
-    return f"{_subjects(len(ids))} (ID {listing(ids)})"
+    return f"{counted(len(ids), 'subject')} (ID {listing(ids)})"
 
 
 def _by_chance(count: float | None) -> str:

@@ -11,7 +11,7 @@ import polars as pl
 from synpmx_frames.evaluate.features import covariate_features
 from synpmx_frames.evaluate.sides import open_sides
 from synpmx_frames.evaluate.strata import stratum_of
-from synpmx_frames.evaluate.timeline import is_endpoint, observed_endpoints
+from synpmx_frames.evaluate.timeline import observed_endpoints
 from synpmx_frames.table.cells import labels
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
@@ -65,7 +65,7 @@ def variables(study: Study, source: Study) -> list[Variable]:
     """The study's values of the source's endpoints and covariates; empty where it has none."""
     events, found = study.events, []
     for name in observed_endpoints(source.events):
-        rows = is_endpoint(events, name)
+        rows = events.is_endpoint(name)
         values = pl.Series(np.where(events.is_observation, events.dv, np.nan)[rows]).fill_nan(None)
         found.append(Variable(name, "endpoint", values, events.subject[rows]))
     held = covariate_features(study, source)
@@ -79,7 +79,7 @@ def summary_table(sides: dict[str, Study], by: str | Sequence[str] | None = None
     source, value = next(iter(sides.values())), pl.col("value")
     parts = []
     for side, study in sides.items():
-        stratum = stratum_of(study, source, by or ())
+        stratum = stratum_of(study, source, by)
         for position, variable in enumerate(variables(study, source)):
             is_level = variable.values.dtype == pl.String
             values = labels(variable.values) if is_level else variable.values

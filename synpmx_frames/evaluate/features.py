@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, require_choice
+from synpmx_frames.errors import OptionError
 from synpmx_frames.evaluate.timeline import elapsed, observed_endpoints, observed_rows
+from synpmx_frames.options import as_list, require_choice
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, numbers
 from synpmx_frames.table.events import Events
@@ -61,7 +62,7 @@ def subject_tables(
     A covariate that one of the studies lacks is left out: as a column of gaps it would put a
     distance between a subject and their copy.
     """
-    chosen = [blocks] if isinstance(blocks, str) else list(blocks)
+    chosen = as_list(blocks)
     if not chosen:
         raise OptionError(f"blocks is empty. Choose from: {', '.join(BLOCKS)}.")
     for block in chosen:
@@ -102,11 +103,11 @@ def schedule_features(study: Study, source: Study) -> dict[str, np.ndarray]:
     is_interval = (gap > 0) & ~ragged.opens(events.segment[doses.row])
     return {
         "n_observations": np.bincount(events.subject[rows], minlength=n).astype(float),
-        "n_doses": np.bincount(doses.subject, minlength=n).astype(float),
+        "n_doses": events.n_doses.astype(float),
         "follow_up": follow_up,
         "total_dose": np.bincount(doses.subject, amount, n).astype(float),
         "largest_dose": ragged.group_max(amount, doses.subject, n),
-        "dose_interval": _group_median(gap[is_interval], doses.subject[is_interval], n),
+        "dose_interval": ragged.group_median(gap[is_interval], doses.subject[is_interval], n),
     }
 
 
@@ -119,14 +120,6 @@ def log_offset(values: np.ndarray) -> float | None:
 
 def _finite(column: pl.Series) -> pl.Series:
     return numbers(column).replace([np.inf, -np.inf], None)
-
-
-def _group_median(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
-    ordered = values[np.lexsort((values, group))]
-    counts = np.bincount(group, minlength=n_groups)
-    start = np.cumsum(counts) - counts
-    middles = (np.where(counts > 0, start + half // 2, -1) for half in (counts - 1, counts))
-    return np.mean([ragged.pick(ordered, middle) for middle in middles], axis=0)
 
 
 def _exposure_features(study: Study, source: Study) -> dict[str, np.ndarray]:
@@ -152,7 +145,7 @@ def _exposure_features(study: Study, source: Study) -> dict[str, np.ndarray]:
 
 def _before_final_dose(events: Events) -> np.ndarray:
     """Per row; true throughout for a subject who has one dose or none."""
-    counts = np.bincount(events.doses.subject, minlength=events.n_subjects)
+    counts = events.n_doses
     if counts.max() < 2:
         return np.ones(len(events.key), bool)
     final = (np.cumsum(counts) - 1)[events.subject]

@@ -8,9 +8,9 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import LimitError, OptionError, require_between, require_whole, suggestion
+from synpmx_frames.errors import LimitError, OptionError, suggestion
 from synpmx_frames.evaluate.strata import JOINER
-from synpmx_frames.generate.cohort import people_of
+from synpmx_frames.options import as_list, require_between, require_whole
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import labels, numbers
 from synpmx_frames.table.frames import Frame
@@ -98,7 +98,7 @@ def _level_columns(
     roles = source.roles
     covariates = [*roles.covariates, *roles.time_varying]
     known = list(dict.fromkeys([*roles.strata, *covariates, *roles.keep]))
-    declared = [categorical] if isinstance(categorical, str) else list(categorical)
+    declared = as_list(categorical)
     for name in declared:
         if name not in known:
             raise OptionError(
@@ -125,7 +125,7 @@ def _holdings(study: Study, edges: dict[str, np.ndarray | None]) -> tuple[np.nda
     """
     subject = study.events.subject
     present = [name for name in edges if name in study.data.columns]
-    rows = np.unique(ragged.codes_of(subject, *study.data.select(present)), return_index=True)[1]
+    rows = ragged.first_of_each(subject, *study.data.select(present))
     table, subject = study.data[rows], subject[rows]
     filled = table.select(pl.col(present).forward_fill().backward_fill().over(pl.lit(subject)))
     levels = [
@@ -134,7 +134,7 @@ def _holdings(study: Study, edges: dict[str, np.ndarray | None]) -> tuple[np.nda
         else pl.Series(name, [None] * len(rows), pl.String)
         for name, cuts in edges.items()
     ]
-    return people_of(study)[subject], pl.DataFrame(levels)
+    return study.people[subject], pl.DataFrame(levels)
 
 
 def _binned(column: pl.Series, edges: np.ndarray | None) -> pl.Series:
@@ -162,8 +162,8 @@ def _cells(
     parts = []
     for subset in subsets:
         cell = ragged.codes_of(*(codes[name] for name in subset))
-        example = np.unique(cell, return_index=True)[1]
-        once = np.unique(cell * (n_source + n_synthetic) + patient, return_index=True)[1]
+        example = ragged.first_of_each(cell)
+        once = ragged.first_of_each(cell, patient)
         is_real = patient[once] < n_source
         real, made = (np.bincount(cell[once], side).astype(int) for side in (is_real, ~is_real))
         exposed = (real > 0) & (real < floor)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import GenerationError, OptionError, require_choice, warn
+from synpmx_frames.errors import GenerationError, OptionError, warn
 from synpmx_frames.evaluate.rare_levels import run_floor
 from synpmx_frames.evaluate.screening import MIN_GAP, THRESHOLD, Screen, screen
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import elapsed
 from synpmx_frames.generate.avatar import fit_avatar
 from synpmx_frames.generate.identifiers import fresh_numbering
+from synpmx_frames.options import require_choice
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import TIME_DECIMALS
@@ -71,12 +70,14 @@ def remediate(
     mended = frames.like(frames.to_polars(mended), study.frame)
     if reads_real_data(study.frame):
         return frames.marked(mended, study.metadata)
-    options: dict[str, Any] = {
+    options = {
         "of": before.method,
         "min_pattern_share": run_floor(study),
         "time": time,
+        "other": other,
+        "threshold": threshold,
+        "min_gap": min_gap,
     }
-    options |= {"other": other, "threshold": threshold, "min_gap": min_gap}
     return mark_synthetic(
         mended, study.metadata, "remediate", options, seed, release=before.release
     )
@@ -107,8 +108,7 @@ def _cut(study: Study, limit: np.ndarray) -> tuple[Frame, np.ndarray]:
     if study.roles.addl and study.roles.ii and is_shortened.any():
         addl, ii = (numbers(study.data[name]) for name in (study.roles.addl, study.roles.ii))
         is_single = is_shortened & (fits == 0)
-        if study.roles.ss:
-            is_single &= (study.data[study.roles.ss].fill_null(0) == 0).to_numpy()
+        is_single &= study.zero_filled("ss") == 0
         changed = [
             addl.zip_with(pl.Series(~is_shortened), pl.Series(fits)),
             ii.set(pl.Series(is_single), 0),

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, ValidationError, require_whole
+from synpmx_frames.errors import OptionError, ValidationError
 from synpmx_frames.evaluate import checks
 from synpmx_frames.evaluate.checks import Case, Outcome
 from synpmx_frames.evaluate.skeletons import observation_keys
+from synpmx_frames.options import require_whole
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.study import Study, open_study

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import require_between
 from synpmx_frames.evaluate.features import schedule_features
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import observed_rows
+from synpmx_frames.options import require_between
 from synpmx_frames.table import ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
@@ -57,11 +57,8 @@ def flag_identifiable(
 def screen(study: Study, threshold: float = THRESHOLD, min_gap: float = MIN_GAP) -> Screen:
     require_between("threshold", threshold, 1e-9, np.inf)
     require_between("min_gap", min_gap, 0, np.inf)
-    events, rows, schedule = (
-        study.events,
-        observed_rows(study.events),
-        schedule_features(study, study),
-    )
+    events, rows = study.events, observed_rows(study.events)
+    schedule = schedule_features(study, study)
     axes = {name: schedule[name] for name in ("follow_up", "n_doses", "largest_dose")}
     axes["largest_dv"] = ragged.group_max(events.dv[rows], events.subject[rows], events.n_subjects)
     values = pl.DataFrame(axes, nan_to_null=True)

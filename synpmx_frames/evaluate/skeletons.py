@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import require_choice, require_whole
 from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
-from synpmx_frames.generate.skeletons.plan import maskability
+from synpmx_frames.generate.skeletons.maskability import maskability
 from synpmx_frames.generate.skeletons.schedules import nominal_times
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table import ragged
 from synpmx_frames.table.digest import row_hashes
 from synpmx_frames.table.frames import Frame
@@ -54,7 +54,10 @@ def visit_times(study: Study, coarsen: bool) -> np.ndarray:
 
 
 def vector_keys(subject: np.ndarray, n_subjects: int, *columns: np.ndarray) -> np.ndarray:
-    """Per subject, a hash of their rows in any order, comparable between tables; 0 for no rows."""
+    """Per subject, a hash of their rows in any order, comparable between tables; 0 for no rows.
+
+    The generators' own fingerprints are not used, so that a fault in them cannot hide a copy.
+    """
     keys = np.zeros(n_subjects, np.uint64)
     np.add.at(keys, subject, _slots(*columns))
     return keys
@@ -84,7 +87,7 @@ def _shares(keys: np.ndarray) -> np.ndarray:
 def _visits(study: Study, rows: np.ndarray, *columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The subject and slot of each distinct visit among these rows."""
     subject, slot = study.events.subject[rows], ragged.codes_of(_slots(*(c[rows] for c in columns)))
-    once = np.unique(ragged.codes_of(subject, slot), return_index=True)[1]
+    once = ragged.first_of_each(subject, slot)
     return subject[once], slot[once]
 
 
@@ -96,9 +99,9 @@ def _subject_table(study: Study, time: np.ndarray) -> pl.DataFrame:
     subject, slot = _visits(study, rows, time)
     table = {
         "n_observations": n_observations,
-        "n_doses": np.bincount(doses.subject, minlength=n),
+        "n_doses": events.n_doses,
         "schedule_share": schedule_shares(study, time),
-        "rarest_time_share": -ragged.group_max(-_shares(slot), subject, n),
+        "rarest_time_share": ragged.group_min(_shares(slot), subject, n),
         "count_share": _shares(n_observations),
         "dosing_share": _shares(vector_keys(doses.subject, n, dose_time, doses.amount)),
         "nearest_difference": _nearest_difference(*_visits(study, rows, events.endpoint, time), n),
@@ -128,7 +131,7 @@ def _nearest_difference(subject: np.ndarray, slot: np.ndarray, n: int) -> np.nda
     if n < 2:
         return np.full(n, np.nan)
     keys, size = vector_keys(subject, n, slot), np.bincount(subject, minlength=n)
-    examples = np.unique(keys, return_index=True)[1]
+    examples = ragged.first_of_each(keys)
     # A slot that one subject holds adds to their differences, but to no overlap.
     is_shared = _shares(slot) > 1
     places = subject[is_shared], ragged.codes_of(slot[is_shared])

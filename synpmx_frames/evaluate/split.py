@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from synpmx_frames.errors import OptionError, require_between, suggestion
-from synpmx_frames.generate.cohort import people_of
+from synpmx_frames.errors import OptionError, suggestion
+from synpmx_frames.options import as_list, require_between
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import chosen_seed
 from synpmx_frames.table.study import open_study
+from synpmx_frames.wrangle.rows import rows_of
 
 
 def split(
@@ -31,11 +32,11 @@ def split(
     require_between("holdout", holdout, 0, 1)
     study = open_study(frame)
     columns = frames.column_names(study.frame)
-    names = study.roles.strata if by is None else [by] if isinstance(by, str) else by
+    names = study.roles.strata if by is None else as_list(by)
     for name in names:
         if name not in columns:
             raise OptionError(f"by names {name!r}, which is no column. {suggestion(name, columns)}")
-    person = people_of(study)[study.events.subject]
+    person = study.people[study.events.subject]
     n = int(person.max()) + 1
     if n < 2 or holdout in (0, 1):
         raise OptionError(
@@ -52,5 +53,5 @@ def split(
     order = np.lexsort([rng.permutation(n), *reversed(levels)])
     size = min(max(round(holdout * n), 1), n - 1)
     is_held = np.isin(person, order[(np.arange(size) * n + rng.integers(n)) // size])
-    train, held = (frames.take(study.frame, np.flatnonzero(rows)) for rows in (~is_held, is_held))
+    train, held = (rows_of(study, np.flatnonzero(rows)) for rows in (~is_held, is_held))
     return train, held

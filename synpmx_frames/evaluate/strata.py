@@ -8,6 +8,7 @@ import polars as pl
 
 from synpmx_frames.errors import OptionError, suggestion
 from synpmx_frames.evaluate.sides import open_sides
+from synpmx_frames.options import as_list
 from synpmx_frames.table.cells import MISSING_LABEL, labels
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
@@ -35,9 +36,9 @@ def strata_endpoints(frame: Frame, synthetic: Frame) -> Frame:
     return derived(endpoint_table(source, other), source.frame, other.frame)
 
 
-def stratum_of(study: Study, source: Study, columns: str | Sequence[str]) -> pl.Series:
+def stratum_of(study: Study, source: Study, columns: str | Sequence[str] | None) -> pl.Series:
     """Per subject, the label of their joint level of the source's strata or covariates."""
-    columns, known = [columns] if isinstance(columns, str) else columns, source.baseline.columns[1:]
+    columns, known = as_list(columns), source.baseline.columns[1:]
     for name in columns:
         if name not in known:
             hint = suggestion(name, known) if known else "Declare it with with_roles(strata=...)."

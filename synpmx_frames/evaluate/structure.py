@@ -35,9 +35,6 @@ class Structure(Result):
     findings: Frame  # rows that break each rule
     restricted: bool
 
-    def title(self) -> str:
-        return "Structure" + ": not releasable" * self.restricted
-
 
 def compare_structure(frame: Frame, synthetic: Frame) -> Structure:
     """Totals, rows by endpoint, EVID and CMT, dtypes and broken rules, for both tables."""
@@ -68,7 +65,7 @@ def total_table(source: Study, synthetic: Study) -> pl.DataFrame:
             "rows": len(events.subject),
             "subjects": events.n_subjects,
             "dose rows": int(events.is_dose.sum()),
-            "doses": len(events.doses.row),
+            "doses": int(events.n_doses.sum()),
             "observations": int(events.is_observation.sum()),
             "endpoints": len(observed_endpoints(events)),
         }

@@ -100,9 +100,9 @@ def local_cloaking(
                 "The anchors can be recovered only for the unchanged output of df.pmx.avatar(). "
                 "For any other table, give anchors=."
             )
-        draw = replay(source, provenance)
+        table, anchors = replay(source, provenance)
         # The repeated table stands in, since the caller may have sorted the subjects.
-        synthetic, anchors = frames.like(draw.table, source.frame), draw.anchors
+        synthetic = frames.like(table, source.frame)
         if digest(frames.to_polars(synthetic)) != provenance.digest:
             raise OptionError(
                 "Repeating the run gives other rows. Call this on the very table, with the same "

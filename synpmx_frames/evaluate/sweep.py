@@ -9,27 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import (
-    LimitError,
-    OptionError,
+from synpmx_frames.errors import LimitError, OptionError, warn
+from synpmx_frames.evaluate.figures import blank_figure
+from synpmx_frames.evaluate.metrics.base import generator as random_generator
+from synpmx_frames.evaluate.metrics.inputs import Names, without_identifiers
+from synpmx_frames.evaluate.metrics.matching import BINS, attack_columns
+from synpmx_frames.evaluate.sweep_cell import PRDC, Scorer, is_generator, run_cell
+from synpmx_frames.generate.flat import TableSynthesizer
+from synpmx_frames.options import (
+    as_list,
+    known_names,
     require_between,
     require_choice,
     require_whole,
-    warn,
 )
-from synpmx_frames.evaluate.figures import blank_figure
-from synpmx_frames.evaluate.metrics.base import generator as random_generator
-from synpmx_frames.evaluate.metrics.inputs import (
-    Names,
-    known_names,
-    without_identifiers,
-)
-from synpmx_frames.evaluate.metrics.matching import (
-    BINS,
-    attack_columns,
-)
-from synpmx_frames.evaluate.sweep_cell import PRDC, Scorer, is_generator, run_cell
-from synpmx_frames.generate.flat import TableSynthesizer
 from synpmx_frames.progress import progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -44,8 +37,14 @@ TRAIN_SHARES = (0.25, 0.5, 0.75, 1)
 OUTPUT_SHARES = (0.25, 0.5, 1, 2, 4)
 CELL = ["generator", "n_train", "n_synthetic"]
 SCHEMA = {
-    **{"generator": str, "n_train": int, "n_synthetic": int, "repeat": int},
-    **{"metric": str, "value": float, "seconds": float, "error": str},
+    "generator": str,
+    "n_train": int,
+    "n_synthetic": int,
+    "repeat": int,
+    "metric": str,
+    "value": float,
+    "seconds": float,
+    "error": str,
 }
 PLOTTED = (*PRDC, "hamming_mean", "cap")
 
@@ -64,7 +63,7 @@ class Sweep(Result):
     restricted: bool
 
     def title(self) -> str:
-        return "Size sweep" + (" (not releasable)" if self.restricted else "")
+        return "Size sweep"
 
     def shown(self) -> dict[str, Any]:
         table, means = frames.to_polars(self.table), self._means()
@@ -238,7 +237,7 @@ def _named(generators: Any) -> dict[str, Any]:
 
 
 def _sizes(name: str, given: int | Iterable[int] | None, least: int, most: int) -> list[int]:
-    sizes = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    sizes = as_list(given)
     for size in sizes:
         require_whole(f"Each of {name}", size, least)
         if size > most:

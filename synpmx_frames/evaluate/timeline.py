@@ -28,14 +28,8 @@ def observed_rows(events: Events, endpoint: str | None = None) -> np.ndarray:
     """The observations that have a time, of one endpoint or of all, by subject and time."""
     wanted = events.is_observation & np.isfinite(events.time)
     if endpoint is not None:
-        wanted &= is_endpoint(events, endpoint)
-    return events.order[wanted[events.order]]
-
-
-def is_endpoint(events: Events, name: str) -> np.ndarray:
-    """Per row, whether it is a sample of this endpoint, which the table may not have."""
-    code = events.endpoints.index(name) if name in events.endpoints else len(events.endpoints)
-    return events.endpoint == code
+        wanted &= events.is_endpoint(endpoint)
+    return events.in_order(wanted)
 
 
 def observed_endpoints(events: Events) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -30,85 +31,84 @@ class Cohort:
     varying: list[str]  # columns that change within a subject
     left_out: dict[str, int]
 
-    @property
+    @cached_property
     def who(self) -> np.ndarray:
         """The person behind each row."""
         return self.person[self.study.events.subject]
 
+    @property
+    def drawn(self) -> list[str]:
+        """The covariates that are generated, and not carried."""
+        roles = self.study.roles
+        names = dict.fromkeys(roles.covariates + roles.time_varying)
+        return [name for name in names if name not in self.carried]
+
 
 def screen(study: Study, floor: int, min_stratum: int) -> Cohort:
     """Leave out small routes, strata and endpoints, and mask the labels that few people hold."""
-    left_out: Counter[str] = Counter()
-    study = _without_infinities(study)
-    while True:
-        person, events = people_of(study), study.events
-        if (n_people := int(person.max(initial=-1)) + 1) < max(floor, MIN_PEOPLE):
-            raise GenerationError(_too_few(n_people, max(floor, MIN_PEOPLE), left_out, study))
-        first = ragged.first_rows(np.ones(len(events.subject), bool), events.subject, len(person))
-        strata = (study.data[name].gather(first) for name in study.roles.strata)
-        stratum = ragged.codes_of(np.zeros(len(person)), *strata)
-        route, row_route = _routes(study)
-        is_odd = copied.rare_codes(study, person[events.subject], floor)
-        bears_on_others = events.is_dose | events.is_reset
-        bears_on_others[events.stop_row[events.stop_row >= 0]] = True
-        doses_oddly = np.bincount(events.subject, is_odd & bears_on_others) > 0
-        subjects = {
-            "subjects in a small stratum": holders(person, stratum) < min_stratum,
-            "subjects on a rare route": holders(person, route) < max(floor, MIN_PEOPLE),
-            "subjects dosed in a rare way": doses_oddly,
-        }
-        rows = _rare_rows(study, person[events.subject], floor) | {"rows with a rare code": is_odd}
-        reasons = {reason: is_out for reason, is_out in (subjects | rows).items() if is_out.any()}
-        if not reasons:
-            break
-        reason, is_out = next(iter(reasons.items()))
-        left_out[reason] += int(is_out.sum())
-        is_out = is_out[events.subject] if reason in subjects else is_out
-        study = replace(study, data=study.data.filter(~is_out))
-
+    study, left_out = _without_the_rare(_without_infinities(study), floor, min_stratum)
+    events, person, stratum = study.events, study.people, _strata(study)
+    route, dose_route = _routes(study)
+    row_route = ragged.pick(dose_route[events.doses.row], events.last_dose, -1)
     roles, who = study.roles, person[events.subject]
     described = [*roles.covariates, *roles.time_varying, *roles.strata, *roles.keep]
     changing = {name: _share_changing(study, name) for name in described}
     # A category that changes in most subjects, such as fed or fasted, is part of the design.
     designed = [n for n in described if changing[n] > 0.5 and _is_label(study, n, who, floor)]
     carried = list(dict.fromkeys([*roles.strata, *roles.keep, *designed]))
-    names = filter(
-        None, dict.fromkeys([roles.cmt, roles.adm, roles.occasion, *roles.dvid, *carried])
-    )
-    labels = [copied.masked_label(study, name, who, floor) for name in names]
-    study = _with(study, [column for column in labels if column is not None])
-    study = _with(study, copied.masked_fillers(study, who, floor))
+    names = dict.fromkeys([roles.cmt, roles.adm, roles.occasion, *roles.dvid, *carried])
+    labels = [copied.masked_label(study, name, who, floor) for name in names if name]
+    study = study.with_columns([column for column in labels if column is not None])
+    study = study.with_columns(copied.masked_fillers(study, who, floor))
     fixed = [name for name in roles.keep if not changing[name]]
-    study = _with(study, copied.masked_combinations(study, fixed, stratum, person, floor))
+    study = study.with_columns(copied.masked_combinations(study, fixed, stratum, person, floor))
     if roles.ii:
         intervals = copied.shared_intervals(study, who, floor)
         if (is_moved := intervals != study.events.interval).any():
             intervals = np.where(is_moved, intervals, study.values("ii"))
-            study = _with(study, [pl.Series(roles.ii, intervals, nan_to_null=True)])
+            study = study.with_columns([pl.Series(roles.ii, intervals, nan_to_null=True)])
     varying = [name for name, share in changing.items() if share]
     return Cohort(study, floor, person, stratum, route, row_route, carried, varying, dict(left_out))
 
 
-def people_of(study: Study) -> np.ndarray:
-    """Per subject, a code for the person; several IDs can be one person."""
-    events = study.events
-    if not study.roles.person or not events.n_subjects:
-        return np.arange(events.n_subjects)
-    column = study.data[study.roles.person]
-    first = ragged.first_rows(column.is_not_null().to_numpy(), events.subject, events.n_subjects)
-    alone = np.where(first < 0, np.arange(len(first)), -1)
-    return ragged.codes_of(np.where(first < 0, -1, ragged.codes_of(column)[first]), alone)
+def _without_the_rare(study: Study, floor: int, min_stratum: int) -> tuple[Study, Counter[str]]:
+    """One reason at a time, since leaving some out can make others rare."""
+    left_out: Counter[str] = Counter()
+    while True:
+        person, events = study.people, study.events
+        if (n_people := int(person.max(initial=-1)) + 1) < max(floor, MIN_PEOPLE):
+            raise GenerationError(_too_few(n_people, max(floor, MIN_PEOPLE), left_out, study))
+        is_odd = copied.rare_codes(study, person[events.subject], floor)
+        bears_on_others = events.is_dose | events.is_reset | events.is_stop
+        subjects = {
+            "subjects in a small stratum": holders(person, _strata(study)) < min_stratum,
+            "subjects on a rare route": holders(person, _routes(study)[0]) < max(floor, MIN_PEOPLE),
+            "subjects dosed in a rare way": np.bincount(events.subject, is_odd & bears_on_others)
+            > 0,
+        }
+        rows = _rare_rows(study, person[events.subject], floor) | {"rows with a rare code": is_odd}
+        reasons = {reason: is_out for reason, is_out in (subjects | rows).items() if is_out.any()}
+        if not reasons:
+            return study, left_out
+        reason, is_out = next(iter(reasons.items()))
+        left_out[reason] += int(is_out.sum())
+        is_out = is_out[events.subject] if reason in subjects else is_out
+        study = replace(study, data=study.data.filter(~is_out))
 
 
-def _with(study: Study, columns: list[pl.Series]) -> Study:
-    return replace(study, data=study.data.with_columns(columns)) if columns else study
+def _strata(study: Study) -> np.ndarray:
+    first = study.events.first_rows
+    columns = (study.data[name].gather(first) for name in study.roles.strata)
+    return ragged.codes_of(np.zeros(len(first)), *columns)
 
 
 def _without_infinities(study: Study) -> Study:
     """An infinite covariate counts as missing."""
     columns = (study.data[name] for name in {*study.roles.covariates, *study.roles.time_varying})
     floats = (column for column in columns if column.dtype.is_float())
-    return _with(study, [c.set(c.is_infinite(), None) for c in floats if c.is_infinite().any()])
+    return study.with_columns(
+        [c.set(c.is_infinite(), None) for c in floats if c.is_infinite().any()]
+    )
 
 
 def _too_few(n_people: int, needed: int, left_out: Counter[str], study: Study) -> str:
@@ -125,16 +125,16 @@ def _too_few(n_people: int, needed: int, left_out: Counter[str], study: Study) -
 
 
 def _routes(study: Study) -> tuple[np.ndarray, np.ndarray]:
-    """A dose's route is its compartment and whether it is infused; a subject's is all of theirs."""
+    """Per subject, a code for all their doses' routes; per row, its compartment and if infused."""
     events, roles = study.events, study.roles
     is_infused = events.duration > 0
     is_infused |= np.abs(study.values("rate", 0)) > 0
     columns = (study.data[name] for name in (roles.cmt, roles.adm) if name)
     code = ragged.codes_of(is_infused, *columns)
     doses = np.flatnonzero(events.is_dose)
-    doses = doses[np.unique(events.subject[doses] * len(code) + code[doses], return_index=True)[1]]
+    doses = doses[ragged.first_of_each(events.subject[doses], code[doses])]
     route = ragged.codes_of(fingerprints(events.subject[doses], events.n_subjects, code[doses]))
-    return route, ragged.pick(code[events.doses.row], events.last_dose, -1)
+    return route, code
 
 
 def _rare_rows(study: Study, who: np.ndarray, floor: int) -> dict[str, np.ndarray]:

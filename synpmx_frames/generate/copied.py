@@ -7,7 +7,8 @@ import polars as pl
 
 from synpmx_frames.errors import GenerationError, listing
 from synpmx_frames.generate.precision import ROUGH
-from synpmx_frames.generate.sharing import holders, nearest_of
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.study import Study
@@ -64,7 +65,7 @@ def masked_fillers(study: Study, who: np.ndarray, floor: int) -> list[pl.Series]
     idle = [(name, ~events.is_dose) for name in (roles.dur, roles.ii, roles.addl, roles.ss)]
     idle += [(name, ~events.is_observation) for name in (roles.cens, roles.limit)]
     for name, is_idle in idle:
-        if not name or not np.nan_to_num(numbers(study.data[name]).to_numpy()[is_idle]).any():
+        if not name or not np.nan_to_num(study.floats(name)[is_idle]).any():
             continue
         rows, column = np.flatnonzero(is_idle), study.data[name]
         if (is_rare := is_rare_in(cells := column.gather(rows), who[rows], floor)).any():

@@ -33,17 +33,16 @@ class Crowd:
         return np.where(spacing > 0, distance / spacing.clip(1e-300), np.inf)
 
 
-def crowd_of(points: np.ndarray, *, standardise: bool = True) -> Crowd | None:
+def crowd_of(points: np.ndarray) -> Crowd | None:
     from scipy.spatial import cKDTree
 
     spread = points.std(axis=0)
     if not 3 <= len(points) <= MAX_CROWD or not (spread > 1e-9).any():
         return None
-    scale = np.where(spread > 1e-9, spread if standardise else 1, np.inf)
+    scale = np.where(spread > 1e-9, spread, np.inf)
     tree = cKDTree(points / scale)
-    return Crowd(
-        tree, scale, tree.query(tree.data, min(NEIGHBOURS + 1, len(points)))[0][:, 1:].mean(axis=1)
-    )
+    distances, _ = tree.query(tree.data, min(NEIGHBOURS + 1, len(points)))
+    return Crowd(tree, scale, distances[:, 1:].mean(axis=1))
 
 
 def best_hidden(cover: np.ndarray, owner: np.ndarray, n: int, enough: float) -> np.ndarray:

@@ -7,14 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import (
-    GenerationError,
-    LimitError,
-    OptionError,
-    ValidationError,
-    require_choice,
-    require_whole,
-)
+from synpmx_frames.errors import GenerationError, LimitError, OptionError, ValidationError
 from synpmx_frames.generate import release
 from synpmx_frames.generate.cohort import MIN_PEOPLE
 from synpmx_frames.generate.values import blend
@@ -22,9 +15,10 @@ from synpmx_frames.generate.values.columns import (
     Scored,
     away_from_subjects,
     draw_columns,
-    score_columns,
     without_rare_values,
 )
+from synpmx_frames.generate.values.scoring import score_columns
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import is_numeric_text, numbers
 from synpmx_frames.table.frames import Frame
@@ -40,6 +34,7 @@ DONOR_SHARE = 0.5
 K = 15
 MAX_DONOR_WEIGHT = 0.5
 MAX_INDICATORS = 8
+INDICATOR_WEIGHT = 1.4  # two levels then lie about two standard deviations apart
 
 
 @dataclass(frozen=True)
@@ -94,33 +89,24 @@ class TableSynthesizer:
         if (fitted := self._fitted) is None:
             raise OptionError("Call fit(table) before sample().")
         table, scored = fitted.table, fitted.scored
-        n, seed, blur = (
-            len(table) if n is None else n,
-            chosen_seed(seed),
-            release.blur_of(closeness),
-        )
+        n, seed = len(table) if n is None else n, chosen_seed(seed)
+        blur = release.blur_of(closeness)
         require_output_size("n", n, 1)
         for_scores, for_values = release.streams(2, seed, fitted.secret)
 
         mixed = None
-        if donors := fitted.donors:
+        if fitted.donors:
             anchors = for_scores.permutation(np.resize(for_scores.permutation(len(table)), n))
-            weights = blend.donor_weights(donors.distance[anchors], MAX_DONOR_WEIGHT, for_scores)
-            mixed = blend.blended(
-                np.nan_to_num(scored.scores),
-                donors.index[anchors],
-                weights,
-                scored.is_label,
-                for_scores,
-            )
+            donors, own = fitted.donors[anchors], np.nan_to_num(scored.scores)
+            weights = blend.donor_weights(donors.distance, MAX_DONOR_WEIGHT, for_scores)
+            mixed = blend.blended(own, donors.index, weights, scored.is_label, for_scores)
         scores = blend.draw_scores(fitted.copula, np.zeros((n, 0)), for_scores, mixed, DONOR_SHARE)
         scores = away_from_subjects(
             scored, scores, fitted.copula.covariance, np.zeros(n), for_scores
         )
         # Independent noise weakens every correlation by the factor `closeness`.
-        scores = np.sqrt(closeness) * scores + np.sqrt(blur) * for_values.standard_normal(
-            scores.shape
-        )
+        noise = for_values.standard_normal(scores.shape)
+        scores = np.sqrt(closeness) * scores + np.sqrt(blur) * noise
         drawn = without_rare_values(draw_columns(scored.columns, scores, blur, for_values), scored)
 
         made = pl.DataFrame([_restored(drawn.get(column.name), column, n) for column in table])
@@ -176,13 +162,8 @@ def _space(scored: Scored) -> np.ndarray:
     for column, scores in zip(scored.columns, np.nan_to_num(scored.scores).T, strict=True):
         if column.precision is None and any(isinstance(level, str) for level in column.levels):
             codes = codes_of(scores)
-            parts.append(
-                1.4
-                * (
-                    codes[:, None]
-                    == np.argsort(-np.bincount(codes), kind="stable")[:MAX_INDICATORS]
-                )
-            )
+            commonest = np.argsort(-np.bincount(codes), kind="stable")[:MAX_INDICATORS]
+            parts.append(INDICATOR_WEIGHT * (codes[:, None] == commonest))
         else:
             parts.append(scores[:, None])
     return np.hstack(parts)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import listing, require_between, warn
+from synpmx_frames.errors import listing, warn
+from synpmx_frames.options import require_between
 from synpmx_frames.table import frames
 from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
@@ -29,13 +30,6 @@ def source_secret(data: pl.DataFrame) -> int:
 def streams(n: int, *entropy: int) -> list[np.random.Generator]:
     """Independent generators, so that one step's draws do not shift another's."""
     return np.random.default_rng(entropy).spawn(n)
-
-
-def apportioned(n: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """n split in proportion to `sizes` by largest remainder, with ties drawn by lot."""
-    shares, remainder = np.divmod(sizes * n, sizes.sum())
-    shares[np.argsort(-remainder - rng.random(len(sizes)))[: n - shares.sum()]] += 1
-    return shares
 
 
 def blur_of(closeness: float) -> float:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -36,12 +34,7 @@ def rare_among(prints: np.ndarray, person: np.ndarray, floor: int) -> np.ndarray
     return np.unique(prints[(holders(person, prints) < floor) & (prints != 0)])
 
 
-def is_among(prints: np.ndarray, rare: Any) -> np.ndarray:
+def is_among(prints: np.ndarray, rare: np.ndarray) -> np.ndarray:
     if not len(rare):
         return np.zeros(len(prints), bool)
     return rare[np.searchsorted(rare, prints).clip(max=len(rare) - 1)] == prints
-
-
-def nearest_of(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """The position, in the sorted `allowed`, of the nearest to each value."""
-    return np.searchsorted((allowed[1:] + allowed[:-1]) / 2, values)

@@ -12,7 +12,7 @@ import polars as pl
 from synpmx_frames.errors import FileError, OptionError, suggestion
 from synpmx_frames.io.draft import Draft
 from synpmx_frames.io.values import to_numbers
-from synpmx_frames.table.cells import as_text, numbers
+from synpmx_frames.table.cells import label_of, numbers
 from synpmx_frames.table.recognise import bare_name
 from synpmx_frames.table.study import Study
 
@@ -48,9 +48,8 @@ def convert_censoring(
                     f"One {option} cannot suit every endpoint. Give it by endpoint, as in "
                     f"{option}={{{events.endpoints[0]!r}: {given}}}."
                 )
-            is_marked = (((limit - dv) * side > 0) & pl.Series(events.is_observation)).fill_null(
-                False
-            )
+            is_beyond = ((limit - dv) * side > 0).fill_null(False)
+            is_marked = is_beyond & pl.Series(events.is_observation)
         draft.refuse(
             written,
             is_marked & limit.is_null(),
@@ -105,7 +104,7 @@ def _limits(draft: Draft, study: Study, option: str, given: Limit) -> pl.Series:
         return numbers(draft.column(given, option))
     endpoints = study.events.endpoints
     if isinstance(given, Mapping):
-        by_name = {as_text(pl.Series([key]))[0]: limit for key, limit in given.items()}
+        by_name = {label_of(key): limit for key, limit in given.items()}
     else:
         by_name = {} if given is None else dict.fromkeys(endpoints, given)
     for name, limit in by_name.items():

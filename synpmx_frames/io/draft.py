@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from synpmx_frames.errors import FileError, listing, suggestion
+from synpmx_frames.errors import FileError, counted, listing, suggestion
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Draft:
 
     def note_left_out(self, places: pl.Series, what: str) -> None:
         if count := len(places):
-            self.notes.append(f"Left out {count:,} {what}{'s' * (count > 1)} ({_listed(places)}).")
+            self.notes.append(f"Left out {counted(count, what)} ({_listed(places)}).")
 
     def keep(self, rows: pl.Series) -> None:
         self.table, self.places = self.table.filter(rows), self.places.filter(rows)

@@ -8,10 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from synpmx_frames.errors import (
-    FileError,
-    RoleError,
-)
+from synpmx_frames.errors import FileError, RoleError
 from synpmx_frames.io import nonmem, values
 from synpmx_frames.io.censoring import Limit, convert_censoring, note_unused_flags
 from synpmx_frames.io.draft import Draft
@@ -21,10 +18,7 @@ from synpmx_frames.table import frames
 from synpmx_frames.table.cells import numbers, unreadable
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.recognise import AmbiguousRoleError, recognise
-from synpmx_frames.table.roles import (
-    NUMERIC_ROLES,
-    REQUIRED_ROLES,
-)
+from synpmx_frames.table.roles import NUMERIC_ROLES, REQUIRED_ROLES
 from synpmx_frames.table.study import open_study, with_roles
 from synpmx_frames.wrangle.rows import resolve_ids
 

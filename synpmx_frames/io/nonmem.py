@@ -55,10 +55,8 @@ class Control:
 
 
 def parse_control(text: str) -> Control:
-    problem = "".join(
-        re.split(r"(?im)^(?=[ \t]*\$PROB)", re.sub(r";.*", "", text))[:2]
-    )  # the first
-    records = re.split(r"(?m)^[ \t]*\$", problem)[1:]
+    problems = re.split(r"(?im)^(?=[ \t]*\$PROB)", re.sub(r";.*", "", text))
+    records = re.split(r"(?m)^[ \t]*\$", "".join(problems[:2]))[1:]  # of the first problem
 
     def body(pattern: str) -> str:
         found = (re.match(rf"(?is){pattern}\w*(.*)", record) for record in records)

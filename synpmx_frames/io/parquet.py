@@ -43,7 +43,6 @@ def read_parquet(path: Path, library: str) -> Frame:
     except (pyarrow.ArrowException, pl.exceptions.PolarsError) as error:
         raise FileError(f"The file is damaged, or is not Parquet: {error}") from error
     # pandas' own to_parquet stores the same string among the frame's attrs.
-    text = stored.get(METADATA_KEY) or json.loads(stored.get("PANDAS_ATTRS", "{}")).get(
-        METADATA_KEY
-    )
+    attrs = json.loads(stored.get("PANDAS_ATTRS", "{}"))
+    text = stored.get(METADATA_KEY) or attrs.get(METADATA_KEY)
     return frames.marked(frame, Metadata.from_json(text) if text else Metadata())

@@ -9,14 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from synpmx_frames.errors import (
-    FileError,
-    LimitError,
-    OptionError,
-    require_choice,
-    suggestion,
-    warn,
-)
+from synpmx_frames.errors import FileError, LimitError, OptionError, suggestion, warn
 from synpmx_frames.io import nonmem, values
 from synpmx_frames.io.censoring import Limit
 from synpmx_frames.io.delimited import as_utf8, read_delimited
@@ -26,15 +19,12 @@ from synpmx_frames.io.meaning import SHARED_ROW_CHOICES, Meaning, interpret, rol
 from synpmx_frames.io.parquet import PARQUET_SUFFIXES, read_parquet
 from synpmx_frames.io.times import DATE_ORDERS, NONMEM_ORDERS
 from synpmx_frames.io.workbooks import EXCEL_SUFFIXES, SAS_SUFFIXES, read_excel, read_sas
+from synpmx_frames.options import require_choice
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import unreadable
-from synpmx_frames.table.frames import LIBRARIES, Frame
+from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
-from synpmx_frames.table.roles import (
-    ROLE_NAMES,
-    normalised,
-    roles_by_column,
-)
+from synpmx_frames.table.roles import ROLE_NAMES, normalised, roles_by_column
 from synpmx_frames.table.study import with_roles
 from synpmx_frames.wrangle.rows import ID_CHOICES
 
@@ -71,7 +61,7 @@ def read(
 
         spx.read("pk.csv", lloq=0.05, covariates=["WT", "SEX"])
     """
-    require_choice("library", library, LIBRARIES)
+    frames.require_library(library)
     for option, value, choices in (
         ("decimal", decimal, (".", ",")),
         ("date_order", date_order, DATE_ORDERS),

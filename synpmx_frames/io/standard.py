@@ -13,13 +13,12 @@ from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import as_text, is_numeric_text, numbers
 from synpmx_frames.table.events import TIME_DECIMALS
-from synpmx_frames.table.recognise import STANDARD_NAMES
-from synpmx_frames.table.roles import NUMERIC_ROLES, Roles
+from synpmx_frames.table.recognise import STANDARD_NAMES, standard_name
+from synpmx_frames.table.roles import DOSE_ROLES, NUMERIC_ROLES, Roles
 from synpmx_frames.table.study import Study
 
-DOSE_ITEMS = ("amt", "rate", "dur", "ss", "addl", "ii")
 LONG_ID = 1e13  # NM-TRAN warns from 14 digits
-STANDARD = {role: tiers[0].split()[0] for role, tiers in STANDARD_NAMES.items()}
+STANDARD = {role: standard_name(role) for role in STANDARD_NAMES}
 
 
 def standardised(study: Study, codes: bool) -> tuple[pl.DataFrame, list[str]]:
@@ -49,7 +48,7 @@ def split_shared_rows(
     """Give the sample and the dose of a shared row a row each, the sample first."""
     row, copy = ragged.spread(is_shared + 1)
     is_dose, is_sample = pl.Series(copy == 1), pl.Series(is_shared[row] & (copy == 0))
-    changes = dict.fromkeys(DOSE_ITEMS, (is_sample, None)) | {
+    changes = dict.fromkeys(DOSE_ROLES, (is_sample, None)) | {
         "dv": (is_dose, None),
         "limit": (is_dose, None),
         "cens": (is_dose, 0),
@@ -77,7 +76,7 @@ def _renamed(
             names.setdefault(column, column.upper() if role == "nominal_time" else name)
     reserved = {
         *names.values(),
-        *(STANDARD[r] for r in (*DOSE_ITEMS, "evid", "mdv", "cens", "cmt")),
+        *(STANDARD[r] for r in (*DOSE_ROLES, "evid", "mdv", "cens", "cmt")),
     }
     taken = {name.upper() for name in table.columns} | reserved
     for column in [c for c in table.columns if c not in names and c.upper() in reserved]:

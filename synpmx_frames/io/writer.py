@@ -9,10 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from synpmx_frames.errors import FileError, warn
-from synpmx_frames.io.atomic import replacing
 from synpmx_frames.io.layout import NEEDS_GUARD
 from synpmx_frames.io.parquet import PARQUET_SUFFIXES, write_parquet
 from synpmx_frames.io.standard import standardised
+from synpmx_frames.io.whole_files import replacing
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import as_text, is_numeric_text, numbers
 from synpmx_frames.table.frames import Frame

@@ -62,7 +62,10 @@ def calibrated(
     people, assumption = read_for_model(source, model, design, priors, covariates, endpoints)
 
     release = engine.make_release(
-        *("calibrated", source, status, epsilon),
+        "calibrated",
+        source,
+        status,
+        epsilon,
         {"model": model, "design": design, "priors": priors, "covariates": covariates},
         [assumption, "Only magnitudes are learned. The public model's shape is taken as right."],
         lambda budget: _ask(budget, people, model, design, priors),

@@ -109,7 +109,7 @@ def compare(
     keep = (samples.endpoint == model.endpoints.index(endpoint)) & (samples.cens >= 0)
     if endpoint == "cp":
         keep &= np.isin(samples.profile, people.doses.profile[people.doses.amount > 0])
-    samples = samples.where(keep)
+    samples = samples[keep]
     is_censored, unlimited = samples.cens == 1, 0 if endpoint == "cp" else -np.inf
     own = ragged.group_max(
         samples.dv[is_censored], samples.person[is_censored], people.n, unlimited
@@ -121,7 +121,7 @@ def compare(
         is_quantified &= samples.last_dose >= 0
     enough = people.total(samples.person) >= (MIN_SAMPLES if endpoint == "cp" else 1)
     keep = (enough & (people.total(samples.person, is_quantified) > 0))[samples.person]
-    kept = (samples.where(keep), floor[keep])
+    kept = (samples[keep], floor[keep])
     return Comparison(model, design, people, *kept, endpoint, is_confidential)
 
 

@@ -99,7 +99,3 @@ def visit_bins(curves: list[Curve]) -> list[np.ndarray]:
     times = np.unique(np.concatenate([curve.design.visits(curve.name) for curve in curves]))
     early = np.array_split(times[:-1], VISIT_BINS - 1)
     return [part for part in [*early, times[-1:]] if len(part)]
-
-
-def nearest(times: np.ndarray, nominal: np.ndarray) -> np.ndarray:
-    return np.searchsorted((nominal[1:] + nominal[:-1]) / 2, times)

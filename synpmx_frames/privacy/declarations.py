@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from synpmx_frames.errors import OptionError, require_between
+from synpmx_frames.errors import OptionError
+from synpmx_frames.options import require_between
 from synpmx_frames.simulate import inputs
 from synpmx_frames.table.results import Result, plain
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from synpmx_frames.errors import RoleError, listing, warn
+from synpmx_frames.numeric import nearest_of
 from synpmx_frames.privacy import engine
-from synpmx_frames.privacy.curves import Curve, nearest, visit_bins
+from synpmx_frames.privacy.curves import Curve, visit_bins
 from synpmx_frames.privacy.declarations import Endpoint, named_endpoints
 from synpmx_frames.privacy.gate import require_backend
 from synpmx_frames.privacy.mechanisms import Budget
@@ -59,7 +60,10 @@ def empirical(
     people, assumption = read_for_curves(source, curves, covariates)
 
     release = engine.make_release(
-        *("empirical", source, status, epsilon),
+        "empirical",
+        source,
+        status,
+        epsilon,
         {"design": design, "endpoints": endpoints, "covariates": covariates},
         [assumption, "Covariate effects and correlation between endpoints are not learned."],
         lambda budget: _ask(budget, people, curves),
@@ -140,7 +144,7 @@ def last_visits(people: People, curves: list[Curve]) -> np.ndarray:
     """Per person, the bin of the last visit that they attended, or -1."""
     bins = visit_bins(curves)
     bin_of_visit = np.repeat(np.arange(len(bins)), list(map(len, bins)))
-    attended = bin_of_visit[nearest(people.samples.time, np.concatenate(bins))]
+    attended = bin_of_visit[nearest_of(people.samples.time, np.concatenate(bins))]
     return ragged.group_max(attended, people.samples.person, people.n, -1).astype(int)
 
 
@@ -149,7 +153,7 @@ def knot_values(
     people: People, code: int, curve: Curve, knots: np.ndarray, *, with_censored: bool = True
 ) -> np.ndarray:
     """A row per person and a column per knot, on the endpoint's scale; NaN for no value."""
-    samples, endpoint = people.samples.where(people.samples.endpoint == code), curve.endpoint
+    samples, endpoint = people.samples[people.samples.endpoint == code], curve.endpoint
     limit = samples.dv if curve.lloq is None else curve.lloq
     is_censored = (samples.cens == 1) | (samples.dv < limit)
     values = np.where(is_censored, limit / 2 if with_censored else np.nan, samples.dv)
@@ -159,7 +163,7 @@ def knot_values(
         dose = ragged.pick(_dose_levels(people, curve.design), samples.last_dose, 0)
         values = values * curve.reference_dose / dose
     values = endpoint.scaled(values)
-    visit = visits[nearest(samples.time - AFTER_DOSE, visits)]
+    visit = visits[nearest_of(samples.time - AFTER_DOSE, visits)]
     used = np.isfinite(values) & np.isin(visit, knots)
     cell = samples.person[used] * len(knots) + np.searchsorted(knots, visit[used])
     return ragged.group_mean(values[used], cell, people.n * len(knots)).reshape(-1, len(knots))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from synpmx_frames.errors import require_between, require_whole
+from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.privacy import spending
 from synpmx_frames.privacy.gate import BackendStatus
 from synpmx_frames.privacy.mechanisms import Budget, Search
@@ -112,11 +112,8 @@ def ask_covariates(budget: Budget, people: People, size: int, share: float) -> d
     """Per covariate, the fields of its `Covariate` that the data replaces."""
     released: dict[str, Any] = {}
     for name, declared in people.declared.items():
-        query, each, values = (
-            f"covariate {name}",
-            share / len(people.declared),
-            people.baseline[name],
-        )
+        query, values = f"covariate {name}", people.baseline[name]
+        each = share / len(people.declared)
         if declared.range:
             low, high = declared.range
             search = Search(low, high, (high - low) / 6)

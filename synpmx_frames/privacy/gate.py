@@ -6,7 +6,8 @@ import importlib.metadata
 import threading
 from dataclasses import dataclass
 
-from synpmx_frames.errors import PrivacyError, require_choice, warn
+from synpmx_frames.errors import PrivacyError, warn
+from synpmx_frames.options import require_choice
 from synpmx_frames.privacy.mechanisms import LAPLACE, NOISY_MAX, build_measurement
 from synpmx_frames.table.results import Result
 

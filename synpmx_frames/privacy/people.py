@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from synpmx_frames.privacy.reading import LARGEST, Confidential
-from synpmx_frames.simulate.course import Dosing, ordering
+from synpmx_frames.simulate.course import Dosing
 from synpmx_frames.simulate.covariates import Covariate
 from synpmx_frames.simulate.design import TrialDesign
 from synpmx_frames.table import ragged
@@ -24,7 +24,7 @@ EVENT_ROLES = ("dv", "evid", "amt", "mdv", "rate", "dur", "ss", "cens")
 
 
 @dataclass(frozen=True)
-class Samples:
+class Samples(ragged.Aligned):
     """Observations of the declared endpoints, by profile and time."""
 
     person: np.ndarray
@@ -35,9 +35,6 @@ class Samples:
     dv: np.ndarray
     cens: np.ndarray
     last_dose: np.ndarray  # position in `People.doses`, or -1
-
-    def where(self, keep: np.ndarray) -> Samples:
-        return Samples(*(getattr(self, f.name)[keep] for f in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -133,11 +130,15 @@ def _histories(
     wanted = (is_sample & is_kept[person])[order]
     rows = order[wanted]
     when = time[rows] + AFTER_DOSE * follows_dose[wanted]
-    last = np.searchsorted(ordering(doses.profile, doses.time), ordering(profile[rows], when)) - 1
-    last = np.where(ragged.pick(doses.profile, last, -1) == profile[rows], last, -1)
     samples = Samples(
-        *(person[rows], run[rows], profile[rows], when),
-        *(endpoint[rows], events.dv[rows], events.cens[rows], last),
+        person=person[rows],
+        run=run[rows],
+        profile=profile[rows],
+        time=when,
+        endpoint=endpoint[rows],
+        dv=events.dv[rows],
+        cens=events.cens[rows],
+        last_dose=ragged.last_before(doses.profile, doses.time, profile[rows], when),
     )
     return owner, doses, is_implied, samples
 
@@ -161,7 +162,7 @@ def _doses(
     source, repeat = ragged.spread(count * is_kept[person])
     repeat -= earlier[source]
     when = np.round(time[rows[source]] + repeat * ii[source], TIME_DECIMALS)
-    by_time = np.argsort(ordering(profile[source], when), kind="stable")
+    by_time = np.argsort(ragged.ordering(profile[source], when), kind="stable")
     row = rows[source[by_time]]
     doses = Dosing(events.segment[row], when[by_time], amount[row], duration[row])
     return doses, repeat[by_time] < 0, is_kept

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, listing, require_choice, require_whole, warn
+from synpmx_frames.errors import OptionError, listing, warn
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.privacy import calibrated, corrections, empirical, rehearsal
 from synpmx_frames.privacy.curves import MOST_KNOTS
 from synpmx_frames.privacy.declarations import Endpoint, Prior, Priors
@@ -51,11 +52,10 @@ class Preflight(Result):
     restricted: bool = False
 
     def title(self) -> str:
-        return "Preflight" + (", from exact counts: not for release" if self.restricted else "")
+        return "Preflight, from exact counts" if self.restricted else "Preflight"
 
     def shown(self) -> dict[str, Any]:
-        shown = super().shown() | {"notes": "\n".join(self.notes)}
-        return {name: value for name, value in shown.items() if name != "restricted"}
+        return super().shown() | {"notes": "\n".join(self.notes)}
 
 
 def preflight(
@@ -80,7 +80,7 @@ def preflight(
     epsilon = checked_epsilon(epsilon)
     require_whole("n_subjects", n_subjects)
     require_choice("engine", engine, ("calibrated", "empirical"))
-    require_choice("library", library, frames.LIBRARIES)
+    frames.require_library(library)
     covariates = inputs.named("covariates", covariates, Covariate)
     if engine == "calibrated":
         if endpoints is not None and model is None:
@@ -117,7 +117,9 @@ def preflight_frame(
     if not (n_subjects := source.keys["person"].n_unique()):
         raise OptionError("The table has no subjects. To plan without data, use spx.preflight().")
     plan = preflight(
-        *(epsilon, n_subjects, priors),
+        epsilon,
+        n_subjects,
+        priors,
         covariates=covariates,
         model=model,
         design=design,
@@ -133,12 +135,9 @@ def preflight_frame(
     if not usable:
         needed = "model= and design=" if engine == "calibrated" else "design= and endpoints="
         notes.append(f"Give {needed} to learn how many people the engine could use.")
-    notes.append("Choose epsilon from the planned size, not from this exact count.")
+    notes.append("The exact count is not for release. Choose epsilon from the planned size.")
     table = derived(plan.table, source.frame)
     return replace(plan, table=table, notes=tuple(notes), usable=usable or None, restricted=True)
-
-
-preflight_frame.__name__ = "preflight"  # as the accessor and its messages call it
 
 
 def _priors_or_default(priors: Priors | None) -> Priors:

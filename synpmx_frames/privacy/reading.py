@@ -17,8 +17,9 @@ import pandas as pd
 import polars as pl
 
 from synpmx_frames.errors import OptionError, RoleError, ValidationError, suggestion
-from synpmx_frames.simulate.covariates import Covariate, label_of
+from synpmx_frames.simulate.covariates import Covariate
 from synpmx_frames.table import cells, frames
+from synpmx_frames.table.cells import label_of
 from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.recognise import recognise, require_core_roles

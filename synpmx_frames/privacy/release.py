@@ -6,19 +6,19 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import FileError, PrivacyError, require_choice, require_whole
-from synpmx_frames.io.atomic import replacing
+from synpmx_frames.errors import FileError, PrivacyError
+from synpmx_frames.io.whole_files import read_text, write_text
+from synpmx_frames.numeric import apportion
+from synpmx_frames.options import require_whole
 from synpmx_frames.privacy.generation import Population, population_of, with_equations
 from synpmx_frames.privacy.report import PrivacyReport, report_of
 from synpmx_frames.progress import progress
 from synpmx_frames.simulate import protocol
-from synpmx_frames.simulate.design import apportion
 from synpmx_frames.simulate.model import OdeSystem
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -56,15 +56,11 @@ class Release(Result):
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Release:
         """Open a saved release. Neither the data nor OpenDP is needed."""
-        try:
-            return cls.from_json(Path(path).expanduser().read_text("utf-8-sig"))
-        except (OSError, UnicodeError) as error:
-            raise FileError(f"Cannot read a release from {str(path)!r}: {error}.") from error
+        return cls.from_json(read_text(path, "release"))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the release as JSON that a person can review."""
-        with replacing(path) as temporary:
-            temporary.write_text(self.to_json(), "utf-8")
+        write_text(path, self.to_json())
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2) + "\n"
@@ -113,7 +109,7 @@ class Release(Result):
 
         `ode` gives the equations again, if the model had its own.
         """
-        require_choice("library", library, frames.LIBRARIES)
+        frames.require_library(library)
         require_whole("n_datasets", n_datasets)
         population, stored = with_equations(self._population(), ode), self.to_dict()
         if n_subjects is None:  # a very noisy count must not make the release unusable
@@ -132,12 +128,10 @@ class Release(Result):
 
     def privacy_report(self, library: str = "pandas") -> PrivacyReport:
         """The guarantee, every query and released value, the sources and the assumptions."""
-        require_choice("library", library, frames.LIBRARIES)
         return report_of(self.to_dict(), library)
 
     def sampling_summary(self, library: str = "pandas") -> Frame:
         """Per endpoint and dose: the samples that are planned, and how many a subject gives."""
-        require_choice("library", library, frames.LIBRARIES)
         population = self._population()
         design, parts = population.design, []
         for name in population.endpoints:
@@ -152,7 +146,6 @@ class Release(Result):
 
     def strata_summary(self, library: str = "pandas") -> Frame:
         """Per arm: its regimen, and the share and number of subjects that are generated in it."""
-        require_choice("library", library, frames.LIBRARIES)
         population = self._population()
         design, shares = population.design, population.arm_shares
         table = {

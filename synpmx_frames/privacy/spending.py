@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from synpmx_frames.errors import require_choice, warn
+from synpmx_frames.errors import warn
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 
@@ -28,7 +28,6 @@ def ledger(library: str = "pandas") -> Frame:
     and by either engine. Other processes and edited or filtered copies are counted apart, although
     their epsilons add up just the same.
     """
-    require_choice("library", library, frames.LIBRARIES)
     return frames.to_library(pl.DataFrame(_entries, COLUMNS, orient="row"), library)
 
 

@@ -16,9 +16,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from synpmx_frames.errors import OptionError, require_choice
+from synpmx_frames.errors import OptionError
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import elapsed, observed_rows
+from synpmx_frames.options import require_choice
 from synpmx_frames.report import style
 from synpmx_frames.table import ragged
 from synpmx_frames.table.study import Study

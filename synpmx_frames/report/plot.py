@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from synpmx_frames.errors import OptionError, ValidationError, require_choice
+from synpmx_frames.errors import OptionError, ValidationError
 from synpmx_frames.evaluate.sides import open_sides
 from synpmx_frames.evaluate.timeline import observed_endpoints
+from synpmx_frames.options import known_names, require_choice
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import reads_real_data
 
@@ -52,14 +53,10 @@ def plot(
         if value is not None and option not in OPTIONS_OF[kind]:
             raise OptionError(f"kind={kind!r} does not use {option}. Leave it out.")
     sides = open_sides(frame, synthetic)
-    names = known = observed_endpoints(next(iter(sides.values())).events)
+    known = observed_endpoints(next(iter(sides.values())).events)
     if not known:
         raise ValidationError("The table has no observation to plot. Check its DV, EVID and MDV.")
-    if endpoints is not None:
-        is_list = isinstance(endpoints, Sequence) and not isinstance(endpoints, str)
-        names = [str(name) for name in (endpoints if is_list else [endpoints])] or known
-        for name in names:
-            require_choice("endpoints", name, known)
+    names = known_names("endpoints", endpoints, known) or known
     with style.theme():
         if kind == "distributions":
             figure = histograms.draw(sides, names, log)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import polars as pl
 
-from synpmx_frames.errors import listing
+from synpmx_frames.errors import counted, listing
 from synpmx_frames.evaluate.checks import FAIL, PASS, REVIEW, UNAVAILABLE, Case
 from synpmx_frames.evaluate.scorecard import card_table, open_case
-from synpmx_frames.io.atomic import replacing
+from synpmx_frames.io.whole_files import write_text
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived, reads_real_data
 from synpmx_frames.table.results import Result
@@ -48,9 +48,8 @@ class Report(Result):
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the page to an HTML file, and return its path."""
-        with replacing(Path(path)) as temporary:
-            temporary.write_text(self.to_html(), encoding="utf-8")
-        return Path(path)
+        write_text(path, self.to_html())
+        return Path(path).expanduser()
 
     @cached_property
     def _body(self) -> str:
@@ -80,11 +79,9 @@ def _headline(card: pl.DataFrame) -> str:
         card.filter(verdict=v)["check"] for v in (FAIL, REVIEW, UNAVAILABLE)
     )
     if len(failed):
-        return f"Do not release this table: {_count(failed)} failed ({listing(failed, 8)})"
+        count = counted(len(failed), "check")
+        return f"Do not release this table: {count} failed ({listing(failed, 8)})"
     if len(to_review):
-        return f"No check failed, with {_count(to_review)} to review ({listing(to_review, 8)})"
+        count = counted(len(to_review), "check")
+        return f"No check failed, with {count} to review ({listing(to_review, 8)})"
     return "Every check that could run passed" if len(unrun) else "Every check passed"
-
-
-def _count(checks: pl.Series) -> str:
-    return f"{len(checks)} check{'s' * (len(checks) != 1)}"

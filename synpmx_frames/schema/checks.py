@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from synpmx_frames.errors import ValidationError, require_choice
+from synpmx_frames.errors import ValidationError, counted
+from synpmx_frames.options import as_list, require_choice
 from synpmx_frames.schema.findings import described, findings, table_finding
 from synpmx_frames.schema.rules import RULES, Rule
 from synpmx_frames.table import frames
@@ -42,9 +43,9 @@ def validate(frame: Frame, *, strict: bool = False, ignore: str | Iterable[str] 
     """
     study = open_study(frame, strict=False)
     if (found := findings(study, _chosen(ignore, strict))).height:
-        count = found["rule"].n_unique()
+        rules = counted(found["rule"].n_unique(), "rule")
         raise ValidationError(
-            f"The table breaks {count} rule{'s' * (count > 1)}.\n{described(found)}",
+            f"The table breaks {rules}.\n{described(found)}",
             derived(found, study.frame),
         )
     return study.frame
@@ -69,7 +70,7 @@ def schema(
 
 
 def _chosen(ignore: str | Iterable[str], with_warnings: bool = True) -> list[Rule]:
-    ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+    ignored = as_list(ignore)
     for name in ignored:
         require_choice("ignore", name, [rule.name for rule in RULES])
     return [

@@ -19,14 +19,14 @@ from synpmx_frames.schema.rules import RULES, TABLE_RULES, Rule
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
-from synpmx_frames.table.roles import Roles, limited_to, roles_by_column
+from synpmx_frames.table.roles import DOSE_ROLES, Roles, limited_to, roles_by_column
 from synpmx_frames.table.study import Study, open_study
 
 # Roles whose columns a table of only doses, or only observations, may lack.
 OPTIONAL_ROLES = {
     "all": set(),
     "doses": {"dv", "mdv", "dvid", "cens", "limit", "tad"},
-    "observations": {"amt", "rate", "dur", "adm", "ss", "addl", "ii"},
+    "observations": {*DOSE_ROLES, "adm"},
 }
 Broken = dict[tuple[str, str], np.ndarray]
 # Pandera calls the checks one by one. Within one validation they share one pass over the table.

@@ -48,11 +48,6 @@ def _codes(study: Study, *columns: str | None) -> np.ndarray:
     return ragged.codes_of(*present) if present else np.zeros(study.data.height, int)
 
 
-def _opens_occasion(study: Study) -> np.ndarray:
-    visit = _codes(study, study.roles.id, study.roles.occasion)
-    return visit > ragged.previous(np.maximum.accumulate(visit))
-
-
 def _before_first_dose(study: Study) -> np.ndarray:
     events, before = study.events, np.empty(study.data.height, bool)
     rows = events.order
@@ -64,7 +59,9 @@ DERIVED: dict[str, Callable[[Study], pl.Series | np.ndarray]] = {
     "lacks_id": lambda study: blanks(study.data[study.roles.id]),
     "has_amt": lambda study: np.full(study.data.height, bool(study.roles.amt)),
     "place": lambda study: _codes(study, study.roles.cmt, study.roles.adm),
-    "opens_occasion": _opens_occasion,
+    "opens_occasion": lambda study: ragged.is_new(
+        _codes(study, study.roles.id, study.roles.occasion)
+    ),
     "is_classic_infusion": lambda study: is_classic_infusion(study.values("evid")),
     "at_dose": lambda study: np.isin(study.events.key, study.events.doses.key),
     "before_first_dose": _before_first_dose,

@@ -34,9 +34,7 @@ class Course:
     @cached_property
     def last_change(self) -> np.ndarray:
         """Per sample, the position of its profile's last change strictly before it, or -1."""
-        changes = ordering(self.profile, self.time)
-        last = np.searchsorted(changes, ordering(self.sample_profile, self.sample_time)) - 1
-        return np.where(ragged.pick(self.profile, last, -1) == self.sample_profile, last, -1)
+        return ragged.last_before(self.profile, self.time, self.sample_profile, self.sample_time)
 
 
 def chart(
@@ -56,22 +54,15 @@ def chart(
     profile = np.r_[doses.profile, doses.profile[infused]]
     time = np.r_[start, start[infused] + doses.duration[infused]]
     bolus, rate_change = np.r_[amount, np.zeros(len(infused))], np.r_[rate, -rate[infused]]
-    order = np.argsort(ordering(profile, time), kind="stable")
+    order = np.argsort(ragged.ordering(profile, time), kind="stable")
     changes = (profile[order], time[order], bolus[order], rate_change[order])
     return Course(*changes, sample_profile, sample_time)
-
-
-def ordering(profile: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """A key that orders by profile, then time, without rounding: NumPy's complex order."""
-    key = profile.astype(complex)
-    key.imag = time
-    return key
 
 
 def in_step(profile: np.ndarray) -> Iterator[np.ndarray]:
     """The position of every profile's first element, then of every second one, and so on."""
     positions = np.flatnonzero(ragged.opens(profile))
-    goes_on = np.r_[profile[1:] == profile[:-1], False]
+    goes_on = ~ragged.closes(profile)
     while len(positions):
         yield positions
         positions = positions[goes_on[positions]] + 1

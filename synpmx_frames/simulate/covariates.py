@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, require_between
+from synpmx_frames.errors import OptionError
+from synpmx_frames.options import require_between
 from synpmx_frames.simulate import inputs
-from synpmx_frames.table.cells import as_text, numbers
+from synpmx_frames.table.cells import as_text, label_of, numbers
 from synpmx_frames.table.results import Result, plain
 
 
@@ -117,11 +118,6 @@ class Effect(Result):
         if self.power is not None:
             return (x / self.reference) ** self.power
         return np.exp(self.slope * (x - self.reference))
-
-
-def label_of(level: Any) -> str:
-    """One declared level, written as `as_text` writes a cell."""
-    return as_text(pl.Series([plain(level)]))[0]
 
 
 def draw_covariates(

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from synpmx_frames.errors import OptionError, require_between, require_whole
+from synpmx_frames.errors import OptionError
+from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.simulate import inputs
 from synpmx_frames.table.events import MAX_ADDL, TIME_DECIMALS
 from synpmx_frames.table.results import Result
@@ -153,11 +154,3 @@ class TrialDesign(Result):
             if any(checked):
                 return checked
         raise OptionError("sampling needs times after the dose, as in sampling=[0, 1, 4, 24].")
-
-
-def apportion(total: int, weights: np.ndarray) -> np.ndarray:
-    """Whole numbers in proportion to `weights` that add up to `total`, by largest remainder."""
-    exact = total * weights / weights.sum()
-    counts = np.floor(exact).astype(int)
-    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
-    return counts

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import require_choice
 from synpmx_frames.simulate import protocol
 from synpmx_frames.simulate.covariates import Covariate, Effect, draw_covariates
 from synpmx_frames.simulate.design import TrialDesign
@@ -30,7 +29,7 @@ def example(n_subjects: int = 60, *, seed: int | None = 1, library: str = "panda
     biomarker `pd` are sampled on days 1 and 3, with missed visits and drop-out. Weight, age and
     sex affect the PK. The frame carries its roles and is marked as source data.
     """
-    require_choice("library", library, frames.LIBRARIES)
+    frames.require_library(library)
     model, design, covariates = _study()
     protocol.require_size(design, model.endpoints, n_subjects)
     rng = np.random.default_rng(chosen_seed(seed))

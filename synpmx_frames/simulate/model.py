@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, listing, require_choice, require_whole, suggestion
+from synpmx_frames.errors import OptionError, listing, suggestion
+from synpmx_frames.numeric import square_root
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.simulate import inputs
 from synpmx_frames.simulate.covariates import Effect
 from synpmx_frames.table.results import Result
@@ -190,8 +192,7 @@ class StructuralModel(Result):
         eta = rng.standard_normal((len(iiv), n_subjects))
         if self.correlation:
             # The symmetric square root exists for a singular matrix too, and is unique.
-            variances, axes = np.linalg.eigh(self.correlation)
-            eta = (axes * np.sqrt(variances.clip(0))) @ axes.T @ eta
+            eta = square_root(np.array(self.correlation)) @ eta
         for (name, cv), deviation in zip(iiv.items(), eta, strict=True):
             values[name] *= np.exp(log_sd(cv) * deviation)
         return values
@@ -205,7 +206,9 @@ class StructuralModel(Result):
             required = ["vmax", "km"] if {"vmax", "km"} & set(typical) else ["cl"]
             required += ["v", *(name for pair in self.peripherals for name in pair), *of_pd]
             required += ["ka"] * (self.route == "oral")
-            optional = ["cl", "vmax", "km", "f", "tlag"] + ["hill"] * (of_pd[-1:] in _POTENCIES)
+            optional = ["cl", "vmax", "km", "f", "tlag"] + ["hill"] * bool(
+                {"ec50", "ic50"} & set(of_pd)
+            )
             _require_known(list(typical), required + optional)
         if missing := [name for name in required if name not in typical]:
             raise OptionError(f"This model also needs typical values for {listing(missing, 12)}.")
@@ -226,9 +229,6 @@ class StructuralModel(Result):
         for name in given:
             require_choice("residual endpoint", name, self.endpoints)
         return {name: given.get(name, Residual()) for name in self.endpoints}
-
-
-_POTENCIES = (("ec50",), ("ic50",))
 
 
 def _by_parameter(name: str, values: Any) -> Mapping[str, float]:

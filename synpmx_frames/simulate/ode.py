@@ -17,8 +17,9 @@ import numpy as np
 
 from synpmx_frames.errors import OptionError
 from synpmx_frames.progress import progress
-from synpmx_frames.simulate.course import Course, in_step, ordering
+from synpmx_frames.simulate.course import Course, in_step
 from synpmx_frames.simulate.model import OdeSystem, Parameters, StructuralModel
+from synpmx_frames.table import ragged
 
 TOLERANCE = 1e-10
 TOLERANCE_APART = 1e-5  # ample for an estimate that is about to be noised, and much quicker
@@ -42,7 +43,7 @@ def solve(
     n_samples = len(course.sample_time)
     profile = np.r_[course.sample_profile, course.profile]
     time = np.r_[course.sample_time, course.time]
-    order = np.argsort(ordering(profile, time), kind="stable")  # a tied sample comes first
+    order = np.argsort(ragged.ordering(profile, time), kind="stable")  # a tied sample comes first
     bolus, rate_change = (np.r_[np.zeros(n_samples), x] for x in (course.bolus, course.rate_change))
     outputs = np.full((2, len(order)), np.nan)
     edges = np.r_[np.flatnonzero(np.diff(profile[order] // batch, prepend=-1)), len(order)]
@@ -107,8 +108,14 @@ def _integrate(
                 scale = np.abs(y).max(axis=0) + np.abs(rate[now - 1]) * span
                 floor = np.repeat(np.where(scale > 0, scale, 1), size) * tolerance / 1000
                 path, report = odeint(
-                    *(slope, y.T.ravel(), [0, 1], (start, span, rate[now - 1], own)),
-                    **{"ml": size - 1, "mu": size - 1, "rtol": tolerance, "atol": floor},
+                    slope,
+                    y.T.ravel(),
+                    [0, 1],
+                    args=(start, span, rate[now - 1], own),
+                    ml=size - 1,
+                    mu=size - 1,
+                    rtol=tolerance,
+                    atol=floor,
                     mxstep=MAX_STEPS,
                     tfirst=True,
                     full_output=True,

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, require_choice
+from synpmx_frames.errors import OptionError
+from synpmx_frames.numeric import apportion
+from synpmx_frames.options import require_choice
 from synpmx_frames.simulate.course import Dosing
 from synpmx_frames.simulate.covariates import Covariate
-from synpmx_frames.simulate.design import TrialDesign, apportion
+from synpmx_frames.simulate.design import TrialDesign
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.metadata import Metadata
+from synpmx_frames.table.recognise import standard_name
 from synpmx_frames.table.roles import normalised
 from synpmx_frames.table.study import require_output_size
 
 COLUMN_ROLES = {
-    **{"id": "ID", "time": "TIME", "nominal_time": "NTIME", "tad": "TAD", "occasion": "OCC"},
-    **{"dv": "DV", "amt": "AMT", "rate": "RATE", "evid": "EVID", "cmt": "CMT", "dvid": "DVID"},
-    **{"mdv": "MDV", "cens": "CENS"},
+    role: standard_name(role)
+    for role in "id time nominal_time tad occasion dv amt rate evid cmt dvid mdv cens".split()  # noqa: SIM905
 }
 DOSE_ROW = -1
 
@@ -141,8 +143,16 @@ def lay_out(
     if design.per_kg:
         amount *= covariates[design.per_kg].to_numpy()[subject]
     return Layout(
-        *(design, tuple(endpoints), covariates, subject, cohort[subject], endpoint[slot]),
-        *(time[subject, slot], nominal[slot], dose_number[slot], amount),
+        design=design,
+        endpoints=tuple(endpoints),
+        covariates=covariates,
+        subject=subject,
+        cohort=cohort[subject],
+        endpoint=endpoint[slot],
+        time=time[subject, slot],
+        nominal=nominal[slot],
+        dose_number=dose_number[slot],
+        amount=amount,
     )
 
 

@@ -7,14 +7,16 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import GenerationError, OptionError, listing, require_choice
+from synpmx_frames.errors import GenerationError, OptionError, listing
+from synpmx_frames.options import require_choice
 from synpmx_frames.simulate import inputs, protocol
 from synpmx_frames.simulate.course import chart
-from synpmx_frames.simulate.covariates import Covariate, draw_covariates, label_of
+from synpmx_frames.simulate.covariates import Covariate, draw_covariates
 from synpmx_frames.simulate.design import TrialDesign
 from synpmx_frames.simulate.model import Parameters, StructuralModel
 from synpmx_frames.simulate.predict import predict
 from synpmx_frames.table import frames
+from synpmx_frames.table.cells import label_of
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 
@@ -36,7 +38,7 @@ def prior(
 
         spx.prior(model, design, covariates={"WT": spx.Covariate((40, 120), source="protocol")})
     """
-    require_choice("library", library, frames.LIBRARIES)
+    frames.require_library(library)
     model, design, covariates = checked_inputs(model, design, covariates)
     if n_subjects is None and (n_subjects := design.planned_size) is None:
         raise OptionError("Give n_subjects, or cohort_sizes in the design.")

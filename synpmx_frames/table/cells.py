@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import ValidationError, listing
+from synpmx_frames.table.results import plain
 
 MISSING_TOKENS = [".", "", "NA", "N/A", "NaN", "nan", "na", "n/a"]
 MISSING_LABEL = "missing"
@@ -78,3 +81,13 @@ def as_text(column: pl.Series) -> pl.Series:
 def labels(column: pl.Series) -> pl.Series:
     """Values as level names; missing is a level too."""
     return as_text(column).fill_null(MISSING_LABEL)
+
+
+def label_of(level: Any) -> str:
+    """One declared level, written as `as_text` writes a cell."""
+    return as_text(pl.Series([plain(level)]))[0]
+
+
+def as_columns(columns: dict[str, np.ndarray]) -> list[pl.Series]:
+    """Arrays as named columns, with null for NaN."""
+    return [pl.Series(name, values, nan_to_null=True) for name, values in columns.items()]

@@ -22,6 +22,7 @@ MAX_DOSES = 50_000_000
 MAX_TIME = 1e10
 TIME_DECIMALS = 9
 SINGLE_ENDPOINT = "DV"
+UNREAD_ROLES = {"covariates", "time_varying", "dose_covariate", "strata", "keep", "tad"}
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,35 @@ class Events:
     n_subjects: int
     ticks_per_unit: float  # of `key`
 
+    def in_order(self, is_wanted: np.ndarray) -> np.ndarray:
+        """The positions of the flagged rows, by subject and time."""
+        return self.order[is_wanted[self.order]]
+
+    def is_endpoint(self, name: str) -> np.ndarray:
+        """Per row, whether it is a sample of this endpoint, which the table may not have."""
+        code = self.endpoints.index(name) if name in self.endpoints else len(self.endpoints)
+        return self.endpoint == code
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """Per subject, the position of their first row."""
+        return np.flatnonzero(ragged.is_new(self.subject))
+
+    @cached_property
+    def is_stop(self) -> np.ndarray:
+        """Per row, whether it ends a classic rxode2 infusion."""
+        is_stop = np.zeros(len(self.stop_row), bool)
+        is_stop[self.stop_row[self.stop_row >= 0]] = True
+        return is_stop
+
+    @cached_property
+    def n_doses(self) -> np.ndarray:
+        """Per subject, with ADDL repeats."""
+        return np.bincount(self.subject, self.is_dose + self.repeats, self.n_subjects).astype(int)
+
     @cached_property
     def doses(self) -> Doses:
-        rows = self.order[self.is_dose[self.order]]
+        rows = self.in_order(self.is_dose)
         owner, repeat = ragged.spread(self.repeats[rows] + 1)
         row = rows[owner]
         key = self.key[row] + np.rint(repeat * self.interval[row] * self.ticks_per_unit).astype(int)
@@ -148,10 +175,28 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
 
     endpoint, endpoints = _endpoints(data, roles, is_sample, is_observation)
     return Events(
-        *(subject, endpoint, is_dose, is_sample, is_observation, is_reset, period, segment),
-        *(time, clock, key, order, dv, np.sign(values("cens", 0)).astype(int)),
-        *(amount, np.where(is_dose, duration, 0), stop_row, repeats, interval),
-        *(endpoints, n_subjects, ticks),
+        subject=subject,
+        endpoint=endpoint,
+        is_dose=is_dose,
+        is_sample=is_sample,
+        is_observation=is_observation,
+        is_reset=is_reset,
+        period=period,
+        segment=segment,
+        time=time,
+        clock=clock,
+        key=key,
+        order=order,
+        dv=dv,
+        cens=np.sign(values("cens", 0)).astype(int),
+        amount=amount,
+        duration=np.where(is_dose, duration, 0),
+        stop_row=stop_row,
+        repeats=repeats,
+        interval=interval,
+        endpoints=endpoints,
+        n_subjects=n_subjects,
+        ticks_per_unit=ticks,
     )
 
 
@@ -201,8 +246,7 @@ def _periods(
     is_first = ragged.opens(subject)
     restarts = falls = (time < ragged.previous(time)) & ~is_first
     if falls.any():
-        visit = ragged.codes_of(subject, occasion[rows])
-        is_new_occasion = visit > ragged.previous(np.maximum.accumulate(visit))
+        is_new_occasion = ragged.is_new(ragged.codes_of(subject, occasion[rows]))
         first_dose = ragged.first_rows(is_dose, subject, n_subjects)[subject]
         run = np.cumsum(falls | is_first) - 1
         doses_again = is_dose & (run > run[first_dose]) & (time <= time[first_dose])
@@ -276,7 +320,7 @@ def _endpoints(
         return np.where(is_sample, 0, -1), (SINGLE_ENDPOINT,)
     samples = data.select(columns).filter(is_sample)
     codes = ragged.codes_of(*samples)
-    examples = samples[np.unique(codes, return_index=True)[1]]
+    examples = samples.filter(ragged.is_new(codes))
     names = ["/".join(parts) for parts in zip(*map(labels, examples), strict=True)]
     endpoints, position = np.unique(names, return_inverse=True)
     endpoint = np.full(data.height, -1)

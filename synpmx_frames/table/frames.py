@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 
 from synpmx_frames.errors import OptionError, ValidationError, listing
+from synpmx_frames.options import require_choice
 from synpmx_frames.table.cells import as_text, numbers
 from synpmx_frames.table.marked_pandas import mark_pandas
 from synpmx_frames.table.marked_polars import mark_polars
@@ -18,7 +19,6 @@ from synpmx_frames.table.metadata import METADATA_KEY, Metadata
 
 # A pandas DataFrame, a Polars DataFrame or, as input only, a Polars LazyFrame.
 Frame: TypeAlias = Any
-LIBRARIES = ("pandas", "polars")
 TALL = 100_000
 
 
@@ -28,6 +28,10 @@ def library_of(frame: Frame) -> str:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return "polars"
     raise OptionError(f"Expected a pandas or Polars frame, not {type(frame).__name__}.")
+
+
+def require_library(library: str) -> None:
+    require_choice("library", library, ("pandas", "polars"))
 
 
 def collected(frame: Frame) -> Frame:
@@ -93,6 +97,7 @@ def to_polars(frame: Frame, columns: Iterable[str] | None = None) -> pl.DataFram
 
 def to_library(table: pl.DataFrame, library: str) -> Frame:
     """A table of ours as a plain frame of the caller's library."""
+    require_library(library)
     if library == "polars":
         return table
     if table.height < TALL:

@@ -9,7 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from synpmx_frames.errors import OptionError, RoleError, require_whole
+from synpmx_frames.errors import OptionError, RoleError
+from synpmx_frames.options import require_whole
 from synpmx_frames.table import frames
 from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame

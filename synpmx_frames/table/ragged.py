@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Self
+
 import numpy as np
 import pandas as pd
 import polars as pl
+
+
+class Aligned:
+    """For a dataclass whose fields are arrays of one length: picks and stacks them together."""
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+    @classmethod
+    def stacked(cls, parts: Iterable[Self]) -> Self:
+        by_field = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, by_field))
 
 
 def opens(group: np.ndarray) -> np.ndarray:
@@ -12,6 +27,16 @@ def opens(group: np.ndarray) -> np.ndarray:
     first = np.ones(len(group), bool)
     first[1:] = group[1:] != group[:-1]
     return first
+
+
+def closes(group: np.ndarray) -> np.ndarray:
+    """True on the last element of each run."""
+    return opens(group[::-1])[::-1]
+
+
+def is_new(codes: np.ndarray) -> np.ndarray:
+    """True where a code appears for the first time. The codes are numbered as by `codes_of`."""
+    return opens(np.maximum.accumulate(codes))
 
 
 def previous(values: np.ndarray) -> np.ndarray:
@@ -73,6 +98,48 @@ def group_max(
     largest = np.full(n_groups, -np.inf)
     np.fmax.at(largest, group, values)
     return np.where(np.isneginf(largest), empty, largest)
+
+
+def group_min(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
+    return -group_max(-values, group, n_groups)
+
+
+def group_median(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
+    return np.mean(_middles(values, group, n_groups), axis=0)
+
+
+def lower_median(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
+    """A median that is one of the group's own values."""
+    return _middles(values, group, n_groups)[0]
+
+
+def _middles(values: np.ndarray, group: np.ndarray, n_groups: int) -> list[np.ndarray]:
+    ordered, counts = values[np.lexsort((values, group))], np.bincount(group, minlength=n_groups)
+    start = np.cumsum(counts) - counts
+    return [pick(ordered, np.where(counts, start + n // 2, -1)) for n in (counts - 1, counts)]
+
+
+def ordering(group: np.ndarray | int, values: np.ndarray | float) -> np.ndarray:
+    """A key that sorts by group and then by value, without rounding: NumPy's complex order."""
+    key = np.empty(np.broadcast(group, values).shape, complex)
+    key.real, key.imag = group, values
+    return key
+
+
+def last_before(
+    group: np.ndarray, time: np.ndarray, query_group: np.ndarray, query_time: np.ndarray
+) -> np.ndarray:
+    """Per query, the position of its group's last strictly earlier time, or -1.
+
+    `group` and `time` are sorted.
+    """
+    last = np.searchsorted(ordering(group, time), ordering(query_group, query_time)) - 1
+    return np.where(pick(group, last, -1) == query_group, last, -1)
+
+
+def first_of_each(*columns: pl.Series | np.ndarray) -> np.ndarray:
+    """The position at which each distinct combination of values first appears."""
+    return np.flatnonzero(is_new(codes_of(*columns)))
 
 
 def codes_of(*columns: pl.Series | np.ndarray) -> np.ndarray:

@@ -99,6 +99,10 @@ def recognise(
     return found | _covariates(free, {**declared, **found}, earlier, read)
 
 
+def standard_name(role: str) -> str:
+    return STANDARD_NAMES[role][0].split()[0]
+
+
 def require_core_roles(
     roles: Mapping[str, Any], columns: Sequence[str], index_names: Sequence[Any] = ()
 ) -> None:

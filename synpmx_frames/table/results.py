@@ -16,23 +16,28 @@ class Result:
     """Gives a `@dataclass(frozen=True, repr=False)` its printing and `to_dict()`.
 
     Subclasses override `title` and `shown` to choose what is printed. Fields whose names start
-    with an underscore are neither printed nor exported.
+    with an underscore are neither printed nor exported. A true field `restricted` is printed as a
+    notice in the heading.
     """
 
     def title(self) -> str:
         return type(self).__name__
 
     def shown(self) -> dict[str, Any]:
-        return {name: value for name, value in _public(self).items() if not _is_empty(value)}
+        filled = ((name, value) for name, value in _public(self).items() if not _is_empty(value))
+        return {name: value for name, value in filled if name != "restricted"}
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain Python values, ready for JSON."""
         return plain(_public(self))
 
+    def _heading(self) -> str:
+        return self.title() + (" (not releasable)" if vars(self).get("restricted") else "")
+
     def __repr__(self) -> str:
         shown = self.shown()
         width = max(map(len, shown), default=0)
-        lines = [self.title()]
+        lines = [self._heading()]
         for name, value in shown.items():
             text = _text(value)
             if "\n" in text:
@@ -47,7 +52,7 @@ class Result:
             f'<td style="text-align:left;white-space:pre-wrap">{_html(value)}</td></tr>'
             for name, value in self.shown().items()
         )
-        return f"<p><strong>{escape(self.title())}</strong></p><table>{rows}</table>"
+        return f"<p><strong>{escape(self._heading())}</strong></p><table>{rows}</table>"
 
 
 def plain(value: Any) -> Any:
@@ -72,7 +77,8 @@ def _public(result: Any) -> dict[str, Any]:
 
 
 def _is_empty(value: Any) -> bool:
-    return value is None or (isinstance(value, str | tuple | list | Mapping) and not value)
+    is_sized = isinstance(value, str | tuple | list | Mapping | pd.DataFrame | pl.DataFrame)
+    return value is None or (is_sized and not len(value))
 
 
 def _as_pandas(table: pd.DataFrame | pl.DataFrame) -> pd.DataFrame:

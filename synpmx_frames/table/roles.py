@@ -6,15 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from synpmx_frames.errors import RoleError, require_choice, suggestion
+from synpmx_frames.errors import RoleError, suggestion
+from synpmx_frames.options import as_list, require_choice
 from synpmx_frames.table.results import Result
 
 REQUIRED_ROLES = ("id", "time", "dv")
 LIST_ROLES = ("dvid", "covariates", "time_varying", "strata", "keep")
-NUMERIC_ROLES = (
-    *("time", "dv", "evid", "amt", "mdv", "rate", "dur", "ss", "addl", "ii"),
-    *("cens", "limit", "nominal_time", "tad"),
-)
+DOSE_ROLES = ("amt", "rate", "dur", "ss", "addl", "ii")
+NUMERIC_ROLES = ("time", "dv", "evid", "mdv", *DOSE_ROLES, "cens", "limit", "nominal_time", "tad")
 ENDPOINT_TYPES = ("continuous", "binary", "ordinal", "count", "integer")
 # Groups of roles that one column may hold together.
 COMPATIBLE_ROLES = (
@@ -84,13 +83,11 @@ def _normalised_value(role: str, value: Any) -> Any:
         for kind in (value or {}).values():
             require_choice("endpoint type", kind, ENDPOINT_TYPES)
         return {str(key).removesuffix(".0"): kind for key, kind in (value or {}).items()}
-    is_list = isinstance(value, Iterable) and not isinstance(value, str)
-    names = [] if value is None else list(value) if is_list else [value]
     if role in LIST_ROLES:
-        return tuple(dict.fromkeys(map(str, names)))
-    if is_list:
+        return tuple(dict.fromkeys(map(str, as_list(value))))
+    if isinstance(value, Iterable) and not isinstance(value, str):
         raise RoleError(f"The role {role!r} takes one column name, not {value!r}.")
-    return str(names[0]) if names else None
+    return None if value is None else str(value)
 
 
 def roles_by_column(declared: Mapping[str, Any]) -> dict[str, list[str]]:

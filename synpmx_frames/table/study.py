@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import LimitError, ValidationError, require_whole
-from synpmx_frames.table import frames
+from synpmx_frames.errors import LimitError, ValidationError
+from synpmx_frames.options import require_whole
+from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import is_numeric_text, numbers, require_numbers
 from synpmx_frames.table.endpoints import EndpointType, classify_endpoints, require_known_endpoints
-from synpmx_frames.table.events import Events, build_events
+from synpmx_frames.table.events import UNREAD_ROLES, Events, build_events
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.recognise import recognise, require_core_roles
@@ -50,11 +52,41 @@ class Study:
         first = self.data.group_by(roles.id, maintain_order=True)
         return first.agg(pl.col(list(names)).first(ignore_nulls=True))
 
+    @cached_property
+    def people(self) -> np.ndarray:
+        """Per subject, a code for the person; several IDs can be one person."""
+        subject, n = self.events.subject, self.events.n_subjects
+        if not self.roles.person or not n:
+            return np.arange(n)
+        column = self.data[self.roles.person]
+        first = ragged.first_rows(column.is_not_null().to_numpy(), subject, n)
+        alone = np.where(first < 0, np.arange(n), -1)
+        return ragged.codes_of(ragged.pick(ragged.codes_of(column), first, -1), alone)
+
+    def floats(self, column: str) -> np.ndarray:
+        """With NaN in the column's gaps."""
+        return numbers(self.data[column]).to_numpy()
+
     def values(self, role: str, absent: float = np.nan) -> np.ndarray:
-        """A role's column as floats with NaN in its gaps, or `absent` if the table lacks it."""
+        """A role's column as `floats`, or `absent` throughout if the table lacks it."""
         if column := getattr(self.roles, role):
-            return numbers(self.data[column]).to_numpy()
+            return self.floats(column)
         return np.full(self.data.height, float(absent))
+
+    def zero_filled(self, role: str) -> np.ndarray:
+        """A role's values, with 0 for gaps and for an absent column."""
+        values = self.values(role, 0)
+        return np.where(np.isnan(values), 0, values)
+
+    def with_columns(self, columns: Sequence[pl.Series]) -> Study:
+        """The study with these columns replaced. The event model is kept unless it reads one."""
+        if not columns:
+            return self
+        changed = replace(self, data=self.data.with_columns(columns))
+        held = roles_by_column(vars(self.roles))
+        if all(set(held[column.name]) <= UNREAD_ROLES for column in columns):
+            vars(changed)["events"] = self.events
+        return changed
 
     def is_categorical(self, column: str) -> bool:
         """Strata, text, booleans and categorical dtypes; not numbers, however few."""

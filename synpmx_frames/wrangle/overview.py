@@ -31,13 +31,6 @@ class Summary(Result):
     covariates: Frame
     restricted: bool
 
-    def title(self) -> str:
-        return "Summary of real data: not releasable" if self.restricted else "Summary"
-
-    def shown(self) -> dict[str, Any]:
-        hidden = ["restricted", *(n for n in ("endpoints", "covariates") if not len(vars(self)[n]))]
-        return {name: value for name, value in super().shown().items() if name not in hidden}
-
 
 def subjects(frame: Frame) -> Frame:
     """One row per subject: ID, covariates and strata at their first value, and what was recorded.
@@ -49,10 +42,10 @@ def subjects(frame: Frame) -> Frame:
     events, n = study.events, study.events.n_subjects
     doses = events.doses
     table = study.baseline.with_columns(
-        n_doses=np.bincount(doses.subject, minlength=n),
+        n_doses=events.n_doses,
         total_amount=np.bincount(doses.subject, np.nan_to_num(doses.amount), n).astype(float),
         n_observations=np.bincount(events.subject[events.is_observation], minlength=n),
-        first_time=-ragged.group_max(-events.time, events.subject, n),
+        first_time=ragged.group_min(events.time, events.subject, n),
         last_time=ragged.group_max(events.time, events.subject, n),
     )
     return derived(table, study.frame)
@@ -66,7 +59,7 @@ def summary(frame: Frame) -> Summary:
         rows=study.data.height,
         subjects=events.n_subjects,
         dose_rows=int(events.is_dose.sum()),
-        doses=int(events.is_dose.sum() + events.repeats.sum()),
+        doses=int(events.n_doses.sum()),
         observations=int(events.is_observation.sum()),
         time_range=_range(events.time),
         amount_range=_range(events.amount),
@@ -93,6 +86,7 @@ def _endpoints(study: Study) -> pl.DataFrame:
         table.filter(events.is_sample)
         .group_by("endpoint")
         .agg(
+            type=name.first().replace_strict(kinds, default=None, return_dtype=pl.String),
             subjects=pl.col("subject").filter(observed).n_unique(),
             observations=observed.sum(),
             missing=(~observed).sum(),
@@ -103,12 +97,6 @@ def _endpoints(study: Study) -> pl.DataFrame:
         )
         .sort("endpoint")
         .with_columns(endpoint=name)
-        .insert_column(
-            1,
-            pl.col("endpoint")
-            .replace_strict(kinds, default=None, return_dtype=pl.String)
-            .alias("type"),
-        )
         .cast({pl.UInt32: pl.Int64})
     )
 

@@ -141,7 +141,7 @@ def _series(study: Study) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     since_steady[order] = np.cumsum(is_steady[order])
 
     is_plain = (evid < 100) | ((evid < 10_000) & (evid % 100 == 1))
-    rows = order[(events.is_dose & is_plain & ~(study.values("addl") > 0))[order]]
+    rows = events.in_order(events.is_dose & is_plain & ~(study.values("addl") > 0))
     moving = {getattr(roles, role) for role in MOVING_ROLES}
     fixed = [column.gather(rows) for column in study.data if column.name not in moving]
     kind = ragged.codes_of(

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, require_choice
+from synpmx_frames.errors import OptionError
+from synpmx_frames.options import require_choice
 from synpmx_frames.schema.findings import require_kept, require_unambiguous
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import is_numeric_text, numbers

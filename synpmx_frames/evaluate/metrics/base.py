@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from synpmx_frames.errors import require_whole
+from synpmx_frames.options import require_whole
 from synpmx_frames.table.results import Result
 
 ALPHA = 0.05
@@ -40,11 +40,10 @@ class Metric(Result):
     restricted: bool = True
 
     def title(self) -> str:
-        return self.TITLE + (" (not releasable)" if self.restricted else "")
+        return self.TITLE
 
     def shown(self) -> dict[str, Any]:
         shown = super().shown()
-        del shown["restricted"]
         context = {name: shown.pop(name) for name in ("sizes", "options") if name in shown}
         return {self.MEANING if k == "value" else k: v for k, v in shown.items()} | context
 

@@ -7,7 +7,6 @@ from typing import Unpack
 
 import numpy as np
 
-from synpmx_frames.errors import require_between, require_whole
 from synpmx_frames.evaluate.metrics.base import (
     ALPHA,
     Metric,
@@ -25,6 +24,7 @@ from synpmx_frames.evaluate.metrics.neighbours import (
     nearest_others,
     nearest_pairs,
 )
+from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.table.frames import Frame
 
 CLOSE_QUANTILE = 0.05

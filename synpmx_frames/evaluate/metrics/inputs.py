@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import (
-    OptionError,
-    ValidationError,
-    listing,
-    require_between,
-    require_choice,
-    require_whole,
-    warn,
-)
+from synpmx_frames.errors import OptionError, ValidationError, listing, warn
 from synpmx_frames.evaluate.metrics.base import Metric
+from synpmx_frames.options import known_names, require_between, require_choice, require_whole
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import as_text, is_numeric_text, numbers, unreadable
 from synpmx_frames.table.frames import Frame
@@ -140,15 +133,6 @@ def require_holdout(holdout: Frame | None) -> None:
             "This metric needs a holdout: real rows that the generator never saw. Withhold them "
             "before generating, as df.pmx.split() does, or use dcr_ratio(), which needs none."
         )
-
-
-def known_names(option: str, names: Names | None, known: Sequence[str]) -> list[str]:
-    if names is None:
-        return []
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    for name in listed:
-        require_choice(option, str(name), known)
-    return list(dict.fromkeys(map(str, listed)))
 
 
 def _checked_weights(weights: Any, known: Sequence[str]) -> dict[str, float]:

@@ -8,11 +8,12 @@ from typing import Literal, Unpack
 
 import numpy as np
 
-from synpmx_frames.errors import require_choice, require_whole, warn
+from synpmx_frames.errors import warn
 from synpmx_frames.evaluate.metrics.base import Metric
 from synpmx_frames.evaluate.metrics.geometry import EUCLIDEAN, euclidean_space
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import distinct, nearest
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table.frames import Frame
 
 TIED_SHARE_TO_WARN = 0.05

@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import LimitError, OptionError, require_choice
+from synpmx_frames.errors import LimitError, OptionError
 from synpmx_frames.evaluate.metrics.base import (
     Metric,
     central,
@@ -20,19 +20,14 @@ from synpmx_frames.evaluate.metrics.base import (
 )
 from synpmx_frames.evaluate.metrics.closest import train_share
 from synpmx_frames.evaluate.metrics.geometry import Gower
-from synpmx_frames.evaluate.metrics.inputs import (
-    ColumnOptions,
-    Names,
-    Tables,
-    known_names,
-    read_tables,
-)
+from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Names, Tables, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import (
     distinct,
     nearest,
     nearest_others,
     nearest_pairs,
 )
+from synpmx_frames.options import known_names, require_choice
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived

@@ -8,7 +8,6 @@ from typing import Unpack
 
 import numpy as np
 
-from synpmx_frames.errors import require_between, require_choice, require_whole
 from synpmx_frames.evaluate.metrics.base import (
     Metric,
     central,
@@ -26,6 +25,7 @@ from synpmx_frames.evaluate.metrics.geometry import (
 )
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables, require_holdout
 from synpmx_frames.evaluate.metrics.neighbours import nearest
+from synpmx_frames.options import require_between, require_choice, require_whole
 from synpmx_frames.table.frames import Frame
 
 ATTACK_METRICS = ("roc_auc", "accuracy", "f1", "precision", "recall")

@@ -93,5 +93,4 @@ def distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for start in range(0, points.shape[1], COLUMNS_AT_ONCE):
         if kind.max(initial=0) < len(points) - 1:  # often the first few tell all rows apart
             kind = ragged.codes_of(kind, *points.T[start : start + COLUMNS_AT_ONCE])
-    _, first, counts = np.unique(kind, return_index=True, return_counts=True)
-    return kind, first, counts
+    return kind, np.flatnonzero(ragged.is_new(kind)), np.bincount(kind)

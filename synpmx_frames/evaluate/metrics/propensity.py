@@ -7,7 +7,6 @@ from typing import Literal, Unpack
 
 import numpy as np
 
-from synpmx_frames.errors import require_choice, require_whole
 from synpmx_frames.evaluate.metrics.base import ALPHA, Metric, central, generator, roc_auc
 from synpmx_frames.evaluate.metrics.geometry import (
     one_hot,
@@ -17,6 +16,7 @@ from synpmx_frames.evaluate.metrics.geometry import (
     varies,
 )
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Tables, read_tables
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table.frames import Frame
 
 MAX_LEVELS = 20
@@ -57,7 +57,7 @@ def pmse(
     1 for such a model, `expected` for a fresh real sample and near 0 for copies. With fewer than
     five rows to a term, the terms are cut to principal components and the null is permuted.
     """
-    from scipy.special import chdtri
+    from scipy.special import chdtri, expit
 
     require_choice("model", model, ("quadratic", "linear"))
     rng = generator(seed)
@@ -155,15 +155,13 @@ def with_intercept(design: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(design)), design])
 
 
-def expit(logits: np.ndarray) -> np.ndarray:
-    return (1 + np.tanh(logits / 2)) / 2
-
-
 def fit_logistic(design: np.ndarray, outcome: np.ndarray, ridge: float = 1e-9) -> np.ndarray:
     """Newton's method; the first column is an unpenalised intercept.
 
     The default ridge only keeps the steps finite when the classes can be separated.
     """
+    from scipy.special import expit
+
     penalty = np.append(1e-9, np.full(design.shape[1] - 1, ridge))
 
     def loss_at(coefficients: np.ndarray) -> tuple[float, np.ndarray]:

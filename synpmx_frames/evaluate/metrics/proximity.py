@@ -8,7 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
-from synpmx_frames.errors import OptionError, require_between, require_whole
+from synpmx_frames.errors import OptionError
 from synpmx_frames.evaluate.metrics.base import DRAWS_IF_LARGE, Metric, central, generator
 from synpmx_frames.evaluate.metrics.geometry import (
     EUCLIDEAN,
@@ -18,6 +18,7 @@ from synpmx_frames.evaluate.metrics.geometry import (
 )
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Tables, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import nearest, with_ties
+from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.table.frames import Frame
 
 MIN_SIDE = 3

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import LimitError, OptionError, require_choice, require_whole, warn
+from synpmx_frames.errors import LimitError, OptionError, warn
 from synpmx_frames.evaluate.metrics.base import Metric, generator, roc_auc
-from synpmx_frames.evaluate.metrics.inputs import Names, Tables, known_names, read_tables
+from synpmx_frames.evaluate.metrics.inputs import Names, Tables, read_tables
 from synpmx_frames.evaluate.metrics.propensity import Z_95, fit_logistic, with_intercept
+from synpmx_frames.options import known_names, require_choice, require_whole
 from synpmx_frames.table import frames
-from synpmx_frames.table.cells import as_text
+from synpmx_frames.table.cells import as_text, label_of
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 
@@ -112,10 +113,6 @@ def regression(
     )
 
 
-def _label(level: Any) -> str:
-    return as_text(pl.Series([level]))[0]
-
-
 def _real_levels(tables: Tables, column: int) -> dict[str, float]:
     """The real table's labels in sorted order, with the value that stands for each."""
     cells = tables.values[0][:, column]
@@ -134,7 +131,7 @@ def _outcomes(tables: Tables, event: Any) -> tuple[str | None, list[np.ndarray]]
                 "Name the one to model in event=."
             )
         return None, sides
-    label = list(levels)[-1] if event is None else _label(event)
+    label = list(levels)[-1] if event is None else label_of(event)
     require_choice("event", label, list(levels))
     return label, [np.where(np.isnan(side), np.nan, side == levels[label]) for side in sides]
 
@@ -153,8 +150,8 @@ def _terms(
             levels = _real_levels(tables, column)
             is_known = np.isin(cells, list(levels.values()))
             if name in reference:
-                require_choice(f"reference[{name!r}]", _label(reference[name]), list(levels))
-            base = _label(reference[name]) if name in reference else next(iter(levels), "")
+                require_choice(f"reference[{name!r}]", label_of(reference[name]), list(levels))
+            base = label_of(reference[name]) if name in reference else next(iter(levels), "")
             others = {label: code for label, code in levels.items() if label != base}
             if len(names) + len(others) > MAX_TERMS:
                 raise LimitError(

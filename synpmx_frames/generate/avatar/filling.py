@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.avatar.rows import as_columns, dose_columns, time_after_dose
+from synpmx_frames.generate.avatar.rows import dose_columns, time_after_dose
 from synpmx_frames.generate.sharing import fingerprints
 from synpmx_frames.generate.skeletons.plan import Plan, Skeleton
 from synpmx_frames.generate.skeletons.signatures import amount_prints, value_prints
@@ -18,16 +16,17 @@ from synpmx_frames.generate.values.columns import (
     without_rare_values,
 )
 from synpmx_frames.generate.values.measurements import (
-    censoring_columns,
     conventions_of,
     draw_measurements,
     draw_trajectories,
     holds_a_measurement,
+    measured_columns,
 )
 from synpmx_frames.generate.values.places import Places
 from synpmx_frames.generate.values.population import Design, Fit, dose_factors, places_of
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.cells import as_columns, numbers
+from synpmx_frames.table.events import Events
 from synpmx_frames.table.study import Study
 
 MAX_REDRAWS = 12
@@ -63,7 +62,7 @@ def filled(
     made = _with_amounts(plan, made, skeleton, basis * scale, for_amounts)
     if roles.tad and roles.tad != roles.time:
         tad = time_after_dose(plan.cohort, made, origin, for_amounts)
-        made = _with_columns(made, as_columns({roles.tad: tad}))
+        made = made.with_columns(as_columns({roles.tad: tad}))
 
     design = Design(fit.design.arm[anchors], fit.design.setting[origin])
     places = places_of(made, design, population.rates, basis)
@@ -75,37 +74,34 @@ def filled(
     return table if is_kept.all() else table.filter(is_kept)
 
 
-def _with_columns(study: Study, columns: list[pl.Series]) -> Study:
-    """For columns that the event model does not read, so that it need not be built again."""
-    changed = replace(study, data=study.data.with_columns(columns))
-    vars(changed)["events"] = study.events
-    return changed
-
-
 def _with_amounts(
     plan: Plan, made: Study, skeleton: Skeleton, factor: np.ndarray, rng: np.random.Generator
 ) -> Study:
     amounts, events, avatar = plan.amounts, plan.cohort.study.events, skeleton.avatar
     size = amounts.sizes(amounts.redrawn_units(skeleton.origin, avatar, rng), factor[avatar])
-    # The row that stops a classic infusion repeats the size of the row that started it.
-    starts = np.flatnonzero(events.stop_row[skeleton.origin] >= 0)
-    stop_origin = avatar[starts] + 1j * events.stop_row[skeleton.origin[starts]]
-    stops = (
-        np.flatnonzero(np.isin(avatar + 1j * skeleton.origin, stop_origin))
-        if len(starts)
-        else starts
-    )
-    starts = starts[np.argsort(stop_origin, kind="stable")]
-    stops = stops[np.argsort((avatar + 1j * skeleton.origin)[stops], kind="stable")]
+    starts, stops = _infusion_pairs(events, skeleton)
     while True:
-        size[stops] = size[starts]
+        size[stops] = size[starts]  # the row that stops a classic infusion repeats its size
         columns = dose_columns(plan, skeleton, size)
         is_same = all(column.equals(numbers(made.data[column.name])) for column in columns)
-        dosed = made if is_same else replace(made, data=made.data.with_columns(columns))
+        dosed = made if is_same else made.with_columns(columns)
         prints = amount_prints(avatar, len(factor), dosed.events.amount, dosed.events.repeats)
         if not (is_copy := plan.rarity.any(prints)).any():
             return dosed
         size = size + (is_copy[avatar] & (size > 0)) * amounts.precision.step_at(size)
+
+
+def _infusion_pairs(events: Events, skeleton: Skeleton) -> tuple[np.ndarray, np.ndarray]:
+    """The skeleton's rows that start classic infusions and, in the same order, that stop them."""
+    avatar, origin = skeleton.avatar, skeleton.origin
+    starts, stops = (
+        np.flatnonzero(events.stop_row[origin] >= 0),
+        np.flatnonzero(events.is_stop[origin]),
+    )
+    return (
+        starts[np.lexsort((events.stop_row[origin[starts]], avatar[starts]))],
+        stops[np.lexsort((origin[stops], avatar[stops]))],
+    )
 
 
 def _covariates(
@@ -139,10 +135,8 @@ def _covariates(
             column = baseline[name].gather(avatar)
         if source.data[name].has_nulls():
             # A covariate that the source gives on some of a subject's rows only keeps that layout.
-            is_gap = source.data[name].is_null().to_numpy()
-            is_gap = (
-                is_gap & (np.bincount(source.events.subject, ~is_gap) > 0)[source.events.subject]
-            )
+            subject, is_gap = source.events.subject, source.data[name].is_null().to_numpy()
+            is_gap = is_gap & (np.bincount(subject, ~is_gap) > 0)[subject]
             column = column.set(pl.Series(is_gap[origin]), None)
         columns.append(column.alias(name))
     return columns
@@ -159,8 +153,8 @@ def _measurements(
     rng: np.random.Generator,
 ) -> tuple[list[pl.Series], np.ndarray]:
     """The columns that hold measurements, and which rows to keep."""
-    events, roles, n = made.events, made.roles, made.events.n_subjects
-    rows = events.order[holds_a_measurement(plan.cohort)[origin][events.order]]
+    events, n = made.events, made.events.n_subjects
+    rows = events.in_order(holds_a_measurement(plan.cohort)[origin])
     subject, is_counted = events.subject[rows], events.is_observation[rows]
     dv, cens = draw_measurements(fit.population, events, places, rows, scores, blur, rng)
 
@@ -179,13 +173,11 @@ def _measurements(
             )
             dv[suspects], cens[suspects] = again
         else:
-            is_last = ragged.opens(subject[suspects][::-1])[::-1]
+            is_last = ragged.closes(subject[suspects])
             is_kept[rows[suspects[is_last]]], suspects = False, suspects[~is_last]
 
-    flags, limit = censoring_columns(conventions_of(plan.cohort), events, rows, dv, cens)
     columns = {}
-    for name, values in ((roles.dv, dv), (roles.cens, flags), (roles.limit, limit)):
-        if name:
-            columns[name] = numbers(made.data[name]).to_numpy(writable=True)
-            columns[name][rows] = values
+    for name, values in measured_columns(conventions_of(plan.cohort), made, rows, dv, cens).items():
+        columns[name] = made.floats(name).copy()
+        columns[name][rows] = values
     return as_columns(columns), is_kept

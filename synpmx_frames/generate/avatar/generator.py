@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, require_between, require_whole, warn
+from synpmx_frames.errors import OptionError, warn
 from synpmx_frames.generate import release
 from synpmx_frames.generate.avatar.filling import filled
 from synpmx_frames.generate.avatar.masking import run_record
@@ -27,6 +27,8 @@ from synpmx_frames.generate.values.blend import (
 )
 from synpmx_frames.generate.values.population import Fit, fit_population
 from synpmx_frames.generate.values.restraint import Restraint
+from synpmx_frames.numeric import apportion
+from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.progress import steps
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames, ragged
@@ -43,7 +45,7 @@ MIN_CELL_PEOPLE = 5
 @dataclass(frozen=True)
 class Draw:
     table: pl.DataFrame
-    anchors: np.ndarray  # the source subject behind each avatar; never leaves with the table
+    anchors: np.ndarray  # the cohort's subject behind each avatar; never leaves with the table
     endpoints: tuple[str, ...]
     run: dict[str, Any]
 
@@ -83,13 +85,10 @@ class FittedAvatar:
             ordered = in_source_order(plan, skeleton)
             made = replace(plan.cohort.study, data=skeleton_table(plan, ordered, anchors))
             step()
-            weights = donor_weights(
-                self.donors.distance[anchors], options["max_donor_weight"], for_scores
-            )
+            donors, cap = self.donors[anchors], options["max_donor_weight"]
+            weights = donor_weights(donors.distance, cap, for_scores)
             own = np.nan_to_num(fit.scores - fit.given @ fit.population.copula.slopes)
-            blend = blended(
-                own, self.donors.index[anchors], weights, fit.scored.is_label, for_scores
-            )
+            blend = blended(own, donors.index, weights, fit.scored.is_label, for_scores)
             given = fit.population.given(made, fit.design.arm[anchors])
             scores = draw_scores(
                 fit.population.copula, given, for_scores, blend, options["donor_share"]
@@ -103,10 +102,8 @@ class FittedAvatar:
         numbering = fresh_numbering(n, *(source.data[name] for name in names))
         ids = numbering.ids(n).gather(table[roles.id])
         table = table.with_columns(ids.alias(name) for name in names).select(source.data.columns)
-        run = run_record(plan, skeleton, anchors, weights, options["max_donor_weight"])
-        used = plan.cohort.study.baseline[roles.id]
-        position = ragged.codes_of(pl.concat([source.baseline[roles.id], used]))[-len(used) :]
-        return Draw(table, position[anchors], made.events.endpoints, run)
+        run = run_record(plan, skeleton, anchors, weights, cap)
+        return Draw(table, anchors, made.events.endpoints, run)
 
 
 def avatar(
@@ -198,12 +195,15 @@ def fit_avatar(
     return FittedAvatar(source, options, secret, plan, fit, donors)
 
 
-def replay(source: Study, provenance: Provenance) -> Draw:
-    """Repeat a recorded run. Only the holder of the same source can."""
+def replay(source: Study, provenance: Provenance) -> tuple[pl.DataFrame, np.ndarray]:
+    """A recorded run's table, and the source subject behind each avatar. It takes the source."""
     options = dict(provenance.options)
     n_subjects, closeness = options.pop("n_subjects"), options.pop("closeness")
     fitted = fit_avatar(source, quiet=True, **options)
-    return fitted.draw(n_subjects, chosen_seed(provenance.seed), closeness)
+    draw = fitted.draw(n_subjects, chosen_seed(provenance.seed), closeness)
+    ids = (study.baseline[source.roles.id] for study in (source, fitted.plan.cohort.study))
+    position = ragged.codes_of(pl.concat(ids))[source.events.n_subjects :]
+    return draw.table, position[draw.anchors]
 
 
 def _spread_anchors(plan: Plan, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -212,6 +212,6 @@ def _spread_anchors(plan: Plan, n: int, rng: np.random.Generator) -> np.ndarray:
     sizes = np.bincount(stratum)
     order = rng.permutation(len(stratum))
     order = order[np.argsort(stratum[order], kind="stable")]
-    owner, turn = ragged.spread(release.apportioned(n, sizes, rng))
+    owner, turn = ragged.spread(apportion(n, sizes, rng.random(len(sizes))))
     anchors = rng.permutation(order[(np.cumsum(sizes) - sizes)[owner] + turn % sizes[owner]])
     return with_stand_ins(plan, anchors, rng)

@@ -10,11 +10,10 @@ import polars as pl
 from synpmx_frames.generate.cohort import Cohort
 from synpmx_frames.generate.precision import precision_of
 from synpmx_frames.generate.sharing import holders
-from synpmx_frames.generate.skeletons.amounts import column_values
 from synpmx_frames.generate.skeletons.plan import Plan, Skeleton
 from synpmx_frames.generate.skeletons.pools import pool_of
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.cells import as_columns, numbers
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.study import Study
 
@@ -26,8 +25,7 @@ def in_source_order(plan: Plan, skeleton: Skeleton) -> Skeleton:
         ends = skeleton[starts]
         time = np.round(ends.time + ends.duration, TIME_DECIMALS)
         ends = replace(ends, origin=events.stop_row[ends.origin], time=time)
-        pairs = zip(vars(skeleton).values(), vars(ends).values(), strict=True)
-        skeleton = Skeleton(*map(np.concatenate, pairs))
+        skeleton = Skeleton.stacked([skeleton, ends])
     # Where most subjects' rows run endpoint by endpoint, so do the avatars'.
     run = events.subject * (events.period.max() + 1) + events.period
     falls = (events.time < ragged.previous(events.time)) & ~ragged.opens(run)
@@ -43,10 +41,9 @@ def skeleton_table(plan: Plan, skeleton: Skeleton, anchors: np.ndarray) -> pl.Da
     """The origin rows at their new times. Amounts and values are still the origins'."""
     cohort, study = plan.cohort, plan.cohort.study
     roles, events, origin = study.roles, study.events, skeleton.origin
-    drawn = {*roles.covariates, *roles.time_varying} - set(cohort.carried)
-    table = study.data.drop(drawn)[origin]
+    table = study.data.drop(cohort.drawn)[origin]
 
-    recorded = column_values(study, "time")
+    recorded = study.zero_filled("time")
     time = np.where(skeleton.time == events.time[origin], recorded[origin], skeleton.time)
     columns = {roles.id: skeleton.avatar, roles.time: time}
     if roles.addl:
@@ -57,7 +54,7 @@ def skeleton_table(plan: Plan, skeleton: Skeleton, anchors: np.ndarray) -> pl.Da
         columns[roles.nominal_time] = precision_of(nominal).round(
             nominal[origin] + time - recorded[origin]
         )
-    first = np.unique(events.subject, return_index=True)[1][anchors][skeleton.avatar]
+    first = events.first_rows[anchors][skeleton.avatar]
     fixed = [
         _filled(study, name).gather(first) for name in cohort.carried if name not in cohort.varying
     ]
@@ -68,9 +65,7 @@ def dose_columns(plan: Plan, skeleton: Skeleton, size: np.ndarray) -> list[pl.Se
     """AMT, RATE and DUR for these sizes. Cells that need not change stay exactly as they were."""
     study, origin, duration = plan.cohort.study, skeleton.origin, skeleton.duration
     events, amounts = study.events, plan.amounts
-    is_classic = np.zeros(len(events.time), bool)
-    is_classic[events.stop_row[events.stop_row >= 0]] = True
-    is_classic = (is_classic | (events.stop_row >= 0))[origin]
+    is_classic = (events.is_stop | (events.stop_row >= 0))[origin]
     is_rate = amounts.is_rate[origin]
     rate = np.where(is_rate, size, size / np.where(duration > 0, duration, np.inf))
     new = {
@@ -117,14 +112,10 @@ def time_after_dose(
     is_unlisted[own] = holders(cohort.who[own], excess[own]) < cohort.floor
     if (rows := np.flatnonzero(is_unlisted[origin] & ~follows_dose)).size:
         moment = ragged.codes_of(made.events.key[rows], derived[rows])
-        kept = derived[rows][np.unique(moment, return_index=True)[1]]
+        kept = derived[rows][ragged.is_new(moment)]
         pool = pool_of(recorded[own], 0, cohort.who[own], cohort.floor)
         derived[rows] = pool.draw(kept, 0, (0.2 * abs(kept), 0.2 * abs(kept)), rng)[moment]
     return np.where(np.abs(derived - stated) < 1e-8, stated, np.round(derived, TIME_DECIMALS))
-
-
-def as_columns(columns: dict[str, np.ndarray]) -> list[pl.Series]:
-    return [pl.Series(name, values, nan_to_null=True) for name, values in columns.items()]
 
 
 def _filled(study: Study, name: str) -> pl.Series:

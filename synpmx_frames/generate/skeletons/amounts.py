@@ -13,8 +13,9 @@ import numpy as np
 from synpmx_frames.errors import RoleError
 from synpmx_frames.generate.cohort import Cohort
 from synpmx_frames.generate.precision import ROUGH, Precision, precision_of
-from synpmx_frames.generate.sharing import holders, nearest_of
+from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.pools import Pool, pool_of
+from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.study import Study
@@ -44,7 +45,7 @@ class Amounts:
         if self.units is None or not (rows := np.flatnonzero(unit)).size:
             return unit
         course = ragged.codes_of(avatar[rows], unit[rows])
-        old = unit[rows][np.unique(course, return_index=True)[1]]
+        old = unit[rows][ragged.is_new(course)]
         unit[rows] = self.units.draw(old, 0, (0.12 * old, 0.12 * old), rng)[course]
         return unit
 
@@ -55,24 +56,20 @@ class Amounts:
         return np.where(unit > 0, self.precision.round(unit * factor).clip(self.precision.step), 0)
 
 
-def column_values(study: Study, role: str) -> np.ndarray:
-    """A numeric role's values, with 0 for gaps and for an absent column."""
-    values = study.values(role, 0)
-    return np.where(np.isnan(values), 0, values)
-
-
 def fit_amounts(cohort: Cohort) -> Amounts:
     study, floor = cohort.study, cohort.floor
-    events, amt, rate = study.events, *(column_values(study, role) for role in ("amt", "rate"))
+    events, amt, rate = study.events, study.zero_filled("amt"), study.zero_filled("rate")
     is_sliced = _is_sliced(study)
     is_rate = (rate > 0) & ((amt == 0) | (is_sliced & (events.stop_row < 0)))
     size = np.abs(np.where(is_rate, rate, np.where(events.stop_row >= 0, events.amount, amt)))
-    size[events.stop_row[events.stop_row >= 0]] = 0
+    size[events.is_stop] = 0
     size = np.where(np.isfinite(size), size, 0)
-    rows = events.order[size[events.order] > 0]
+    rows = events.in_order(size > 0)
     subject, who = events.subject[rows], cohort.who[rows]
 
-    covariate, basis = _basis(study, _medians(np.log(size[rows]), subject, events.n_subjects))
+    covariate, basis = _basis(
+        study, ragged.lower_median(np.log(size[rows]), subject, events.n_subjects)
+    )
     units = _evened(size[rows] / basis[subject]) if covariate else size[rows]
     held = holders(who, np.round(units, 9))
     scale, pool, level = None, None, np.zeros(len(size), int)
@@ -94,19 +91,12 @@ def fit_amounts(cohort: Cohort) -> Amounts:
 
 def _is_sliced(study: Study) -> bool:
     events = study.events
-    rows = events.order[events.duration[events.order] > 0]
+    rows = events.in_order(events.duration > 0)
     if len(rows) < 2:
         return False
     duration = events.duration[rows[:-1]]
     runs_on = np.abs(np.diff(events.time[rows]) - duration) < 0.02 * duration
     return bool(runs_on.mean() > 0.5)
-
-
-def _medians(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
-    """The lower median of each group, or NaN."""
-    counts = np.bincount(group, minlength=n_groups)
-    middle = np.where(counts > 0, np.cumsum(counts) - counts + (counts - 1) // 2, -1)
-    return ragged.pick(values[np.lexsort((values, group))], middle)
 
 
 def _basis(study: Study, usual: np.ndarray) -> tuple[str | None, np.ndarray]:
@@ -165,5 +155,5 @@ def _are_levels(units: np.ndarray, subject: np.ndarray, held: np.ndarray, floor:
 def _dose_scale(logs: np.ndarray, subject: np.ndarray, stratum: np.ndarray) -> np.ndarray:
     """How much more than others in their stratum each subject takes, loading doses allowed for."""
     place = ragged.codes_of(stratum[subject], ragged.position_in_run(subject) == 0)
-    usual = np.log(ROUGH.round(np.exp(_medians(logs, place, place.max() + 1))))
-    return _medians(logs - usual[place], subject, len(stratum))
+    usual = np.log(ROUGH.round(np.exp(ragged.lower_median(logs, place, place.max() + 1))))
+    return ragged.lower_median(logs - usual[place], subject, len(stratum))

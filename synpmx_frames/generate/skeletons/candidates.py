@@ -64,7 +64,7 @@ def _trimmed(
     if not is_masked.any():
         return course
     length = np.diff(plan.joints.starts)[anchors]
-    last = course.source[np.append(ragged.opens(course.avatar)[1:], True)]
+    last = course.source[ragged.closes(course.avatar)]
     has_become_complete = ~plan.stops_early[plan.moments.subject[last]]
     stops = plan.stops_early[anchors] & has_become_complete & plan.on_grid
     stops |= (attempt > 1) & (rng.random(len(anchors)) < 0.3)

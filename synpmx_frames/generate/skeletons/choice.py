@@ -53,8 +53,7 @@ def draw_skeletons(
         skeleton = skeleton[chosen[owner[skeleton.avatar]] == skeleton.avatar]
         parts.append(replace(skeleton, avatar=owner[skeleton.avatar]))
         if not len(waiting := waiting[chosen[waiting] < 0]):
-            fields = zip(*(vars(part).values() for part in parts), strict=True)
-            skeleton = Skeleton(*map(np.concatenate, fields))
+            skeleton = Skeleton.stacked(parts)
             return skeleton[np.argsort(skeleton.avatar, kind="stable")], anchors
     raise GenerationError(
         f"{len(waiting)} avatar(s) could not be given a schedule that no real subject has. "

@@ -5,27 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from synpmx_frames.generate.cohort import Cohort, screen
+from synpmx_frames.generate.cohort import Cohort
 from synpmx_frames.generate.crowd import Crowd, crowd_of
 from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.generate.skeletons.amounts import Amounts, fit_amounts
-from synpmx_frames.generate.skeletons.scatter import (
-    Scatter,
-    fit_scatter,
-)
+from synpmx_frames.generate.skeletons.scatter import Scatter, fit_scatter
 from synpmx_frames.generate.skeletons.schedules import Moments, moments_of
 from synpmx_frames.generate.skeletons.signatures import Prints, Rarity, amount_prints, time_prints
 from synpmx_frames.generate.skeletons.splice import Joints, find_joints
 from synpmx_frames.table import ragged
-from synpmx_frames.table.study import Study
 
 HANDFUL = 5
 
 
 @dataclass(frozen=True)
-class Skeleton:
+class Skeleton(ragged.Aligned):
     """Per row of the output, in avatar and time order."""
 
     avatar: np.ndarray
@@ -33,9 +28,6 @@ class Skeleton:
     time: np.ndarray
     repeats: np.ndarray
     duration: np.ndarray
-
-    def __getitem__(self, kept: np.ndarray) -> Skeleton:
-        return Skeleton(*(values[kept] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -70,7 +62,8 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
     grid[moments.rows] = moments.per_row(moments.grid if on_grid else moments.time)
 
     rows = moments.rows
-    own = Skeleton(events.subject[rows], rows, events.time[rows], events.repeats[rows], rows)
+    every_row = np.arange(len(events.time))
+    own = Skeleton(events.subject, every_row, events.time, events.repeats, events.duration)[rows]
     planned = _planned_prints(cohort, amounts, own, grid[rows], n)
     exact = time_prints(events, rows, own.avatar, n, own.time, own.repeats)
     rarity = Rarity(recorded.rare | Rarity.of(planned, person, floor).rare)
@@ -84,14 +77,13 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
     rare_times = holders(person, *exact.values()) < handful
 
     follow_up = ragged.group_max(events.clock, events.subject, n)
-    n_doses = np.bincount(events.doses.subject, minlength=n)
+    n_doses = events.n_doses
     is_extreme = _is_far_out(follow_up) | _is_far_out(n_doses)
     is_extreme &= holders(person, is_extreme, planned["planned dose times"]) < floor
     may_anchor = ~is_extreme | (np.bincount(cohort.stratum, ~is_extreme) == 0)[cohort.stratum]
     last = ragged.group_max(moments.grid + 1e9 * moments.period, moments.subject, n)
-    stops_early = (
-        holders(person, cohort.stratum, last) < np.bincount(cohort.stratum)[cohort.stratum] / 4
-    )
+    stratum_size = np.bincount(cohort.stratum)[cohort.stratum]
+    stops_early = holders(person, cohort.stratum, last) < stratum_size / 4
 
     outlines = outlines_of(cohort, amounts, own, n)
     joints = find_joints(cohort, moments, amounts, may_anchor, on_grid, rng)
@@ -120,20 +112,6 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
 def planned_prints(plan: Plan, skeleton: Skeleton, n: int) -> Prints:
     grid = plan.grid[skeleton.origin] if plan.on_grid else skeleton.time
     return _planned_prints(plan.cohort, plan.amounts, skeleton, grid, n)
-
-
-def maskability(study: Study, floor: int) -> pl.DataFrame:
-    """Per subject: whether a rare dose course, or visit set, has nobody's to be spliced with."""
-    cohort = screen(study, floor, floor)
-    plan = plan_skeletons(cohort, Rarity({}), np.random.default_rng(0))
-    alone = ~plan.joints.has_partner
-    flags = {
-        "unmaskable_dosing": plan.rare_doses & alone,
-        "unmaskable_visits": plan.rare_visits & alone,
-    }
-    ids = [part.baseline.select(part.roles.id) for part in (study, cohort.study)]
-    table = ids[0].join(ids[1].with_columns(**flags), study.roles.id, "left", maintain_order="left")
-    return table.select(pl.col(list(flags)).fill_null(True))
 
 
 def _planned_prints(

@@ -8,6 +8,7 @@ import numpy as np
 
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table import ragged
 
 MAX_POOL = 100_000
 MIN_CHOICES = 4
@@ -18,7 +19,7 @@ TOLERANCE = 1e-7
 class Pool:
     """The cohort's values, sorted within keys. Values under one key stand in for each other."""
 
-    keyed: np.ndarray  # complex numbers, which sort by key and then by value
+    keyed: np.ndarray  # by `ragged.ordering`: the key is the real part, and the value the imaginary
     is_shared: np.ndarray
     precision: Precision
 
@@ -33,7 +34,8 @@ class Pool:
         if not len(self.keyed):
             return values
         low, high = values - window[0], values + window[1]
-        start, end = _stretch(self.keyed, key, low, high)
+        start = np.searchsorted(self.keyed, ragged.ordering(key, low - TOLERANCE))
+        end = np.searchsorted(self.keyed, ragged.ordering(key, high + TOLERANCE))
         choice, shake = rng.random((2, len(values)))
         chosen = (start + choice * (end - start)).astype(int).clip(max=len(self.keyed) - 1)
         pool = self.keyed.imag
@@ -58,7 +60,7 @@ class Pool:
 
 def pool_of(values: np.ndarray, key: np.ndarray | int, person: np.ndarray, floor: int) -> Pool:
     kept = _thinned(len(values))
-    keyed, person = (key + 1j * values)[kept], person[kept]
+    keyed, person = ragged.ordering(key, values)[kept], person[kept]
     order = np.lexsort((keyed.imag, keyed.real))
     # Among many values two coincide by chance, which does not make theirs a planned one.
     is_shared = holders(person, keyed.imag) > floor
@@ -71,10 +73,8 @@ def snapped(values: np.ndarray, window: tuple[np.ndarray, np.ndarray]) -> np.nda
     kept = _thinned(len(values))
     for _ in range(3 if len(values) else 0):
         crowd = np.sort(values[kept])
-        start, end = (
-            np.searchsorted(crowd, low - TOLERANCE),
-            np.searchsorted(crowd, high + TOLERANCE),
-        )
+        start = np.searchsorted(crowd, low - TOLERANCE)
+        end = np.searchsorted(crowd, high + TOLERANCE)
         middle = crowd[((start + end) // 2).clip(max=len(crowd) - 1)]
         moved, values = values, np.where(end > start, middle, values)
         if (moved == values).all():
@@ -87,10 +87,3 @@ def _thinned(n: int) -> np.ndarray | slice:
     if n <= MAX_POOL:
         return slice(None)
     return (np.arange(MAX_POOL) * (np.sqrt(5) - 1) / 2 % 1 * n).astype(int)
-
-
-def _stretch(
-    keyed: np.ndarray, key: np.ndarray | int, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    low, high = np.maximum(low - TOLERANCE, -1e300), np.minimum(high + TOLERANCE, 1e300)
-    return np.searchsorted(keyed, key + 1j * low), np.searchsorted(keyed, key + 1j * high)

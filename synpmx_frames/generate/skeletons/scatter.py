@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
-from synpmx_frames.generate.sharing import holders, nearest_of
+from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.pools import Pool, pool_of
 from synpmx_frames.generate.skeletons.schedules import ROOM, Moments, gaps, pivot_of
 from synpmx_frames.generate.skeletons.splice import Course
+from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
@@ -49,11 +50,11 @@ def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool
     is_set, ends_after = np.ones(len(events.time), bool), np.zeros(len(events.time), int)
     is_set[rows] = holders(who[moment], np.round(duration, 2)) >= max(floor, events.n_subjects / 10)
     if len(rows):
-        timeline = moments.run + 1j * moments.time
-        end = np.searchsorted(timeline, timeline[moment] + 0.98j * duration).clip(max=len(who) - 1)
-        coincides = np.abs(timeline[end] - timeline[moment] - 1j * duration) < np.minimum(
-            0.02 * duration, 0.9
-        )
+        run, time = moments.run, moments.time
+        nearly_over = ragged.ordering(run[moment], time[moment] + 0.98 * duration)
+        end = np.searchsorted(ragged.ordering(run, time), nearly_over).clip(max=len(who) - 1)
+        miss = np.abs(time[end] - time[moment] - duration)
+        coincides = (run[end] == run[moment]) & (miss < np.minimum(0.02 * duration, 0.9))
         ends_after[rows] = np.where(coincides & (is_sliced | ~is_set[rows]), end - moment, 0)
     durations = pool_of(duration, 0, who[moment], floor)
     return Scatter(drifts, key, doses, samples, durations, is_set, ends_after)
@@ -91,7 +92,7 @@ def with_other_repeats(
     end = time[rows] + repeats * interval
     following = np.append(ragged.upcoming(moments.is_pivot[course.source], run)[1:], -1)[rows]
     next_pivot = np.where(run[following] == run[rows], ragged.pick(time, following, np.inf), np.inf)
-    after = np.searchsorted(run + 1j * time, run[rows] + 1j * (end + 1e-9))
+    after = np.searchsorted(ragged.ordering(run, time), ragged.ordering(run[rows], end + 1e-9))
 
     # Samples inside a course keep their dose. What follows moves with its end, unless the
     # nominal times are declared.

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from synpmx_frames.generate.cohort import MAX_OFF_GRID, people_of
+from synpmx_frames.generate.cohort import MAX_OFF_GRID
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.pools import snapped
 from synpmx_frames.table import ragged
@@ -107,9 +107,7 @@ def pivot_of(is_pivot: np.ndarray, hangs_on_next: np.ndarray, run: np.ndarray) -
 
 def moments_of(study: Study, floor: int) -> Moments:
     events = study.events
-    is_stop = np.zeros(len(events.time), bool)
-    is_stop[events.stop_row[events.stop_row >= 0]] = True
-    rows = events.order[~is_stop[events.order]]
+    rows = events.in_order(~events.is_stop)
     opens_run = ragged.opens(events.subject[rows]) | ragged.opens(events.period[rows])
     first = np.flatnonzero(opens_run | ragged.opens(events.time[rows]))
     lead, opens_run = rows[first], opens_run[first]
@@ -129,11 +127,20 @@ def moments_of(study: Study, floor: int) -> Moments:
     offset = np.round(np.where(is_pivot, 0, np.where(is_trough, -until, since)), TIME_DECIMALS)
 
     return Moments(
-        *(rows, first, np.diff(first, append=len(rows)), events.subject[lead], events.period[lead]),
-        *(time, is_pivot, ~is_pivot & is_trough & (to_pivot <= until + 1e-9), offset, since, until),
-        np.maximum.reduceat(events.repeats[rows], first),
-        np.maximum.reduceat(np.where(events.repeats > 0, events.interval, 0)[rows], first),
-        _declared_grid(study, lead, time, floor),
+        rows=rows,
+        first=first,
+        count=np.diff(first, append=len(rows)),
+        subject=events.subject[lead],
+        period=events.period[lead],
+        time=time,
+        is_pivot=is_pivot,
+        hangs_on_next=~is_pivot & is_trough & (to_pivot <= until + 1e-9),
+        offset=offset,
+        since=since,
+        until=until,
+        repeats=np.maximum.reduceat(events.repeats[rows], first),
+        interval=np.maximum.reduceat(np.where(events.repeats, events.interval, 0)[rows], first),
+        nominal=_declared_grid(study, lead, time, floor),
     )
 
 
@@ -144,7 +151,7 @@ def _declared_grid(
     if not name or name == study.roles.time:
         return None
     nominal = study.values("nominal_time")[lead]
-    is_rare = holders(people_of(study)[study.events.subject[lead]], nominal) < floor
+    is_rare = holders(study.people[study.events.subject[lead]], nominal) < floor
     is_off = is_rare | ~np.isfinite(nominal)
     return np.where(np.isfinite(nominal), nominal, time) if is_off.mean() <= MAX_OFF_GRID else None
 

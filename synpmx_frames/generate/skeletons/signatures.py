@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.cohort import people_of
 from synpmx_frames.generate.sharing import fingerprints, is_among, rare_among
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import Events
@@ -24,7 +23,10 @@ class Rarity:
         return cls({name: rare_among(values, person, floor) for name, values in prints.items()})
 
     def flags(self, prints: Prints) -> Prints:
-        return {name: is_among(values, self.rare.get(name, ())) for name, values in prints.items()}
+        return {
+            name: is_among(values, self.rare.get(name, values[:0]))
+            for name, values in prints.items()
+        }
 
     def any(self, prints: Prints) -> np.ndarray:
         return np.logical_or.reduce(list(self.flags(prints).values()))
@@ -32,7 +34,7 @@ class Rarity:
 
 def source_rarity(study: Study, floor: int) -> Rarity:
     """What is rare in the table as it was given, at its recorded times and amounts."""
-    return Rarity.of(recorded_prints(study.events), people_of(study), floor)
+    return Rarity.of(recorded_prints(study.events), study.people, floor)
 
 
 def recorded_prints(events: Events) -> Prints:

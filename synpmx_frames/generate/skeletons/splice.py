@@ -16,16 +16,13 @@ LENGTH_JITTER = 0.35
 
 
 @dataclass(frozen=True)
-class Course:
+class Course(ragged.Aligned):
     """New records as copies of source moments, in avatar and time order."""
 
     avatar: np.ndarray
     source: np.ndarray
     time: np.ndarray
     repeats: np.ndarray
-
-    def __getitem__(self, kept: np.ndarray) -> Course:
-        return Course(*(values[kept] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Joints:
     stage: np.ndarray  # per moment
     remaining: np.ndarray  # per moment: the doses and samples from it to the record's end
     offers: np.ndarray  # the moments that may be taken, by stage and then `remaining`
-    keyed: np.ndarray
+    keyed: np.ndarray  # of the offers, by `ragged.ordering`
     starts: np.ndarray  # per subject, and one more: where their moments start
     has_partner: np.ndarray  # per subject
 
@@ -75,7 +72,7 @@ def find_joints(
     weight = moments.count + moments.repeats
     remaining = ragged.running_sum(weight[::-1], subject[::-1])[::-1]
     offers = np.flatnonzero(lends[subject])
-    keyed = stage[offers] + 1j * (remaining[offers] + rng.random(len(offers)))
+    keyed = ragged.ordering(stage[offers], remaining[offers] + rng.random(len(offers)))
     order = np.lexsort((keyed.imag, keyed.real))
     starts = np.searchsorted(subject, np.arange(events.n_subjects + 1))
 
@@ -124,12 +121,16 @@ def _donor(
 ) -> np.ndarray:
     """Someone else's moment at the same stage with about as much to come, or else `cut` itself."""
     stage = joints.stage[cut]
-    low, high = (np.searchsorted(joints.keyed, stage + 1j * edge) for edge in (0, 1e300))
+
+    def offer_with(remaining: np.ndarray | float) -> np.ndarray:
+        return np.searchsorted(joints.keyed, ragged.ordering(stage, remaining))
+
+    low, high = offer_with(0), offer_with(np.inf)
     jitter = LENGTH_JITTER * rng.standard_normal(len(cut)) - LENGTH_JITTER**2 / 2
     wanted = joints.remaining[cut] * np.exp(jitter) + rng.random(len(cut))
     # Wishes beyond what the stage offers turn back, so that its two ends are not overdrawn.
-    nearest = np.searchsorted(joints.keyed, stage + 1j * wanted)
-    own = np.searchsorted(joints.keyed, stage + 1j * (joints.remaining[cut] + rng.random(len(cut))))
+    nearest = offer_with(wanted)
+    own = offer_with(joints.remaining[cut] + rng.random(len(cut)))
     is_beyond = (nearest <= low) | (nearest >= high)
     nearest = np.where(is_beyond, own, nearest)
     donor = cut

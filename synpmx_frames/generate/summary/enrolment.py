@@ -17,10 +17,9 @@ LEAST_SHIFT = 0.005  # of the distance to the nearest other time
 
 
 @dataclass(frozen=True)
-class Enrolled:
+class Enrolled(ragged.Aligned):
     """Per row of the output."""
 
-    table: pl.DataFrame
     subject: np.ndarray
     setting: np.ndarray
     is_measured: np.ndarray
@@ -36,7 +35,7 @@ def enrol(
     time_column: str,
     precision: Precision,
     rng: np.random.Generator,
-) -> Enrolled:
+) -> tuple[pl.DataFrame, Enrolled]:
     """Arrays here are subjects by moments, until the rows that take place are picked out."""
     lead = np.flatnonzero(ragged.opens(arm.moment))
     shape, index = (len(subjects), len(lead)), np.arange(len(lead))
@@ -59,19 +58,11 @@ def enrol(
     is_real = is_kept.copy()
     is_real[who[is_blank], row[is_blank]] = False
     delay = _delays(arm, time, lead, precision, is_real, rng)[who, arm.moment[row]]
-    table = planned[row]
-    table = table.with_columns(
-        pl.Series(
-            time_column,
-            np.where(
-                delay, np.round(time[arm.moment[row]] + delay, TIME_DECIMALS), time[arm.moment[row]]
-            ),
-        )
-    )
+    time = time[arm.moment[row]]
+    time = np.where(delay, np.round(time + delay, TIME_DECIMALS), time)
     share = np.where(is_reduced[who, arm.pivot[row]], arm.reduced_to, 1)
-    return Enrolled(
-        table, subjects[who], arm.setting[row], arm.is_measured[row], is_blank, share, delay
-    )
+    rows = Enrolled(subjects[who], arm.setting[row], arm.is_measured[row], is_blank, share, delay)
+    return planned[row].with_columns(pl.Series(time_column, time)), rows
 
 
 def _delays(
@@ -88,11 +79,11 @@ def _delays(
     before, after = gaps(time, run)
     is_own = pivot == index
     # The free time between one dose's last row and the next dose's first is shared four ways.
-    is_border = ragged.opens(pivot)
+    is_first, is_last = ragged.opens(pivot), ragged.closes(pivot)
     free = np.full((2, len(lead)), np.inf)
-    np.minimum.at(free[0], pivot, np.where(is_border, before, np.inf))
-    np.minimum.at(free[1], pivot, np.where(np.append(is_border[1:], True), after, np.inf))
-    share = np.where(is_border, 0.5, 1), np.where(np.append(is_border[1:], True), 0.5, 1)
+    np.minimum.at(free[0], pivot, np.where(is_first, before, np.inf))
+    np.minimum.at(free[1], pivot, np.where(is_last, after, np.inf))
+    share = np.where(is_first, 0.5, 1), np.where(is_last, 0.5, 1)
     down, up = (
         ROOM * np.where(is_own, edge / 2, gap * part)
         for edge, gap, part in zip(free, (before, after), share, strict=True)

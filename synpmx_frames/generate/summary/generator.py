@@ -4,44 +4,29 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import FileError, GenerationError, require_choice, require_whole
+from synpmx_frames.errors import FileError, GenerationError
 from synpmx_frames.generate import release
-from synpmx_frames.generate.avatar.rows import as_columns
 from synpmx_frames.generate.cohort import MIN_PEOPLE, screen
-from synpmx_frames.generate.identifiers import Numbering, fresh_numbering
-from synpmx_frames.generate.precision import Precision, precision_of
-from synpmx_frames.generate.skeletons.amounts import column_values, fit_amounts
+from synpmx_frames.generate.identifiers import fresh_numbering
+from synpmx_frames.generate.precision import precision_of
+from synpmx_frames.generate.skeletons.amounts import fit_amounts
 from synpmx_frames.generate.skeletons.schedules import moments_of
 from synpmx_frames.generate.skeletons.signatures import Rarity, recorded_prints, source_rarity
 from synpmx_frames.generate.summary import stored
-from synpmx_frames.generate.summary.enrolment import Enrolled, enrol
 from synpmx_frames.generate.summary.inventory import inventory, support_of
-from synpmx_frames.generate.summary.protocol import Arm, fit_protocol, with_kept_as_covariates
-from synpmx_frames.generate.values.blend import draw_scores
-from synpmx_frames.generate.values.columns import draw_columns
-from synpmx_frames.generate.values.measurements import (
-    Conventions,
-    censoring_columns,
-    conventions_of,
-    draw_measurements,
-    draw_trajectories,
-)
-from synpmx_frames.generate.values.population import (
-    DOSE_SCALE,
-    Design,
-    Population,
-    dose_factors,
-    fit_population,
-    places_of,
-)
+from synpmx_frames.generate.summary.protocol import fit_protocol, with_kept_as_covariates
+from synpmx_frames.generate.summary.subjects import DTYPES, Trial, draw_subjects
+from synpmx_frames.generate.values.measurements import conventions_of
+from synpmx_frames.generate.values.population import fit_population
 from synpmx_frames.generate.values.restraint import Restraint
-from synpmx_frames.io.atomic import replacing
+from synpmx_frames.io.whole_files import read_text, write_text
+from synpmx_frames.numeric import apportion
+from synpmx_frames.options import require_whole
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import numbers
@@ -59,26 +44,11 @@ CELL_SHARE = 0.1
 CAUTION = 5.0
 FREE_IDS = 100_000
 MAX_REDRAWS = 40
-DTYPES = {"integer": pl.Int64, "number": pl.Float64, "text": pl.String, "boolean": pl.Boolean}
 
 
 @dataclass(frozen=True, repr=False)
-class TrialSummary(Result):
+class TrialSummary(Trial, Result):
     """All that generation needs from a trial. Make one with `df.pmx.trial_summary()`."""
-
-    subjects: int
-    min_cell_subjects: int
-    library: str
-    roles: dict[str, Any]
-    dtypes: dict[str, str]
-    precisions: dict[str, Precision]
-    numbering: Numbering
-    dose_covariate: str | None
-    usual_dose_covariate: float
-    arms: list[Arm]
-    population: Population
-    conventions: Conventions
-    support: dict[str, int]  # the subjects behind each covariate and endpoint
 
     def title(self) -> str:
         return "Trial summary: no patient's row, and no formal privacy guarantee"
@@ -101,18 +71,14 @@ class TrialSummary(Result):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the summary as JSON."""
-        with replacing(path) as temporary:
-            temporary.write_text(stored.to_json(self.to_dict()), encoding="utf-8")
+        write_text(path, stored.to_json(self.to_dict()))
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, library: str | None = None) -> TrialSummary:
         """Open a saved summary. `library` is that of its output; by default, of its source."""
-        try:
-            text = Path(path).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise FileError(f"The trial summary {str(path)!r} cannot be read: {error}") from error
+        text = read_text(path, "trial summary")
         summary = _from_dict(load_versioned(text, "trial summary", FORMAT_VERSION))
-        require_choice("library", library or summary.library, frames.LIBRARIES)
+        frames.require_library(library or summary.library)
         return replace(summary, library=library or summary.library)
 
     def generate(
@@ -154,9 +120,7 @@ def trial_summary(frame: Frame | Study, *, min_pattern_share: int = 2) -> TrialS
         library=source.library,
         roles=plain(replace(roles, endpoint_types=types)),
         dtypes={column.name: _kind(column) for column in source.data},
-        precisions={
-            name: precision_of(numbers(study.data[name]).to_numpy()).finest() for name in rounded
-        },
+        precisions={name: precision_of(study.floats(name)).finest() for name in rounded},
         numbering=fresh_numbering(
             FREE_IDS, *(source.data[c] for c in (roles.id, roles.person) if c)
         ),
@@ -230,7 +194,8 @@ def _generated(
     require_output_size("n_subjects", n, max(len(arm.moment) for arm in summary.arms))
     metadata, blur = Metadata(found=normalised(summary.roles)), release.blur_of(closeness)
     roles, (for_arms, rng) = roles_from(metadata), release.streams(2, seed)
-    sizes = release.apportioned(n, np.array([arm.subjects for arm in summary.arms]), for_arms)
+    real_sizes = np.array([arm.subjects for arm in summary.arms])
+    sizes = apportion(n, real_sizes, for_arms.random(len(real_sizes)))
     arm_of = for_arms.permutation(np.repeat(np.arange(len(sizes)), sizes))
 
     waiting = np.arange(n)
@@ -241,7 +206,7 @@ def _generated(
                 f"The summary keeps giving {len(waiting)} subject(s) the times or values of a "
                 "real one. Use df.pmx.avatar(), which can change a schedule to avoid that."
             )
-        table = _subjects(summary, metadata, arm_of[waiting], blur, rng)
+        table = draw_subjects(summary, metadata, arm_of[waiting], blur, rng)
         subject, is_copy = table[roles.id].to_numpy(), np.zeros(len(waiting), bool)
         if rarity:
             is_copy = rarity.any(recorded_prints(Study(None, table, roles, metadata).events))
@@ -259,82 +224,3 @@ def _generated(
     frame = frames.to_library(table, summary.library)
     options = {"n_subjects": n, "closeness": closeness}
     return mark_synthetic(frame, Metadata(declared=metadata.found), "pca", options, seed)
-
-
-def _subjects(
-    summary: TrialSummary,
-    metadata: Metadata,
-    arm_of: np.ndarray,
-    blur: float,
-    rng: np.random.Generator,
-) -> pl.DataFrame:
-    """One subject for each entry of `arm_of`, numbered from 0."""
-    roles, population, n = roles_from(metadata), summary.population, len(arm_of)
-    for_rows, for_scores, for_columns, for_values = rng.spawn(4)
-    rows = _enrolled(summary, roles.time, arm_of, for_rows)
-    made = Study(None, rows.table.with_columns(pl.Series(roles.id, rows.subject)), roles, metadata)
-
-    design = Design(np.array([arm.design_arm for arm in summary.arms])[arm_of], rows.setting)
-    scores = draw_scores(population.copula, population.given(made, design.arm), for_scores)
-    column_scores, *series_scores = population.split(scores)
-    baseline = draw_columns(population.columns, column_scores, blur, for_columns)
-    basis, scale = dose_factors(baseline, summary.dose_covariate, summary.usual_dose_covariate, n)
-    factor, doses = (basis * scale)[rows.subject] * rows.dose_share, {}
-    is_individual = bool(summary.dose_covariate) or DOSE_SCALE in baseline
-    for role in ("amt", "rate"):
-        if name := getattr(roles, role):
-            planned, precision = made.values(role), summary.precisions[name]
-            is_scaled = (is_individual | (factor != 1)) & (
-                (planned > 0) | (column_values(made, "amt") < 0)
-            )
-            sized = np.sign(planned) * precision.round(np.abs(planned) * factor).clip(
-                precision.step
-            )
-            doses[name] = np.where(is_scaled, sized, planned)
-    made = replace(made, data=made.data.with_columns(as_columns(doses)))
-
-    events, places = made.events, places_of(made, design, population.rates, basis)
-    drawn = events.order[(rows.is_measured & ~rows.is_blank)[events.order]]
-    dv, cens = draw_measurements(population, events, places, drawn, series_scores, blur, for_values)
-    flags, limit = censoring_columns(summary.conventions, events, drawn, dv, cens)
-    values = {}
-    for name, new, blank in (
-        (roles.dv, dv, np.nan),
-        (roles.cens, flags, 0),
-        (roles.limit, limit, np.nan),
-        (roles.mdv, None, 1),
-    ):
-        if name:
-            values[name] = np.where(rows.is_blank, blank, numbers(made.data[name]).to_numpy())
-            if new is not None:
-                values[name][drawn] = new
-    if roles.tad and roles.tad != roles.time:
-        stated = made.values("tad")
-        moved = np.round(stated + rows.delay * (stated != 0), 9)
-        values[roles.tad] = np.where((stated > 0) & ~np.isnan(events.tad), events.tad, moved)
-
-    columns = {
-        name: pl.Series(name, [None] * len(factor))
-        for name in summary.dtypes
-        if name not in made.data
-    }
-    columns |= {name: column.gather(rows.subject) for name, column in baseline.items()}
-    columns |= draw_trajectories(population, made, places, series_scores, for_values)
-    return made.data.with_columns(as_columns(values)).with_columns(**columns)
-
-
-def _enrolled(
-    summary: TrialSummary, time: str, arm_of: np.ndarray, rng: np.random.Generator
-) -> Enrolled:
-    parts = []
-    for code, arm in enumerate(summary.arms):
-        kinds = {name: summary.dtypes[name].replace("integer", "number") for name in arm.rows}
-        planned = pl.DataFrame(
-            arm.rows, {name: DTYPES[kind] for name, kind in kinds.items()}, strict=False
-        )
-        parts.append(
-            enrol(arm, np.flatnonzero(arm_of == code), planned, time, summary.precisions[time], rng)
-        )
-    tables, *arrays = zip(*(vars(part).values() for part in parts), strict=True)
-    order = np.argsort(np.concatenate(arrays[0]), kind="stable")
-    return Enrolled(pl.concat(tables)[order], *(np.concatenate(values)[order] for values in arrays))

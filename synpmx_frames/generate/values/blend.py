@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from synpmx_frames.numeric import square_root
+from synpmx_frames.table import ragged
+
 EXPLAINED = 0.9
 MAX_AXES = 10
 BARRIER = 1e6
@@ -23,7 +26,7 @@ class Copula:
 
 
 @dataclass(frozen=True)
-class Donors:
+class Donors(ragged.Aligned):
     index: np.ndarray  # subjects by k
     distance: np.ndarray  # infinite where the cohort has no further donor
 
@@ -51,12 +54,6 @@ def fit_copula(given: np.ndarray, scores: np.ndarray) -> Copula:
     slopes = np.linalg.solve(correlation[:n, :n] + 0.02 * np.eye(n), correlation[:n, n:])
     explained = slopes.T @ correlation[:n, :n] @ slopes
     return Copula(slopes, correlation[n:, n:] - explained)
-
-
-def square_root(covariance: np.ndarray) -> np.ndarray:
-    """The symmetric root of the nearest positive semidefinite matrix."""
-    values, vectors = np.linalg.eigh(covariance)
-    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
 
 
 def nearest_donors(space: np.ndarray, route: np.ndarray, person: np.ndarray, k: int) -> Donors:

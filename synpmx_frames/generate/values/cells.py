@@ -13,7 +13,6 @@ from synpmx_frames.generate.values.restraint import Restraint
 MAX_CELLS = 32
 MIN_VALUES = 8
 MAX_THRESHOLDS = 6
-
 TIME_GRAIN = 0.2  # on the log scale
 EVIDENCE = 4.5  # the drop in standardised squared error that a split must bring
 
@@ -39,28 +38,30 @@ class Cells:
         return self.cell[node]
 
 
-def fit_cells(
-    places: Places,
-    typical: np.ndarray,
-    spread: float,
-    kind: np.ndarray,
-    ordinary: int,
-    residual: np.ndarray,
-    who: np.ndarray,
-    restraint: Restraint,
-) -> Cells:
-    """Split on class shares and on the residuals' centre and spread."""
-    import sklearn
-    from sklearn.tree import DecisionTreeRegressor
-
-    is_ordinary, min_people = kind == ordinary, restraint.cell_people
+def cell_targets(kind: np.ndarray, ordinary: int, residual: np.ndarray) -> np.ndarray:
+    """What a split should tell apart: class shares, and the residuals' centre and spread."""
+    is_ordinary = kind == ordinary
     steps = np.unique(np.linspace(0, kind.max(), MAX_THRESHOLDS + 1).astype(int))[:-1]
     targets = [_standardised(kind > step, np.ones(len(kind), bool)) for step in steps]
     if is_ordinary.any():
         usual = np.abs(residual[is_ordinary]).mean() + 1e-300
         targets.append(_standardised(np.arcsinh(residual / usual), is_ordinary))
         targets.append(_standardised(np.sqrt(np.abs(residual)), is_ordinary))
-    target = np.column_stack(targets or [np.zeros(len(kind))])
+    return np.column_stack(targets or [np.zeros(len(kind))])
+
+
+def fit_cells(
+    places: Places,
+    typical: np.ndarray,
+    spread: float,
+    target: np.ndarray,
+    who: np.ndarray,
+    restraint: Restraint,
+) -> Cells:
+    import sklearn
+    from sklearn.tree import DecisionTreeRegressor
+
+    min_people = restraint.cell_people
     times = [np.abs(t[t != 0]) for t in (places.clock, places.tad)]
     grain = np.array([spread, *(np.quantile(t, 0.05) if len(t) else 1 for t in times)])
     grain = ROUGH.round(grain) + 1e-12

@@ -24,7 +24,7 @@ def is_trajectory(cohort: Cohort, name: str) -> bool:
     rows, _, is_change = _changes(cohort, name)
     if len(np.unique(cohort.who[rows])) < max(cohort.floor, MIN_PEOPLE):
         return False
-    subject, values = study.events.subject[rows], numbers(study.data[name]).to_numpy()[rows]
+    subject, values = study.events.subject[rows], study.floats(name)[rows]
     is_later = ragged.opens(study.events.key[rows]) & ~ragged.opens(subject)
     own = ragged.group_mean(values, subject, study.events.n_subjects)[subject]
     return bool(
@@ -90,6 +90,6 @@ def changing(
 def _changes(cohort: Cohort, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows that have a value, in time order; their values as codes; and which are changes."""
     column, events = cohort.study.data[name], cohort.study.events
-    rows = events.order[column.is_not_null().to_numpy()[events.order]]
+    rows = events.in_order(column.is_not_null().to_numpy())
     codes = ragged.codes_of(column)[rows]
     return rows, codes, ragged.opens(codes) & ~ragged.opens(events.subject[rows])

@@ -103,15 +103,12 @@ def fit_curve(
     stretch = [np.log(np.hypot(values, bend)).mean() if bend else 0.0 for bend in bends]
     best = int(np.argmin(np.log(np.abs(residuals).mean(axis=0) + 1e-300) + stretch))
     root = np.sqrt(np.abs(residuals[:, best])) + 1e-9
-    spreads, extremes = (
-        solve(root[:, None], SPREAD_CAUTION * restraint.caution),
-        np.array([0.4, 2.5]) * root.mean(),
-    )
+    spreads = solve(root[:, None], SPREAD_CAUTION * restraint.caution)
+    extremes = np.array([0.4, 2.5]) * root.mean()
     weight = (root.mean() / (design @ spreads).clip(*extremes)) ** 2
 
-    centres = _ridge(design * weight)(
-        targets[:, [best]] * weight, CENTRE_CAUTION * restraint.caution
-    )
+    solve_weighted = _ridge(design * weight)
+    centres = solve_weighted(targets[:, [best]] * weight, CENTRE_CAUTION * restraint.caution)
     fitted = design @ centres
     slack = 0.15 * np.ptp(fitted)
     limits = np.column_stack([[fitted.min() - slack, fitted.max() + slack], extremes])

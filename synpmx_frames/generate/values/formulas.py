@@ -33,9 +33,8 @@ class Formula:
 
     def _fitted(self, columns: dict[str, np.ndarray]) -> np.ndarray:
         inputs = np.array([columns[name] for name in self.inputs])
-        return self.coefficients[0] + self.coefficients[1:] @ (
-            np.log(inputs) if self.is_log else inputs
-        )
+        inputs = np.log(inputs) if self.is_log else inputs
+        return self.coefficients[0] + self.coefficients[1:] @ inputs
 
 
 def find_formulas(columns: dict[str, np.ndarray]) -> dict[str, Formula]:
@@ -67,9 +66,8 @@ def _best_fit(
     inverse = np.linalg.inv(standard @ standard.T / table.shape[1] + 1e-9 * np.eye(len(names)))
     # Of the columns in one relation, the derived one is usually listed last.
     explained = np.diag(inverse)
-    best = np.flatnonzero(
-        explained >= max(explained.max() / 4, min(explained.max(), 1 / UNEXPLAINED))
-    )[-1]
+    enough = max(explained.max() / 4, min(explained.max(), 1 / UNEXPLAINED))
+    best = np.flatnonzero(explained >= enough)[-1]
     slopes = np.delete(-inverse[best] / explained[best] * scale[best] / scale, best)
     coefficients = np.append(centre[best] - slopes @ np.delete(centre, best), slopes)
     return 1 / explained[best], names[best], names[:best] + names[best + 1 :], coefficients, is_log

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.generate.crowd import MAX_CROWD, best_hidden
-from synpmx_frames.generate.sharing import nearest_of
 from synpmx_frames.generate.values.curve import quantiles_of
 from synpmx_frames.generate.values.places import Places
+from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table.ragged import group_mean
 
 MAX_POINTS = 30

@@ -16,6 +16,9 @@ from synpmx_frames.table import ragged
 GRID = np.linspace(-4, 4, 97)
 EDGE = 1e-9
 MIN_ATOM_SHARE = 0.03
+SMOOTHING = 1.3
+MANY = 200  # from here on smoothing is slight, and matching moments would only blur sharp bounds
+DENSITY = np.exp(-0.5 * GRID**2) / np.exp(-0.5 * GRID**2).sum()
 
 
 @dataclass(frozen=True)
@@ -106,11 +109,6 @@ def _smoothed_quantiles(ordered: np.ndarray) -> np.ndarray:
     centred = smooth - smooth @ DENSITY
     stretch = np.clip(spread / max(np.sqrt(centred**2 @ DENSITY), 1e-300), 0.8, 1.25)
     return ordered.mean() + stretch * centred if n < MANY else smooth
-
-
-SMOOTHING = 1.3
-MANY = 200  # from here on smoothing is slight, and matching moments would only blur sharp bounds
-DENSITY = np.exp(-0.5 * GRID**2) / np.exp(-0.5 * GRID**2).sum()
 
 
 def point_masses(values: np.ndarray, person: np.ndarray, floor: int) -> np.ndarray:

@@ -11,7 +11,6 @@ from synpmx_frames.generate.cohort import Cohort
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.values.places import Places
 from synpmx_frames.generate.values.population import Population, first_of_moment
-from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.study import Study
 
@@ -30,7 +29,7 @@ def conventions_of(cohort: Cohort) -> Conventions:
     def usual(name: str | None, rows: np.ndarray, otherwise: float) -> float:
         if not name:
             return otherwise
-        values = numbers(study.data[name]).to_numpy()[rows]
+        values = study.floats(name)[rows]
         levels, counts = np.unique(
             values[holders(who[rows], values) >= cohort.floor], return_counts=True
         )
@@ -38,7 +37,7 @@ def conventions_of(cohort: Cohort) -> Conventions:
 
     limits = {}
     for name in study.endpoint_types if study.roles.limit else ():
-        own = events.is_observation & (events.endpoint == events.endpoints.index(name))
+        own = events.is_observation & events.is_endpoint(name)
         limits[name] = [
             usual(study.roles.limit, own & (events.cens == side), np.nan) for side in (-1, 0, 1)
         ]
@@ -94,22 +93,21 @@ def draw_trajectories(
     is_drawn = first_of_moment(made, np.ones(len(order), bool))[order]
     value_of_row = (np.cumsum(is_drawn) - 1)[np.argsort(order)]
     own = zip(population.trajectories.items(), scores[len(population.endpoints) :], strict=True)
+    places = places[order[is_drawn]]
     return {
-        name: pl.Series(
-            name, series.draw(places[order[is_drawn]], blended, 0, rng)[0][value_of_row]
-        )
+        name: pl.Series(name, series.draw(places, blended, 0, rng)[0][value_of_row])
         for (name, series), blended in own
     }
 
 
-def censoring_columns(
-    conventions: Conventions, events: Events, rows: np.ndarray, dv: np.ndarray, cens: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """CENS and LIMIT as the source writes them. A LIMIT on the wrong side of its DV is left out."""
-    unknown = [np.nan] * 3
-    table = np.array(
-        [*(conventions.limits.get(name, unknown) for name in events.endpoints), unknown]
-    )
-    limit = table[events.endpoint[rows], cens + 1]
+def measured_columns(
+    conventions: Conventions, made: Study, rows: np.ndarray, dv: np.ndarray, cens: np.ndarray
+) -> dict[str, np.ndarray]:
+    """DV, CENS and LIMIT as the source writes them. A LIMIT on the wrong side of DV is left out."""
+    events, roles, unknown = made.events, made.roles, [np.nan] * 3
+    limits = [conventions.limits.get(name, unknown) for name in events.endpoints]
+    limit = np.array([*limits, unknown])[events.endpoint[rows], cens + 1]
     limit[(cens != 0) & (cens * (dv - limit) <= 0)] = np.nan
-    return np.where(cens == 0, conventions.uncensored, cens), limit
+    flags = np.where(cens == 0, conventions.uncensored, cens)
+    columns = {roles.dv: dv, roles.cens: flags, roles.limit: limit}
+    return {name: values for name, values in columns.items() if name}

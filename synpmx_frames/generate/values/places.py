@@ -16,16 +16,13 @@ FLOOR = 1e-3
 
 
 @dataclass(frozen=True)
-class Places:
+class Places(ragged.Aligned):
     subject: np.ndarray
     clock: np.ndarray
     tad: np.ndarray  # -1 where no drug has been given
     exposure: np.ndarray  # rows by rates: the log of the drug left, had it decayed at that rate
     arm: np.ndarray  # a code, or -1
     setting: np.ndarray  # a code for the route and formulation in force, or -1
-
-    def __getitem__(self, rows: np.ndarray) -> Places:
-        return Places(*(values[rows] for values in vars(self).values()))
 
 
 def decay_rates(events: Events) -> np.ndarray:

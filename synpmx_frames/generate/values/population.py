@@ -9,12 +9,13 @@ import polars as pl
 
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
 from synpmx_frames.generate.sharing import holders
-from synpmx_frames.generate.skeletons.amounts import Amounts, column_values
+from synpmx_frames.generate.skeletons.amounts import Amounts
 from synpmx_frames.generate.values.blend import Copula, fit_copula
 from synpmx_frames.generate.values.changes import is_trajectory
-from synpmx_frames.generate.values.columns import Column, Scored, score_columns
+from synpmx_frames.generate.values.columns import Column, Scored
 from synpmx_frames.generate.values.places import Places, decay_rates, exposure_at
 from synpmx_frames.generate.values.restraint import Restraint
+from synpmx_frames.generate.values.scoring import score_columns
 from synpmx_frames.generate.values.series import Series, fit_series
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import numbers
@@ -67,44 +68,40 @@ def fit_population(
     cohort: Cohort, amounts: Amounts, restraint: Restraint, rng: np.random.Generator
 ) -> Fit:
     study, floor, person = cohort.study, cohort.floor, cohort.person
-    events, roles = study.events, study.roles
-    design, rates = _design(cohort, amounts), decay_rates(events)
-    named = [
-        n for n in dict.fromkeys(roles.covariates + roles.time_varying) if n not in cohort.carried
-    ]
+    design, rates = _design(cohort, amounts), decay_rates(study.events)
+    may_move = (name for name in cohort.drawn if name in cohort.varying)
     moving = [
-        n
-        for n in named
-        if n in cohort.varying and n != amounts.covariate and is_trajectory(cohort, n)
+        name for name in may_move if name != amounts.covariate and is_trajectory(cohort, name)
     ]
-    table = study.baseline.select(name for name in named if name not in moving)
+    columns = [study.baseline[name] for name in cohort.drawn if name not in moving]
     if amounts.scale is not None:
-        table = (
-            table.hstack([pl.Series(DOSE_SCALE, amounts.scale)])
-            if table.width
-            else pl.DataFrame({DOSE_SCALE: amounts.scale})
-        )
-    scored = score_columns(
-        table, list(filter(study.is_categorical, named)), design.arm, person, floor
-    )
+        columns.append(pl.Series(DOSE_SCALE, amounts.scale))
+    categorical = list(filter(study.is_categorical, cohort.drawn))
+    scored = score_columns(pl.DataFrame(columns), categorical, design.arm, person, floor)
 
     places = places_of(study, design, rates, amounts.basis)
-    tasks = []
-    for name, kind in study.endpoint_types.items():
-        is_own = events.is_observation & (events.endpoint == events.endpoints.index(name))
-        tasks.append((is_own, events.dv, events.cens, bool(kind.levels)))
-    for name in moving:
-        values = numbers(study.data[name]).to_numpy()
-        tasks.append((first_of_moment(study, np.isfinite(values)), values, 0 * events.cens, False))
-    series, scores = [], [scored.scores]
-    for is_own, values, cens, is_discrete in tasks:
-        rows = events.order[is_own[events.order]]
-        observed = places[rows], values[rows], cens[rows], is_discrete
-        one, own_scores = fit_series(*observed, person, restraint, rng)
-        series.append(one)
-        scores.append(own_scores)
+    events, scores = study.events, [scored.scores]
 
-    n_arms, n_endpoints = int(design.arm.max()) + 1, len(study.endpoint_types)
+    def series_of(
+        is_own: np.ndarray, values: np.ndarray, cens: np.ndarray, is_discrete: bool
+    ) -> Series:
+        rows = events.in_order(is_own)
+        series, own_scores = fit_series(
+            places[rows], values[rows], cens[rows], is_discrete, person, restraint, rng
+        )
+        scores.append(own_scores)
+        return series
+
+    endpoints, trajectories = {}, {}
+    for name, kind in study.endpoint_types.items():
+        is_own = events.is_observation & events.is_endpoint(name)
+        endpoints[name] = series_of(is_own, events.dv, events.cens, bool(kind.levels))
+    for name in moving:
+        values = study.floats(name)
+        is_own = first_of_moment(study, np.isfinite(values))
+        trajectories[name] = series_of(is_own, values, np.zeros_like(events.cens), False)
+
+    n_arms = int(design.arm.max()) + 1
     regimens = _regimens(study, design.arm, n_arms)
     centre, scale = regimens.mean(axis=0), regimens.std(axis=0)
     scale[scale < 1e-9] = np.inf
@@ -112,10 +109,13 @@ def fit_population(
         scale[-1] = np.inf  # the dose follows from the drawn scores, so it cannot condition them
     given = ((regimens - centre) / scale).clip(-5, 5)
     population = Population(
-        scored.columns,
-        dict(zip(study.endpoint_types, series, strict=False)),
-        dict(zip(moving, series[n_endpoints:], strict=True)),
-        *(rates, n_arms, np.array([centre, scale]), fit_copula(given, np.hstack(scores))),
+        columns=scored.columns,
+        endpoints=endpoints,
+        trajectories=trajectories,
+        rates=rates,
+        n_arms=n_arms,
+        given_moments=np.array([centre, scale]),
+        copula=fit_copula(given, np.hstack(scores)),
     )
     return Fit(population, design, scored, given, np.hstack(scores))
 
@@ -134,11 +134,11 @@ def dose_factors(
 def places_of(study: Study, design: Design, rates: np.ndarray, basis: np.ndarray) -> Places:
     events = study.events
     # Without an SS column, an interval that no repeats follow stands for steady state.
-    is_steady = column_values(study, "ss") > 0 if study.roles.ss else events.repeats == 0
+    is_steady = study.zero_filled("ss") > 0 if study.roles.ss else events.repeats == 0
     is_steady = is_steady & (events.interval > 0)
     tad, exposure = exposure_at(events, np.arange(len(is_steady)), rates, basis, is_steady)
     # Some tables leave doses out, and say only how long ago they were.
-    stated = column_values(study, "tad")
+    stated = study.zero_filled("tad")
     tad = np.where(np.isnan(events.tad) & (stated > 0), stated, tad)
     arm = design.arm[events.subject]
     return Places(events.subject, events.clock, tad, exposure, arm, design.setting)
@@ -146,7 +146,7 @@ def places_of(study: Study, design: Design, rates: np.ndarray, basis: np.ndarray
 
 def first_of_moment(study: Study, is_candidate: np.ndarray) -> np.ndarray:
     events = study.events
-    rows = events.order[is_candidate[events.order]]
+    rows = events.in_order(is_candidate)
     is_first = np.zeros(len(is_candidate), bool)
     is_first[rows[ragged.opens(events.key[rows])]] = True
     return is_first
@@ -182,9 +182,8 @@ def _regimens(study: Study, arm: np.ndarray, n_arms: int) -> np.ndarray:
     events, n = study.events, study.events.n_subjects
     dosed = events.is_dose & (events.amount > 0)
     n_doses = np.bincount(events.subject[dosed], events.repeats[dosed] + 1, n)
-    follow_up = ragged.group_max(events.time, events.subject, n) + ragged.group_max(
-        -events.time, events.subject, n
-    )
+    follow_up = ragged.group_max(events.time, events.subject, n)
+    follow_up -= ragged.group_min(events.time, events.subject, n)
     dose = ragged.group_mean(np.log(events.amount[dosed]), events.subject[dosed], n)
     dose = np.nan_to_num(dose, nan=np.nanmin(dose) if dosed.any() else 0)
     ends = events.clock + events.repeats * events.interval + events.duration

@@ -9,8 +9,8 @@ import numpy as np
 from synpmx_frames.generate.cohort import MIN_PEOPLE
 from synpmx_frames.generate.crowd import MAX_CROWD
 from synpmx_frames.generate.precision import ROUGH, Precision, precision_of
-from synpmx_frames.generate.sharing import holders, nearest_of
-from synpmx_frames.generate.values.cells import Cells, fit_cells
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.values.cells import Cells, cell_targets, fit_cells
 from synpmx_frames.generate.values.curve import Curve, bent, fit_curve, straightened
 from synpmx_frames.generate.values.likeness import TRIES, Likeness, likeness_of
 from synpmx_frames.generate.values.margins import (
@@ -25,6 +25,7 @@ from synpmx_frames.generate.values.margins import (
 from synpmx_frames.generate.values.places import Places
 from synpmx_frames.generate.values.restraint import Restraint
 from synpmx_frames.generate.values.variation import Variation, fit_variation
+from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 
 # The fits read a sample of this size at most; ranks and scores use every observation.
@@ -99,8 +100,8 @@ def fit_series(
     residual = np.where(is_ordinary, (straightened(modelled, curve.bend) - typical) / spread, 0)
 
     grain = float(np.median(spread[sample])) / (2 if ordinary >= 0 else 6)
-    fitted = places[sample], typical[sample], grain, kind[sample], ordinary, residual[sample]
-    cells = fit_cells(*fitted, who[sample], restraint)
+    targets = cell_targets(kind[sample], ordinary, residual[sample])
+    cells = fit_cells(places[sample], typical[sample], grain, targets, who[sample], restraint)
     cell = cells.of(places, typical)
     if ordinary >= 0 and len(levels) > 1:
         kind = _without_lone_values(cell, kind, ordinary, who, floor)
@@ -118,8 +119,8 @@ def fit_series(
     sampled = Ranks(ranks.low[sample], ranks.high[sample])
     variation = fit_variation(places[sample], sampled, restraint, rng)
     places, scores = places[tells], ranks.scores()[tells]
-    parts = curve, cells, margin, levels, censoring, variation, precision, bounds
-    series = Series(*parts, likeness_of(places, scores))
+    likeness = likeness_of(places, scores)
+    series = Series(curve, cells, margin, levels, censoring, variation, precision, bounds, likeness)
     return series, variation.components(places, scores, len(person))
 
 

@@ -100,9 +100,7 @@ def fit_variation(
         misses = (scores - np.einsum("ij,ij->i", basis, mean[subject])) ** 2
         doubt = (products @ spread.reshape(len(first), -1, 1)).sum(axis=0)[:, 0]
         error = np.bincount(phase, misses, n_phases) + doubt
-        usual = (
-            0.6 * error.sum() / len(scores)
-        )  # about the median, which one wild phase cannot lift
+        usual = 0.6 * error.sum() / len(scores)  # about the median, which no wild phase can lift
         noise = ((error + PRIOR_VALUES * usual) / (counts + PRIOR_VALUES)).clip(1e-4)
         if len(coarse):  # a level or a censored value only says in which stretch the score lies
             wobble = np.linalg.cholesky(spread) @ rng.standard_normal((*mean.shape, 1))
@@ -160,10 +158,8 @@ def _posterior(
     basis: np.ndarray, weighted_scores: np.ndarray, first: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Per subject, the mean and the covariance of their coefficients."""
-    spread, evidence = (
-        np.linalg.inv(precision),
-        np.add.reduceat(basis * weighted_scores[:, None], first),
-    )
+    spread = np.linalg.inv(precision)
+    evidence = np.add.reduceat(basis * weighted_scores[:, None], first)
     return (spread @ evidence[..., None])[..., 0], spread
 
 

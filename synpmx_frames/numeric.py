@@ -1,0 +1,27 @@
+"""Small numerical routines that several packages use."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def nearest_of(values: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """The position, in the sorted `allowed`, of the nearest to each value."""
+    return np.searchsorted((allowed[1:] + allowed[:-1]) / 2, values)
+
+
+def square_root(covariance: np.ndarray) -> np.ndarray:
+    """The symmetric root of the nearest positive semidefinite matrix."""
+    values, vectors = np.linalg.eigh(covariance)
+    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
+
+
+def apportion(total: int, weights: np.ndarray, lots: np.ndarray | None = None) -> np.ndarray:
+    """Whole numbers in proportion to `weights` that add up to `total`, by largest remainder.
+
+    Of equal remainders, the one with the highest of `lots` wins, or else the first.
+    """
+    shares, remainder = np.divmod(total * weights, weights.sum())
+    order = np.lexsort((np.zeros(len(weights)) if lots is None else -lots, -remainder))
+    shares[order[: total - int(shares.sum())]] += 1
+    return shares.astype(int)
