@@ -14,7 +14,6 @@ import polars as pl
 from synpmx_frames.errors import GenerationError, OptionError, PrivacyError, warn
 from synpmx_frames.evaluate import metrics
 from synpmx_frames.evaluate.features import subject_tables
-from synpmx_frames.evaluate.figures import blank_figure
 from synpmx_frames.evaluate.metrics.base import generator
 from synpmx_frames.evaluate.metrics.inputs import without_identifiers
 from synpmx_frames.generate.avatar import fit_avatar
@@ -78,17 +77,23 @@ class Calibration(Result):
 
     def plot(self) -> Figure:
         """The score against closeness, with the target and the chosen point."""
+        from synpmx_frames import figures
+
         path = frames.to_polars(self.path).sort("closeness")
-        figure, [[axes]] = blank_figure(1, 1, (6.5, 4), self.restricted)
-        axes.plot(path["closeness"], path["value"], ".-", label="evaluated")
-        axes.axhline(self.target, color="grey", linestyle="--", label=f"target {self.target:g}")
-        chosen = f"closeness {self.closeness:.3g}"
-        axes.plot(self.closeness, self.achieved, "o", markersize=9, label=chosen)
-        fresh = "fresh seeds, mean and SD"
-        axes.errorbar(self.closeness, self.fresh, self.fresh_sd, fmt="k_", capsize=3, label=fresh)
-        axes.set_xlabel("closeness (1 is unperturbed)")
-        axes.set_ylabel(self.metric, parse_math=False)
-        axes.legend(frameon=False)
+        with figures.theme():
+            figure, [[axes]] = figures.panels(1, 1, 6, 3.4)
+            [line] = axes.plot(path["closeness"], path["value"], ".-")
+            target = axes.axhline(self.target, color=figures.GREY, linestyle="--")
+            [chosen] = axes.plot(self.closeness, self.achieved, "o", markersize=9)
+            fresh = axes.errorbar(self.closeness, self.fresh, self.fresh_sd, fmt="k_", capsize=3)
+            axes.set(xlabel="closeness (1 is unperturbed)", ylabel=self.metric)
+            key = {
+                "evaluated": line,
+                f"target {self.target:g}": target,
+                f"closeness {self.closeness:.3g}": chosen,
+                "fresh seeds, with SD": fresh,
+            }
+            figures.finish(figure, key, self.restricted)
         return figure
 
 

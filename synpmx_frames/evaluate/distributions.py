@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from synpmx_frames.evaluate.features import covariate_features
 from synpmx_frames.evaluate.sides import open_sides
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import observed_endpoints
-from synpmx_frames.table.cells import labels
+from synpmx_frames.table.cells import MISSING_LABEL
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.study import Study
@@ -22,6 +23,7 @@ MAX_RESAMPLED_UNITS = 200  # more subjects than this are resampled in batches
 SPREAD_COVERAGE = 0.99  # a bootstrap of a dozen subjects is too narrow at a nominal 95%
 SMALLEST_SD_RATIO = 1e-3
 QUANTILES = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
+TAGS = ("variable", "role", "table")
 SUMMARY_SCHEMA = {
     **dict.fromkeys(["stratum", "variable", "role", "level", "table"], pl.String),
     **dict.fromkeys(["n", "missing"], pl.Int64),
@@ -69,37 +71,44 @@ def variables(study: Study, source: Study) -> list[Variable]:
         values = pl.Series(np.where(events.is_observation, events.dv, np.nan)[rows]).fill_nan(None)
         found.append(Variable(name, "endpoint", values, events.subject[rows]))
     held = covariate_features(study, source)
-    for name, template in covariate_features(source, source).items():
-        values = held.get(name, template.clear())
+    for name in source.baseline.columns[1:]:
+        dtype = pl.String if source.is_categorical(name) else pl.Float64
+        values = held[name] if name in held else pl.Series(name, dtype=dtype)
         found.append(Variable(name, "covariate", values, np.arange(len(values))))
     return found
 
 
 def summary_table(sides: dict[str, Study], by: str | Sequence[str] | None = None) -> pl.DataFrame:
     source, value = next(iter(sides.values())), pl.col("value")
-    parts = []
+    group = ["at", "stratum"]  # the variable's position, and the level of `by`
+    parts = [pl.DataFrame(schema=SUMMARY_SCHEMA | {"at": pl.Int64})]
     for side, study in sides.items():
-        stratum = stratum_of(study, source, by)
-        for position, variable in enumerate(variables(study, source)):
-            is_level = variable.values.dtype == pl.String
-            values = labels(variable.values) if is_level else variable.values
-            rows = pl.LazyFrame({"stratum": stratum.gather(variable.subject), "value": values})
-            if is_level:
-                part = rows.group_by("stratum", level=value).agg(n=pl.len())
-                part = part.with_columns(proportion=pl.col("n") / pl.sum("n").over("stratum"))
-            else:
-                part = rows.group_by("stratum").agg(
-                    n=value.count(),
-                    missing=value.null_count(),
-                    mean=value.mean(),
-                    sd=value.std(),
-                    **{name: value.quantile(q, "linear") for name, q in QUANTILES.items()},
-                )
-            tags = {"variable": variable.name, "role": variable.role, "table": side, "at": position}
-            parts.append(part.with_columns(**{name: pl.lit(tag) for name, tag in tags.items()}))
-    empty = pl.DataFrame(schema=SUMMARY_SCHEMA | {"at": pl.Int64})
-    table = pl.concat([empty, *pl.collect_all(parts)], how="diagonal_relaxed")
+        stratum, every = stratum_of(study, source, by), variables(study, source)
+        summaries = []
+        if (rows := _stacked(every, stratum, pl.String)) is not None:
+            counts = rows.group_by(*group, level=value.fill_null(MISSING_LABEL)).agg(n=pl.len())
+            summaries.append(counts.with_columns(proportion=pl.col("n") / pl.sum("n").over(group)))
+        if (rows := _stacked(every, stratum, pl.Float64)) is not None:
+            quantiles = {name: value.quantile(q, "linear") for name, q in QUANTILES.items()}
+            moments = {"missing": value.null_count(), "mean": value.mean(), "sd": value.std()}
+            summaries.append(rows.group_by(group).agg(n=value.count(), **moments, **quantiles))
+        tags = pl.DataFrame([(v.name, v.role, side) for v in every], TAGS, orient="row")
+        parts += [part.hstack(tags[part["at"]]) for part in summaries]
+    table = pl.concat(parts, how="diagonal_relaxed")
     return table.sort("at", "stratum", "level", "table").drop("at", *([] if by else ["stratum"]))
+
+
+def _stacked(every: list[Variable], stratum: pl.Series, dtype: Any) -> pl.DataFrame | None:
+    """The values of the variables of one dtype, each with its variable's position and stratum."""
+    if not (chosen := {at: one for at, one in enumerate(every) if one.values.dtype == dtype}):
+        return None
+    subjects = [one.subject for one in chosen.values()]
+    columns = {
+        "at": np.repeat(list(chosen), list(map(len, subjects))),
+        "stratum": stratum.gather(np.concatenate(subjects)),
+        "value": pl.concat([one.values for one in chosen.values()]),
+    }
+    return pl.DataFrame(columns)
 
 
 def worst_spread(source: Study, synthetic: Study, seed: int) -> Spread | None:

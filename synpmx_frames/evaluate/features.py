@@ -12,7 +12,7 @@ from synpmx_frames.errors import OptionError
 from synpmx_frames.evaluate.timeline import elapsed, observed_endpoints, observed_rows
 from synpmx_frames.options import as_list, require_choice
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import as_text, numbers
+from synpmx_frames.table.cells import as_text, finite_numbers
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
@@ -88,7 +88,7 @@ def subject_tables(
 def covariate_features(study: Study, source: Study) -> dict[str, pl.Series]:
     """Each subject's first value of the source's covariates and strata, typed as in the source."""
     return {
-        name: (as_text if source.is_categorical(name) else _finite)(study.baseline[name])
+        name: (as_text if source.is_categorical(name) else finite_numbers)(study.baseline[name])
         for name in source.baseline.columns[1:]
         if name in study.baseline.columns
     }
@@ -116,10 +116,6 @@ def log_offset(values: np.ndarray) -> float | None:
     if not len(values) or np.median(values) <= 0 or (values < 0).mean() > MAX_NEGATIVE_SHARE:
         return None
     return float(values[values > 0].min() / 2)
-
-
-def _finite(column: pl.Series) -> pl.Series:
-    return numbers(column).replace([np.inf, -np.inf], None)
 
 
 def _exposure_features(study: Study, source: Study) -> dict[str, np.ndarray]:

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import LimitError, OptionError, warn
-from synpmx_frames.evaluate.figures import blank_figure
 from synpmx_frames.evaluate.metrics.base import generator as random_generator
 from synpmx_frames.evaluate.metrics.inputs import Names, without_identifiers
 from synpmx_frames.evaluate.metrics.matching import BINS, attack_columns
@@ -105,33 +104,12 @@ class Sweep(Result):
     def plot(self, metrics: Names | None = None) -> Figure:
         """Each metric against output size: a column for each generator, a line for each training
         size."""
-        from matplotlib.cm import ScalarMappable
-        from matplotlib.colors import Normalize
+        from synpmx_frames.evaluate.sweep_plot import draw
 
         means = self._means()
         known = means["metric"].unique(maintain_order=True).to_list()
         chosen = known_names("metrics", metrics, known) or [m for m in PLOTTED if m in known]
-        names = means["generator"].unique(maintain_order=True).to_list()
-        inches = 3.2 * len(names) + 1.8, 1.7 * len(chosen) + 1
-        figure, grid = blank_figure(
-            len(chosen), len(names), inches, self.restricted, sharex=True, sharey="row"
-        )
-        sizes = means["n_train"].unique().sort().to_numpy()
-        colours = ScalarMappable(Normalize(sizes[0] - 1, sizes[-1] + 1), "viridis")
-        drawn = means.filter(pl.col("metric").is_in(chosen))
-        for (metric, name, n_train), line in drawn.group_by(
-            "metric", *CELL[:2], maintain_order=True
-        ):
-            axes = grid[chosen.index(metric), names.index(name)]
-            colour = colours.to_rgba(n_train)
-            axes.plot(line["n_synthetic"], line["value"], ".-", markersize=3, color=colour)
-        for axes, metric in zip(grid[:, 0], chosen, strict=True):
-            axes.set_ylabel(metric)
-        for top, bottom, name in zip(grid[0], grid[-1], names, strict=True):
-            top.set_title(name, parse_math=False)
-            bottom.set_xlabel("synthetic rows")
-        figure.colorbar(colours, ax=grid, ticks=sizes, label="training rows", aspect=40)
-        return figure
+        return draw(means.filter(pl.col("metric").is_in(chosen)), chosen, self.restricted)
 
     def _means(self) -> pl.DataFrame:
         """Over repeats. One failed repeat makes the mean null, so that it meets no threshold."""

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from synpmx_frames.errors import GenerationError
-from synpmx_frames.evaluate.metrics.geometry import euclidean_space
+from synpmx_frames.evaluate.metrics.geometry import MISMATCHES, euclidean_space
 from synpmx_frames.evaluate.metrics.inputs import Names, Tables, read_tables
 from synpmx_frames.evaluate.metrics.manifold import prdc_of_prefixes
-from synpmx_frames.evaluate.metrics.matching import attribution, hamming_space, mean_guess
+from synpmx_frames.evaluate.metrics.matching import attribution, codes_of_sides, mean_guess
 from synpmx_frames.evaluate.metrics.neighbours import distinct, nearest
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -53,9 +53,9 @@ class Scorer:
         """The metrics at each size."""
         real, synthetic = euclidean_space(replace(tables, values=tables.values[:2]))
         found: list[dict[str, Any]] = prdc_of_prefixes(real, synthetic, self.sizes, self.k)
-        geometry, codes = hamming_space(tables.binned(self.bins))
+        codes = codes_of_sides(tables.binned(self.bins))
         for side, prefix in self._sides.items():
-            differing = nearest(codes[1], codes[side], geometry).distance[:, 0]
+            differing = nearest(codes[1], codes[side], MISMATCHES).distance[:, 0]
             for scores, size in zip(found, self.sizes, strict=True):
                 part = differing[:size]
                 figures = part.min(), part.mean(), (part == 0).sum()

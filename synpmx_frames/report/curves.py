@@ -16,6 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from synpmx_frames import figures
 from synpmx_frames.errors import OptionError
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import elapsed, observed_rows
@@ -41,7 +42,7 @@ def draw(
     by: str | Sequence[str],
     overlay: bool | None,
     log: bool | None,
-) -> Figure:
+) -> style.Drawing:
     require_choice("x", x, ("time", "tad"))
     source = next(iter(sides.values()))
     points = pl.concat(_points(side, study, source, x, by) for side, study in sides.items())
@@ -63,7 +64,7 @@ def draw(
             if scale == "log":
                 style.log_scale(axes, "y", values)
             elif scale == "levels":
-                axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+                axes.yaxis.set_major_locator(MaxNLocator(figures.MAX_TICK_GAPS, integer=True))
                 axes.update_datalim([(0, values.min()), (0, values.max())], updatex=False)
             if at:
                 axes.sharex(row[0])
@@ -72,14 +73,13 @@ def draw(
             _panel(axes, cell, kind, edges, scale)
             if by or row is rows[0]:
                 title = [level] * bool(by) + [group[0].capitalize()] * (not overlay)
-                colour = style.INK if overlay else style.COLOURS[group[0]]
+                colour = figures.INK if overlay else style.COLOURS[group[0]]
                 axes.set_title(style.label(" · ".join(title)), color=colour, loc="left")
             if at % n_columns == 0:
                 axes.set_ylabel(style.endpoint_label(source, endpoint))
             if len(cells) == 1 or (row is rows[-1] and at >= len(cells) - n_columns):
                 axes.set_xlabel("Time after dose" if x == "tad" else style.time_label(source))
-    style.legend(figure, _key(list(sides) if overlay else [], kind, points, key_notes))
-    return figure
+    return figure, _key(list(sides) if overlay else [], kind, points, key_notes)
 
 
 def _layout(n_endpoints: int, n_cells: int, per_level: int) -> tuple[Figure, list[list[Axes]], int]:
@@ -91,7 +91,7 @@ def _layout(n_endpoints: int, n_cells: int, per_level: int) -> tuple[Figure, lis
         stride = ceil(n_cells / n_columns) * n_columns
     n_rows = ceil(n_endpoints * stride / n_columns)
     size = {1: (7, 3.8), 2: (4.7, 3.3 if n_rows == 1 else 2.6)}.get(n_columns, (3.1, 2.4))
-    figure, grid = style.panels(n_rows, n_columns, *size)
+    figure, grid = figures.panels(n_rows, n_columns, *size)
     rows = [list(grid.flat[at * stride : at * stride + n_cells]) for at in range(n_endpoints)]
     for unused in set(grid.flat).difference(*rows):
         unused.remove()
@@ -101,7 +101,7 @@ def _layout(n_endpoints: int, n_cells: int, per_level: int) -> tuple[Figure, lis
 def _panel(axes: Axes, points: pl.DataFrame, kind: str, edges: np.ndarray, scale: str) -> None:
     if points.is_empty():
         axes.text(
-            0.5, 0.5, "No observations", color=style.GREY, ha="center", transform=axes.transAxes
+            0.5, 0.5, "No observations", color=figures.GREY, ha="center", transform=axes.transAxes
         )
     for (side,), part in points.group_by("side", maintain_order=True):
         summary = _percentiles(part, edges, scale)
@@ -210,18 +210,18 @@ def _profiles(axes: Axes, points: pl.DataFrame, colour: str, scale: str) -> None
 def _key(sides: list[str], kind: str, points: pl.DataFrame, notes: set[str]) -> dict[str, Artist]:
     key: dict[str, Artist] = {s.capitalize(): Patch(color=style.COLOURS[s]) for s in sides}
     if notes != {"levels"}:
-        key["Median"] = Line2D([], [], color=style.INK, linewidth=1.7)
+        key["Median"] = Line2D([], [], color=figures.INK, linewidth=1.7)
     if "levels" in notes:
-        key["Mean score"] = Line2D([], [], color=style.INK, linewidth=1.7, marker="o", ms=4)
+        key["Mean score"] = Line2D([], [], color=figures.INK, linewidth=1.7, marker="o", ms=4)
     if kind == "bands":
         if notes != {"levels"}:
-            key["5th to 95th percentile"] = Patch(color=style.GREY, alpha=0.25, linewidth=0)
+            key["5th to 95th percentile"] = Patch(color=figures.GREY, alpha=0.25, linewidth=0)
         return key
     is_thinned = points["subject"].n_unique() > MAX_PROFILES
     name = f"One subject (up to {MAX_PROFILES} a panel)" if is_thinned else "One subject"
-    key[name] = Line2D([], [], color=style.GREY, linewidth=0.7, marker="o", markersize=2.4)
+    key[name] = Line2D([], [], color=figures.GREY, linewidth=0.7, marker="o", markersize=2.4)
     if points["censored"].any():
-        key["Censored"] = Line2D([], [], color=style.GREY, linestyle="", marker="v", mfc="none")
+        key["Censored"] = Line2D([], [], color=figures.GREY, linestyle="", marker="v", mfc="none")
     if "hidden" in notes:
         key["Log scales omit values ≤ 0"] = Patch(visible=False)
     return key

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from synpmx_frames import figures
 from synpmx_frames.evaluate.distributions import variables
+from synpmx_frames.options import known_names
 from synpmx_frames.report import style
 from synpmx_frames.table.cells import labels
 from synpmx_frames.table.study import Study
@@ -19,12 +22,20 @@ MAX_BARS = 12
 DENSITY_POINTS = 256
 
 
-def draw(sides: dict[str, Study], endpoints: list[str], log: bool | None) -> Figure:
+def draw(
+    sides: dict[str, Study],
+    endpoints: list[str],
+    covariates: str | Sequence[str] | None,
+    log: bool | None,
+) -> style.Drawing:
     source = next(iter(sides.values()))
     held = zip(*(variables(study, source) for study in sides.values()), strict=True)
-    shown = [each for each in held if each[0].role == "covariate" or each[0].name in endpoints]
+    known = source.baseline.columns[1:]
+    chosen = known if covariates is None else known_names("covariates", covariates, known)
+    wanted = {"endpoint": endpoints, "covariate": chosen}
+    shown = [each for each in held if each[0].name in wanted[each[0].role]]
     n_columns = 2 if len(shown) == 4 else min(len(shown), 3 if len(shown) <= 9 else 4)
-    figure, grid = style.panels(-(-len(shown) // n_columns), n_columns, 3, 2.1)
+    figure, grid = figures.panels(-(-len(shown) // n_columns), n_columns, 3, 2.1)
     for axes, each in zip(grid.flat, shown, strict=False):
         values = {side: variable.values for side, variable in zip(sides, each, strict=True)}
         name, pooled = each[0].name, pl.concat(values.values())
@@ -37,8 +48,7 @@ def draw(sides: dict[str, Study], endpoints: list[str], log: bool | None) -> Fig
         axes.set_title(title, loc="left")
     for unused in grid.flat[len(shown) :]:
         unused.remove()
-    style.legend(figure, {side.capitalize(): Patch(color=style.COLOURS[side]) for side in sides})
-    return figure
+    return figure, {side.capitalize(): Patch(color=style.COLOURS[side]) for side in sides}
 
 
 def _bars(axes: Axes, values: dict[str, pl.Series]) -> None:

@@ -10,14 +10,16 @@ import numpy as np
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from synpmx_frames import figures
+from synpmx_frames.evaluate import metrics
 from synpmx_frames.evaluate.checks import FAIL, PASS, REVIEW, UNAVAILABLE, Case
 from synpmx_frames.evaluate.distributions import summary_table
+from synpmx_frames.evaluate.features import covariate_features
 from synpmx_frames.evaluate.scorecard import CHECKS
 from synpmx_frames.evaluate.strata import size_table
 from synpmx_frames.evaluate.structure import finding_table, total_table
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
 from synpmx_frames.generate.avatar.masking import masking_report
-from synpmx_frames.report import style
 from synpmx_frames.report.plot import plot
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.frames import column_names, to_polars
@@ -26,6 +28,7 @@ from synpmx_frames.version import __version__
 
 DPI = 130
 MAX_ENDPOINTS = 8
+MAX_COVARIATES = 7
 MAX_TABLE_ROWS = 200
 SECTIONS = {
     "A": "Is it usable?",
@@ -121,10 +124,28 @@ def _pictures(case: Case, endpoints: list[str]) -> list[dict[str, Any]]:
     for title, (options, caption) in PICTURES.items():
         if "x" in options and not _samples_several_doses(case.source.events, endpoints):
             continue
+        if options["kind"] == "distributions" and (worst := _least_alike(case)):
+            options = options | {"covariates": worst}
+            caption += f" Of the covariates, the {len(worst)} that differ most are drawn."
         figure = plot(case.source, case.synthetic, endpoints=endpoints, **options)
-        image, width = b64encode(style.png(figure, DPI)).decode(), round(figure.get_figwidth() * 96)
+        image, width = (
+            b64encode(figures.png(figure, DPI)).decode(),
+            round(figure.get_figwidth() * 96),
+        )
         pictures.append({"title": title, "caption": caption, "png": image, "width": width})
     return pictures
+
+
+def _least_alike(case: Case) -> list[str]:
+    """The covariates to draw, where there are too many to take in; otherwise none."""
+    real, made = (covariate_features(study, case.source) for study in (case.source, case.synthetic))
+    if len(made) <= MAX_COVARIATES:
+        return []
+    found = metrics.marginal(pl.DataFrame(real), pl.DataFrame(made), columns=list(made))
+    if found.table is None:  # no covariate varies
+        return list(made)[:MAX_COVARIATES]
+    worst = found.table.sort("distance", descending=True, nulls_last=True, maintain_order=True)
+    return worst["column"].head(MAX_COVARIATES).to_list()
 
 
 def _samples_several_doses(events: Events, endpoints: list[str]) -> bool:

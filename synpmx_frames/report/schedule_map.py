@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from synpmx_frames import figures
 from synpmx_frames.evaluate.skeletons import schedule_shares, visit_times
 from synpmx_frames.evaluate.timeline import elapsed, observed_rows
 from synpmx_frames.report import style
@@ -18,10 +18,10 @@ TIME_BINS = 120
 UNIQUE = "#fcefc0"
 
 
-def draw(sides: dict[str, Study], endpoints: list[str], coarsen: bool) -> Figure:
+def draw(sides: dict[str, Study], endpoints: list[str], coarsen: bool) -> style.Drawing:
     source = next(iter(sides.values()))
     width = 4.7 if len(sides) > 1 else 7
-    figure, grid = style.panels(2, len(sides), width, 2.7, sharex=True, height_ratios=[5, 1])
+    figure, grid = figures.panels(2, len(sides), width, 2.7, sharex=True, height_ratios=[5, 1])
     samples = {}
     for (side, study), axes in zip(sides.items(), grid[0], strict=True):
         events, time = study.events, visit_times(study, coarsen)
@@ -39,12 +39,11 @@ def draw(sides: dict[str, Study], endpoints: list[str], coarsen: bool) -> Figure
     grid[0, 0].set_ylabel("Subjects, by length of follow-up")
     grid[1, 0].set_ylabel("Subjects\nsampled")
     key = {
-        "Observation": Line2D([], [], color=style.GREY, linestyle="", marker="o", markersize=3),
-        "Dose": Line2D([], [], color=style.INK, linestyle="", marker="|"),
+        "Observation": Line2D([], [], color=figures.GREY, linestyle="", marker="o", markersize=3),
+        "Dose": Line2D([], [], color=figures.INK, linestyle="", marker="|"),
         "Times that nobody shares": Line2D([], [], color=UNIQUE, linewidth=6),
     }
-    style.legend(figure, dict(key))
-    return figure
+    return figure, key
 
 
 def _map(
@@ -65,12 +64,12 @@ def _map(
         linewidths=np.where(is_unique[shown], 0.9 * height, 0.7),
     )
     dose_time = clock[doses.row] + doses.repeat * events.interval[doses.row]
-    axes.plot(dose_time, lane[doses.subject], "|", color=style.INK, ms=height, mew=0.7, zorder=3)
+    axes.plot(dose_time, lane[doses.subject], "|", color=figures.INK, ms=height, mew=0.7, zorder=3)
     size = min(0.8 * height, 4)
     axes.plot(
         clock[rows], lane[events.subject[rows]], "o", color=style.COLOURS[side], ms=size, mew=0
     )
     axes.set_title(side.capitalize(), color=style.COLOURS[side], loc="left")
     count = f"{is_unique.sum():,} of {n:,} unique" + f"; {len(shown)} drawn" * (n > len(shown))
-    axes.set_title(count, loc="right", size=9, weight="normal", color=style.GREY)
+    axes.set_title(count, loc="right", size=9, weight="normal", color=figures.GREY)
     axes.set_yticks([])

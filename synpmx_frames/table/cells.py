@@ -25,6 +25,12 @@ def numbers(column: pl.Series) -> pl.Series:
     )
 
 
+def finite_numbers(column: pl.Series) -> pl.Series:
+    """The same, with null for infinity too."""
+    values = numbers(column).to_numpy()
+    return pl.Series(column.name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
+
+
 def without_nan(column: pl.Series) -> pl.Series:
     """NaN as null. Looking first is far quicker than `fill_nan`, and there is seldom any."""
     has_nan = np.count_nonzero(np.isnan(column.to_numpy())) > column.null_count()

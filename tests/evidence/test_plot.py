@@ -1,4 +1,5 @@
 from io import BytesIO
+from itertools import combinations
 
 import matplotlib as mpl
 import numpy as np
@@ -73,6 +74,23 @@ def test_distributions_use_bars_for_levels(pair):
     assert panels["WT"].lines and not panels["WT"].patches
 
 
+def test_distributions_of_chosen_covariates(pair):
+    figure = pair[0].pmx.plot(kind="distributions", endpoints="conc", covariates=["SEX"])
+    assert [axes.get_title("left") for axes in figure.axes] == ["conc", "SEX"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_long_labels_stay_on_the_page_and_off_other_panels(kind):
+    name = "Plasma concentration of the parent compound (ng/mL), total"
+    source = edited(trial(12), pl.col("DVID") == "conc", DVID=name, DV=pl.col("DV") * 1e4)
+    source = declared(edited(source, pl.col("ID") < 5, SEX=name.upper()))
+    figure = source.pmx.plot(source, kind=kind)
+    texts(figure)
+    boxes = [part.get_tightbbox() for part in (*figure.axes, *figure.legends)]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.get_points())
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
 def test_schedule_counts_unique_subjects(pair):
     shown = texts(pair[0].pmx.plot(pair[1], kind="schedule"))
     assert {"0 of 20 unique", "20 of 20 unique", "Shows real data: not releasable"} <= set(shown)
@@ -98,6 +116,7 @@ def test_awkward_tables_and_names_are_drawn(kind):
         ({"x": "dose"}, "tad"),
         ({"endpoints": "con"}, "conc"),
         ({"by": "AMR"}, "ARM"),
+        ({"kind": "distributions", "covariates": "WTT"}, "WT"),
         ({"kind": "schedule", "by": "ARM"}, "does not use by"),
     ],
 )

@@ -3,9 +3,12 @@ import shutil
 
 import polars as pl
 import pytest
+import shapes
 from trials import declared, edited, trial
 
 import synpmx_frames as spx
+from synpmx_frames.evaluate.scorecard import open_case
+from synpmx_frames.report.page import _least_alike
 
 MARKUP = "<img src=x id=planted><b>&"
 
@@ -85,3 +88,11 @@ def test_the_page_in_a_browser(marked_up, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert [url for url in requests if not url.startswith("data:")] == [address]
         assert messages == []
+
+
+def test_of_many_covariates_the_least_alike_are_drawn():
+    source = shapes.many_covariates(30)
+    shifted = source.with_columns(pl.col("X49", "X13") + 100)
+    case = open_case(source, shifted, None, seed=0)
+    assert _least_alike(case)[:2] == ["X13", "X49"]
+    assert "the 7 that differ most are drawn" in source.pmx.report(shifted).to_html()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from synpmx_frames.evaluate.metrics import geometry
+from synpmx_frames.evaluate.metrics import copies, geometry, near_copies
 from synpmx_frames.evaluate.metrics.inputs import read_tables
 from synpmx_frames.evaluate.metrics.manifold import prdc_of_prefixes
 from synpmx_frames.evaluate.metrics.neighbours import nearest, nearest_others
@@ -82,3 +82,27 @@ def test_prdc_of_each_prefix_is_the_definition():
                 "coverage": inside.any(0).mean(),
             }
         )
+
+
+@pytest.mark.parametrize(("levels", "columns"), [(2, 5), (700, 3), (3, 600)])
+def test_mismatches_past_what_a_byte_holds(levels, columns):
+    query, real = np.random.default_rng(1).integers(-1, levels, (2, 1100, columns))
+    expected = np.sort(cdist(query, real, "hamming") * columns)[:, :2]
+    np.testing.assert_allclose(nearest(query, real, geometry.MISMATCHES, 2).distance, expected)
+
+
+@given(st.integers(0, 999), st.integers(1, 4), st.sampled_from([0.01, 0.1, 0.5]))
+def test_screening_misses_no_near_copy(seed, n_columns, threshold):
+    real, fresh = (awkward(150, seed + side)[:, :n_columns] for side in (0, 1))
+    shift = np.random.default_rng(seed).lognormal(-4, 3, 40)
+    nudged = real.head(40).with_columns(pl.col("wide") + shift)
+    real = pl.concat([real, real[:3], real[:1], nudged[30:]])  # twins, a triplet and near-twins
+    synthetic = pl.concat([fresh, nudged[:30]])
+    whole = near_copies(real, synthetic, threshold=threshold)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(copies, "SAMPLE_ROWS", 20)
+        patch.setattr(copies, "_smooth_rate", lambda ratios, limit: 0)
+        screened = near_copies(real, synthetic, threshold=threshold)
+        patch.setattr(copies, "SAMPLE_ROWS", 1000)
+        assert screened.to_dict() == near_copies(real, synthetic, threshold=threshold).to_dict()
+    assert whole.rows and (screened.rows, screened.real_rows) == (whole.rows, whole.real_rows)

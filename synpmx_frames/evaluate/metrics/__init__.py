@@ -11,7 +11,8 @@ On an event table use the accessor, as in `df.pmx.prdc(synthetic)`.
 """
 
 from synpmx_frames.evaluate.metrics.base import Metric
-from synpmx_frames.evaluate.metrics.closest import dcr, dcr_ratio, near_copies
+from synpmx_frames.evaluate.metrics.closest import dcr, dcr_ratio
+from synpmx_frames.evaluate.metrics.copies import near_copies
 from synpmx_frames.evaluate.metrics.manifold import prdc
 from synpmx_frames.evaluate.metrics.marginals import marginal
 from synpmx_frames.evaluate.metrics.matching import cap, hamming

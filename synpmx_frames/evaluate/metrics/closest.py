@@ -1,4 +1,4 @@
-"""Distance to the closest real record: the holdout share, the ratio, and near-copies."""
+"""Distance to the closest real record: the holdout share, and the ratio."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from synpmx_frames.evaluate.metrics.base import (
     upper_tail,
     verdict,
 )
-from synpmx_frames.evaluate.metrics.geometry import ROUNDING, Gower, gower_space, varies
+from synpmx_frames.evaluate.metrics.geometry import ROUNDING, Geometry, gower_space
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables, require_holdout
 from synpmx_frames.evaluate.metrics.neighbours import (
     distinct,
@@ -24,15 +24,13 @@ from synpmx_frames.evaluate.metrics.neighbours import (
     nearest_others,
     nearest_pairs,
 )
-from synpmx_frames.options import require_between, require_whole
+from synpmx_frames.options import require_whole
 from synpmx_frames.table.frames import Frame
 
 CLOSE_QUANTILE = 0.05
 MIN_ROWS_FOR_RATIO = 6
 MEDIAN_ERROR = 1.2533  # the standard error of a median, over that of a mean
 WIDEST_LOG_MARGIN = 10.0
-# Chance alone gives some near-copies in a table of few columns, but hardly any this much closer.
-STRICTER = 0.01
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -53,15 +51,6 @@ class DcrRatio(Metric):
     exact_match_rate: float | None = None
     real_exact_match_rate: float | None = None
     close_share: float | None = None
-
-
-@dataclass(frozen=True, repr=False, kw_only=True)
-class NearCopies(Metric):
-    TITLE = "Near-copies of real rows"
-    MEANING = "count"
-
-    rows: tuple[int, ...] = ()
-    real_rows: tuple[int, ...] = ()
 
 
 def dcr(
@@ -115,7 +104,7 @@ def train_share(
     train: np.ndarray,
     voters: np.ndarray,
     test: np.ndarray,
-    geometry: Gower,
+    geometry: Geometry,
     rng: np.random.Generator,
 ) -> tuple[float, np.ndarray]:
     """Each voter splits one vote among its nearest rows. Gives train's share, and its null."""
@@ -166,72 +155,3 @@ def dcr_ratio(real: Frame, synthetic: Frame, **options: Unpack[ColumnOptions]) -
         flagged=ratio < interval[0] - ROUNDING,
         **figures,
     )
-
-
-def near_copies(
-    real: Frame, synthetic: Frame, *, threshold: float = 0.1, **options: Unpack[ColumnOptions]
-) -> NearCopies:
-    """Synthetic rows far closer to one real row than any other real row is.
-
-    A near-copy is within `threshold` times its real row's own nearest-neighbour distance, on the
-    numeric columns. `rows` and `real_rows` give the positions of each pair. With few columns some
-    arise by chance, so the count is judged against how often real rows do this to each other.
-    """
-    from scipy.special import betaln, gammaln
-
-    require_between("threshold", threshold, 1e-9, 0.5)
-    tables = read_tables(real, synthetic, **options).recording(threshold=threshold)
-    reason = tables.shortfall(real=3, synthetic=1)
-    tables = tables.only(~tables.is_category & varies(tables.values[0]))
-    if reason or not tables.names:
-        return tables.result(
-            NearCopies, reason=reason or "No numeric column varies in the real table."
-        )
-
-    geometry, (ours, theirs) = gower_space(tables)
-    own, across = nearest_others(ours, geometry, k=2), nearest(theirs, ours, geometry)
-    match, neighbour = across.position[:, 0], own.position[:, 0]
-    closeness = _ratio(across.distance[:, 0], own.distance[match, 0])
-    # Take each real row for a synthetic one: its neighbour's own distance is then to a third row.
-    is_mutual = own.position[neighbour, 0] == np.arange(len(ours))
-    by_chance = _ratio(own.distance[:, 0], own.distance[neighbour, is_mutual.astype(int)])
-
-    n, m = len(ours), len(theirs)
-    counts = np.arange(m + 1)
-
-    def chance_counts(limit: float) -> np.ndarray:
-        """Beta-binomial probabilities, since the real rows give the chance rate only roughly."""
-        hits = (by_chance < limit).sum()
-        a, b = max(hits + n * _smooth_rate(by_chance, limit), 1e-12), n - hits + 1
-        ways = gammaln(m + 1) - gammaln(counts + 1) - gammaln(m - counts + 1)
-        return np.exp(ways + betaln(counts + a, m - counts + b) - betaln(a, b))
-
-    rows, chance = np.flatnonzero(closeness < threshold), chance_counts(threshold)
-    n_stricter = (closeness < threshold * STRICTER).sum()
-    low, high = np.searchsorted(np.cumsum(chance), [ALPHA / 2, 1 - ALPHA / 2])
-    return tables.result(
-        NearCopies,
-        value=len(rows),
-        expected=round(float(chance @ counts), 2),
-        interval=(int(low), int(high)),
-        **verdict(
-            chance[len(rows) :].sum(), chance_counts(threshold * STRICTER)[n_stricter:].sum()
-        ),
-        rows=tuple(rows.tolist()),
-        real_rows=tuple(match[rows].tolist()),
-    )
-
-
-def _ratio(distance: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """A real row with an identical twin singles out nobody, so nothing counts as its copy."""
-    return np.divide(distance, own, out=np.full(len(own), np.inf), where=own > ROUNDING)
-
-
-def _smooth_rate(ratios: np.ndarray, limit: float) -> float:
-    """The chance of a ratio below `limit`, where a small table shows none.
-
-    Among points scattered in D dimensions it is about limit ** D, and the log of a ratio below 1
-    is about exponential with mean -1 / D.
-    """
-    logs = np.log(ratios[(ratios > ROUNDING) & (ratios < 1)])
-    return float(limit ** (-1 / logs.mean())) if len(logs) else 0.0

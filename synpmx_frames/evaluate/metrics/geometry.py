@@ -1,4 +1,4 @@
-"""The two ways to measure how far apart rows are: Euclidean and Gower.
+"""The ways to measure how far apart rows are: Euclidean, Gower and by counting mismatches.
 
 A geometry gives exact distances for chosen pairs, and cheap bounds for all pairs, block by block.
 Searches use the bounds to find the few pairs that are worth measuring exactly.
@@ -6,14 +6,15 @@ Searches use the bounds to find the few pairs that are worth measuring exactly.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
 from synpmx_frames.evaluate.metrics.inputs import Tables
 from synpmx_frames.progress import progress
+from synpmx_frames.threads import in_parallel
 
 BLOCK_CELLS = 1_000_000
 TILE_CELLS = 160_000  # two tiles of 16-bit integers stay in a core's own cache
@@ -21,13 +22,20 @@ MANY_BLOCKS = 100
 MAX_ONE_HOT_LEVELS = 100
 ROUNDING = 1e-12
 MISSING = -1e30  # in Gower space: equal to itself, and over one range away from any value
-Blocks: TypeAlias = Iterator[tuple[slice, np.ndarray]]
+Bounds: TypeAlias = Callable[[slice], np.ndarray]  # for these queries, by every reference row
+Done = TypeVar("Done")
 
 
-def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> Iterable[slice]:
+def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> list[slice]:
     step = max(1, cells // max(1, n_columns))
-    blocks = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
-    return progress(blocks, "Comparing rows") if len(blocks) > MANY_BLOCKS else blocks
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def by_block(work: Callable[[slice], Done], n_rows: int, n_columns: int) -> Iterable[Done]:
+    """`work` on each block of the rows of a matrix that is too large to hold."""
+    blocks = row_blocks(n_rows, n_columns)
+    done = in_parallel(work, blocks)
+    return progress(done, "Comparing rows", len(blocks)) if len(blocks) > MANY_BLOCKS else done
 
 
 class Euclidean:
@@ -37,13 +45,12 @@ class Euclidean:
         gap = left - right
         return np.sqrt(np.einsum("ij,ij->i", gap, gap))
 
-    def bounds(self, query: np.ndarray, reference: np.ndarray, *, upper: bool = False) -> Blocks:
+    def bounds(self, query: np.ndarray, reference: np.ndarray, *, upper: bool = False) -> Bounds:
         """Squared distances from one matrix product, moved just past its rounding error."""
         slack = 1 + ROUNDING if upper else 1 - ROUNDING
         left = np.column_stack([-2 * query, slack * (query**2).sum(1), np.ones(len(query))])
         right = np.vstack([reference.T, np.ones(len(reference)), slack * (reference**2).sum(1)])
-        for rows in row_blocks(len(query), len(reference)):
-            yield rows, left[rows] @ right
+        return lambda rows: left[rows] @ right
 
     def bound_at(self, distance: np.ndarray) -> np.ndarray:
         """No pair within `distance` has a bound above this."""
@@ -66,24 +73,35 @@ class Gower:
     def between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return np.minimum(np.abs(left - right), 1) @ self.weights
 
-    def bounds(self, query: np.ndarray, reference: np.ndarray) -> Blocks:
+    def bounds(self, query: np.ndarray, reference: np.ndarray) -> Bounds:
         steps = np.floor(self.weights * self._scale)
         left, right = self._rounded(query, steps), self._rounded(reference, steps)
         # A scalar cap would put np.minimum on its slow path.
         caps = np.repeat(steps.astype(np.int16)[:, None], len(reference), axis=1)
-        for rows in row_blocks(len(query), len(reference)):
+
+        def block(rows: slice) -> np.ndarray:
             total = np.zeros((rows.stop - rows.start, len(reference)), np.int16)
             for tile in row_blocks(len(total), len(reference), TILE_CELLS):
                 sums, gap = total[tile], np.empty_like(total[tile])
                 for ours, theirs, cap in zip(left[:, rows][:, tile], right, caps, strict=True):
                     np.subtract(ours[:, None], theirs, out=gap)
                     sums += np.minimum(np.abs(gap, out=gap), cap, out=gap)
-            yield rows, total
+            return total
+
+        return block
 
     def bound_at(self, distance: np.ndarray) -> np.ndarray:
         """Rounding adds at most one step for each column."""
         bound = distance * self._scale + 1 + (~self.is_code).sum()
         return np.minimum(bound, self.FAR - 1).astype(np.int16)
+
+    def projected(self, points: np.ndarray, n_axes: int) -> np.ndarray:
+        """Signed sums of the columns. On none of them are two rows further apart than they are."""
+        is_missing = points == MISSING
+        # From the middle of the range, half a gap is the most to any value; a flag adds the rest.
+        parts = np.hstack([np.where(is_missing, 0.5, points.clip(0, 1)), is_missing / 2])
+        signs = np.random.default_rng(0).choice([-1, 1], (parts.shape[1], n_axes))
+        return parts @ (signs * np.tile(self.weights, 2)[:, None])
 
     @property
     def _scale(self) -> float:
@@ -96,8 +114,37 @@ class Gower:
         return np.ascontiguousarray(np.rint(near * steps).astype(np.int16).T)
 
 
-Geometry: TypeAlias = Euclidean | Gower
-EUCLIDEAN = Euclidean()
+class Mismatches:
+    """The number of columns whose codes differ. Bounds are bytes, so they stop at `FAR`."""
+
+    FAR: ClassVar[int] = 255
+
+    def between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return (left != right).sum(axis=1)
+
+    def bounds(self, query: np.ndarray, reference: np.ndarray) -> Bounds:
+        """Leaving out columns and wrapping codes can only hide a difference."""
+        left, right = (
+            np.ascontiguousarray((side[:, : self.FAR - 1] % 256).T, np.uint8)
+            for side in (query, reference)
+        )
+
+        def block(rows: slice) -> np.ndarray:
+            total = np.zeros((rows.stop - rows.start, len(reference)), np.uint8)
+            for tile in row_blocks(len(total), len(reference), 2 * TILE_CELLS):
+                sums, differs = total[tile], np.empty(total[tile].shape, bool)
+                for ours, theirs in zip(left[:, rows][:, tile], right, strict=True):
+                    sums += np.not_equal(ours[:, None], theirs, out=differs).view(np.uint8)
+            return total
+
+        return block
+
+    def bound_at(self, distance: np.ndarray) -> np.ndarray:
+        return np.minimum(distance, self.FAR - 1).astype(np.uint8)
+
+
+Geometry: TypeAlias = Euclidean | Gower | Mismatches
+EUCLIDEAN, MISMATCHES = Euclidean(), Mismatches()
 
 
 def gower_space(tables: Tables) -> tuple[Gower, list[np.ndarray]]:

@@ -14,7 +14,7 @@ from synpmx_frames.errors import OptionError, ValidationError, listing, warn
 from synpmx_frames.evaluate.metrics.base import Metric
 from synpmx_frames.options import known_names, require_between, require_choice, require_whole
 from synpmx_frames.table import frames
-from synpmx_frames.table.cells import as_text, is_numeric_text, numbers, unreadable
+from synpmx_frames.table.cells import as_text, finite_numbers, is_numeric_text, unreadable
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import reads_real_data
 
@@ -205,16 +205,13 @@ def _holds_numbers(sides: list[pl.Series]) -> bool:
 
 
 def _numbers(column: pl.Series, side: str) -> np.ndarray:
-    if not column.dtype.is_numeric():
-        if (bad := unreadable(column)).any():
-            raise ValidationError(
-                f"Column {column.name!r} holds numbers in the real table, but text in rows "
-                f"{listing(bad.arg_true())} of the {side} table. Correct those cells, or name the "
-                "column in categorical=."
-            )
-        column = numbers(column)
-    cells = column.to_numpy()
-    return np.where(np.isfinite(cells), cells, np.nan)
+    if not column.dtype.is_numeric() and (bad := unreadable(column)).any():
+        raise ValidationError(
+            f"Column {column.name!r} holds numbers in the real table, but text in rows "
+            f"{listing(bad.arg_true())} of the {side} table. Correct those cells, or name the "
+            "column in categorical=."
+        )
+    return finite_numbers(column).to_numpy()
 
 
 def _codes(sides: list[pl.Series]) -> tuple[list[str], np.ndarray]:

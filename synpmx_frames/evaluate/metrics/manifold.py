@@ -10,7 +10,7 @@ import numpy as np
 
 from synpmx_frames.errors import warn
 from synpmx_frames.evaluate.metrics.base import Metric
-from synpmx_frames.evaluate.metrics.geometry import EUCLIDEAN, euclidean_space
+from synpmx_frames.evaluate.metrics.geometry import EUCLIDEAN, by_block, euclidean_space
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import distinct, nearest
 from synpmx_frames.options import require_choice, require_whole
@@ -69,27 +69,30 @@ def prdc_of_prefixes(
     within = np.less if strict else np.less_equal
     real_reach = _squared_radii(real, [len(real)], k)[0]
     synthetic_reach = _squared_radii(synthetic, sizes, k)
-    balls_holding = np.zeros(len(synthetic), int)
-    first_visitor = np.full(len(real), len(synthetic))
-    recalled = np.zeros((len(sizes), len(real)), bool)
+    bounds = EUCLIDEAN.bounds(synthetic, real, upper=strict)
 
-    for rows, squared in EUCLIDEAN.bounds(synthetic, real, upper=strict):
-        inside = within(squared, real_reach)
-        balls_holding[rows] = inside.view(np.uint8).sum(1, dtype=np.uint32)
-        newly = np.flatnonzero(inside.any(0) & (first_visitor == len(synthetic)))
-        first_visitor[newly] = rows.start + inside[:, newly].argmax(0)
-        for found, reach in zip(recalled, synthetic_reach, strict=True):
-            if len(reach := reach[rows]):
-                found |= within(squared[: len(reach)], reach[:, None]).any(0)
+    def visit(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The balls that hold each of these rows and, per size, who is covered and recalled."""
+        squared = bounds(rows)
+        inside, found = within(squared, real_reach), np.zeros((len(sizes), 2, len(real)), bool)
+        for at, reach in enumerate(synthetic_reach):
+            if count := len(reach := reach[rows]):
+                found[at] = inside[:count].any(0), within(squared[:count], reach[:, None]).any(0)
+        return inside.view(np.uint8).sum(1, dtype=np.uint32), found
 
+    counts, found = [], np.zeros((len(sizes), 2, len(real)), bool)
+    for count, part in by_block(visit, len(synthetic), len(real)):
+        counts.append(count)
+        found |= part
+    balls_holding = np.concatenate(counts)
     return [
         {
             "precision": float((balls_holding[:size] > 0).mean()),
-            "recall": float(found.mean()),
+            "recall": float(recalled.mean()),
             "density": float(balls_holding[:size].mean() / k),
-            "coverage": float((first_visitor < size).mean()),
+            "coverage": float(covered.mean()),
         }
-        for size, found in zip(sizes, recalled, strict=True)
+        for size, (covered, recalled) in zip(sizes, found, strict=True)
     ]
 
 

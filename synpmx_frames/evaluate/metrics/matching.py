@@ -19,7 +19,7 @@ from synpmx_frames.evaluate.metrics.base import (
     verdict,
 )
 from synpmx_frames.evaluate.metrics.closest import train_share
-from synpmx_frames.evaluate.metrics.geometry import Gower
+from synpmx_frames.evaluate.metrics.geometry import MISMATCHES
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Names, Tables, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import (
     distinct,
@@ -86,20 +86,20 @@ def hamming(
     tables = tables.recording(bins=bins, seed=seed)
     if reason := tables.shortfall(real=2, synthetic=1, holdout=2):
         return tables.result(Hamming, reason=reason)
-    geometry, (ours, theirs, *withheld) = hamming_space(tables)
-    differing = nearest(theirs, ours, geometry).distance[:, 0]
-    own = nearest_others(ours, geometry).distance[:, 0]
+    ours, theirs, *withheld = codes_of_sides(tables)
+    differing = nearest(theirs, ours, MISMATCHES).distance[:, 0]
+    own = nearest_others(ours, MISMATCHES).distance[:, 0]
     kind = distinct(np.vstack([ours, theirs]))[0]
     holders = np.bincount(kind[: len(ours)], minlength=kind.max() + 1)
 
     against_holdout: dict[str, Any] = {}
     for test in withheld:
-        apart = nearest(theirs, test, geometry).distance[:, 0]
+        apart = nearest(theirs, test, MISMATCHES).distance[:, 0]
         against_holdout = {
             "holdout_mean": float(apart.mean()),
             "holdout_minimum": int(apart.min()),
             "holdout_exact_matches": int((apart == 0).sum()),
-            **verdict(upper_tail(*train_share(ours, theirs, test, geometry, rng))),
+            **verdict(upper_tail(*train_share(ours, theirs, test, MISMATCHES, rng))),
         }
     return tables.result(
         Hamming,
@@ -115,13 +115,9 @@ def hamming(
     )
 
 
-def hamming_space(binned: Tables) -> tuple[Gower, list[np.ndarray]]:
-    """The geometry that counts differing columns, and each side's codes. Missing is a level."""
-    return _counting(len(binned.names)), [np.nan_to_num(side, nan=-1) for side in binned.values]
-
-
-def _counting(n_columns: int) -> Gower:
-    return Gower(np.ones(n_columns), np.ones(n_columns, bool))
+def codes_of_sides(binned: Tables) -> list[np.ndarray]:
+    """Missing is a level."""
+    return [np.nan_to_num(side, nan=-1).astype(int) for side in binned.values]
 
 
 def cap(
@@ -154,7 +150,7 @@ def cap(
     tables = tables.recording(keys=keys, sensitive=sensitive, unmatched=unmatched, bins=bins)
     if reason := tables.shortfall(real=1, synthetic=1, holdout=1):
         return tables.result(Cap, reason=reason)
-    codes = np.vstack(hamming_space(tables)[1])
+    codes = np.vstack(codes_of_sides(tables))
     side = np.repeat(np.arange(len(tables.values)), list(tables.sizes.values()))
     secret = distinct(codes[:, len(keys) :])[0]
     if secret.max() == 0:
@@ -241,9 +237,7 @@ def attribution(
     k = 2 if is_released.all() else 1
     if unmatched == "nearest" and len(present) >= k:
         lone = np.flatnonzero(~is_matched & (is_released.all() | ~is_released))
-        for query, near, distance in nearest_pairs(
-            keys[lone], keys[first[present]], _counting(keys.shape[1]), k
-        ):
+        for query, near, distance in nearest_pairs(keys[lone], keys[first[present]], MISMATCHES, k):
             rows, kinds = lone[query[distance > 0]], present[near[distance > 0]]
             np.add.at(right, rows, sharing(kinds, secret[rows]))
             np.add.at(total, rows, holders[kinds])

@@ -18,10 +18,10 @@ from synpmx_frames.evaluate.metrics.base import (
     verdict,
 )
 from synpmx_frames.evaluate.metrics.geometry import (
+    by_block,
     euclidean_space,
     gower_space,
     principal_axes,
-    row_blocks,
 )
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables, require_holdout
 from synpmx_frames.evaluate.metrics.neighbours import nearest
@@ -148,11 +148,14 @@ def _log_density(points: np.ndarray, sample: np.ndarray) -> np.ndarray:
     points, sample = (points - sample.mean(0)) @ whiten, (sample - sample.mean(0)) @ whiten
     left = np.column_stack([points, np.ones(len(points))]).astype(np.float32)
     right = np.vstack([sample.T, -(sample**2).sum(1) / 2]).astype(np.float32)
-    floor, density = np.full(n, NEGLIGIBLE_LOG), -(points**2).sum(1) / 2
-    for rows in row_blocks(len(points), n):
+    floor = np.full(n, NEGLIGIBLE_LOG)
+
+    def log_sum(rows: slice) -> np.ndarray:
         kernel = left[rows] @ right
         peak = kernel.max(1, keepdims=True)
         kernel -= peak
         np.exp(np.maximum(kernel, floor, out=kernel), out=kernel)  # subnormals are slow
-        density[rows] += peak[:, 0].astype(float) + np.log(kernel.sum(1))
+        return peak[:, 0].astype(float) + np.log(kernel.sum(1))
+
+    density = np.concatenate(list(by_block(log_sum, len(points), n))) - (points**2).sum(1) / 2
     return density + np.log(whiten.diagonal()).sum() - np.log(n) - d * np.log(2 * np.pi) / 2

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from synpmx_frames.evaluate.metrics.geometry import EUCLIDEAN, ROUNDING, Geometry, row_blocks
+from synpmx_frames.evaluate.metrics.geometry import (
+    EUCLIDEAN,
+    ROUNDING,
+    Geometry,
+    by_block,
+    row_blocks,
+)
 from synpmx_frames.table import ragged
 
 # Below this, measuring every duplicate row costs less than finding the duplicates.
@@ -45,41 +51,59 @@ def nearest(
     return Neighbours(distance, position)
 
 
-def nearest_others(points: np.ndarray, geometry: Geometry = EUCLIDEAN, k: int = 1) -> Neighbours:
-    """The `k` nearest other rows of the same table."""
-    found = nearest(points, points, geometry, k + 1)
-    is_self = found.position == np.arange(len(points))[:, None]
+def nearest_others(
+    points: np.ndarray, geometry: Geometry = EUCLIDEAN, k: int = 1, of: np.ndarray | None = None
+) -> Neighbours:
+    """The `k` nearest other rows of the same table, for every row or for the positions `of`."""
+    of = np.arange(len(points)) if of is None else of
+    found = nearest(points[of], points, geometry, k + 1)
+    is_self = found.position == of[:, None]
     is_self[:, 0] |= ~is_self.any(1)  # duplicates took its place
     return Neighbours(*(part[~is_self].reshape(-1, k) for part in found))
 
 
 def nearest_pairs(
     query: np.ndarray, reference: np.ndarray, geometry: Geometry, k: int = 1
-) -> Iterator[Pairs]:
+) -> Iterable[Pairs]:
     """Each query's `k` nearest rows and all that tie with them, by query and then by distance."""
 
-    def measure(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        distance = np.empty(len(rows))
-        for part in row_blocks(len(rows), query.shape[1]):
-            distance[part] = geometry.between(query[rows[part]], reference[columns[part]])
-        return distance
+    bounds = geometry.bounds(query, reference)
 
-    for block, bound in geometry.bounds(query, reference):
+    def search(block: slice) -> Pairs:
+        bound = bounds(block)
         local, guesses = np.arange(len(bound)), np.empty((len(bound), k), int)
         for rank in range(k):
             guesses[:, rank] = bound.argmin(1)
             bound[local, guesses[:, rank]] = geometry.FAR
         rows, columns = np.repeat(local, k), guesses.ravel()
-        distance = measure(rows + block.start, columns)
+        distance = measured(query[block], rows, reference, columns, geometry)
         reach = geometry.bound_at(with_ties(distance.reshape(-1, k).max(1)))
         rival_rows, rivals = np.divmod(np.flatnonzero(bound <= reach[:, None]), len(reference))
 
         rows, columns = np.append(rows, rival_rows), np.append(columns, rivals)
-        distance = np.append(distance, measure(rival_rows + block.start, rivals))
+        distance = np.append(
+            distance, measured(query[block], rival_rows, reference, rivals, geometry)
+        )
         order = np.lexsort((columns, distance, rows))
         kth = distance[order][np.searchsorted(rows[order], local) + k - 1]
         order = order[distance[order] <= with_ties(kth)[rows[order]]]
-        yield Pairs(rows[order] + block.start, columns[order], distance[order])
+        return Pairs(rows[order] + block.start, columns[order], distance[order])
+
+    return by_block(search, len(query), len(reference))
+
+
+def measured(
+    left: np.ndarray,
+    left_rows: np.ndarray,
+    right: np.ndarray,
+    right_rows: np.ndarray,
+    geometry: Geometry,
+) -> np.ndarray:
+    """The exact distances of these pairs of rows."""
+    distance = np.empty(len(left_rows))
+    for part in row_blocks(len(distance), left.shape[1]):
+        distance[part] = geometry.between(left[left_rows[part]], right[right_rows[part]])
+    return distance
 
 
 def with_ties(distance: np.ndarray) -> np.ndarray:

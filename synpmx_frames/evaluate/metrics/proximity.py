@@ -13,6 +13,7 @@ from synpmx_frames.evaluate.metrics.base import DRAWS_IF_LARGE, Metric, central,
 from synpmx_frames.evaluate.metrics.geometry import (
     EUCLIDEAN,
     ROUNDING,
+    by_block,
     euclidean_space,
     principal_axes,
 )
@@ -26,6 +27,8 @@ NULL_SPLITS = 50
 MAX_DRAWS = 20
 # Past this many rows a side, the null is scaled from this size and fewer draws are averaged.
 SMALL_SIDE = 150
+# Enough rows to know a share within a point. Each is still compared with every row drawn.
+MAX_JUDGED = 5_000
 NO_SPREAD = "The real rows are all alike, so they have no principal components."
 
 
@@ -85,7 +88,7 @@ def adversarial_accuracy(
     half = min(size, len(ours) // 2, SMALL_SIDE)
     splits = (np.split(rng.choice(ours, 2 * half, replace=False), 2) for _ in range(NULL_SPLITS))
     null = np.array([_contest(*halves)[0] for halves in splits])
-    interval = central(0.5 + (null - 0.5) * np.sqrt(half / size))
+    interval = central(0.5 + (null - 0.5) * np.sqrt(half / min(size, MAX_JUDGED)))
     return tables.result(
         AdversarialAccuracy,
         value=accuracy,
@@ -99,10 +102,13 @@ def adversarial_accuracy(
 
 def _contest(real: np.ndarray, synthetic: np.ndarray) -> tuple[float, float, float]:
     """The accuracy, then the 5th percentile distances to a real row from each table."""
-    own = np.concatenate([nearest(side, side, k=2).distance[:, 1] for side in (real, synthetic)])
-    other = np.append(nearest(real, synthetic).distance, nearest(synthetic, real).distance)
+    ours, theirs = real[:MAX_JUDGED], synthetic[:MAX_JUDGED]  # the rows are in random order
+    own = np.append(
+        nearest(ours, real, k=2).distance[:, 1], nearest(theirs, synthetic, k=2).distance[:, 1]
+    )
+    other = np.append(nearest(ours, synthetic).distance, nearest(theirs, real).distance)
     wins, losses = with_ties(own) < other, with_ties(other) < own
-    to_real = np.quantile([other[len(real) :], own[: len(real)]], 0.05, axis=1)
+    to_real = np.quantile([other[len(ours) :], own[: len(ours)]], 0.05, axis=1)
     return 0.5 + (wins.mean() - losses.mean()) / 2, *to_real
 
 
@@ -132,8 +138,12 @@ def local_cloaking(
     used, owner, n_avatars = np.unique(anchors, return_inverse=True, return_counts=True)
     to_avatar = np.full(len(used), np.inf)
     np.minimum.at(to_avatar, owner, EUCLIDEAN.between(ours[anchors], theirs))
-    blocks = EUCLIDEAN.bounds(ours[used], theirs, upper=True)
-    cloaking = np.concatenate([(d < to_avatar[rows, None] ** 2).sum(1) for rows, d in blocks])
+    squared = EUCLIDEAN.bounds(ours[used], theirs, upper=True)
+
+    def nearer(rows: slice) -> np.ndarray:
+        return (squared(rows) < to_avatar[rows, None] ** 2).view(np.uint8).sum(1, dtype=np.uint32)
+
+    cloaking = np.concatenate(list(by_block(nearer, len(used), len(theirs))))
 
     # Were its avatars random rows, each other row would be nearer with a beta-distributed chance.
     others = len(theirs) - n_avatars

@@ -13,6 +13,7 @@ from synpmx_frames.generate.precision import Precision
 from synpmx_frames.generate.values.formulas import Formula
 from synpmx_frames.generate.values.margins import Margin, folded
 from synpmx_frames.numeric import square_root
+from synpmx_frames.table.cells import finite_numbers
 
 TRIES = 4
 NUDGE = 0.25
@@ -83,8 +84,8 @@ def as_points(
                 kind == column.margin.ordinary, values, np.array(column.levels, float)[kind]
             )
             if real is not None:
-                exact = real[column.name].cast(pl.Float64).to_numpy()
-                values = np.where(np.isfinite(exact), exact, values)
+                exact = finite_numbers(real[column.name]).to_numpy()
+                values = np.where(np.isnan(exact), values, exact)
         coordinates.append(values if column.is_measured else kind)
     return np.column_stack(coordinates)
 

@@ -20,6 +20,7 @@ from synpmx_frames.generate.values.margins import (
     with_atoms,
 )
 from synpmx_frames.numeric import nearest_of
+from synpmx_frames.table.cells import finite_numbers
 from synpmx_frames.table.ragged import codes_of, group_mean
 
 MAX_CODES = 12
@@ -38,8 +39,7 @@ def score_columns(
     rare_values = {}
     for column in table:
         if column.name not in categorical:
-            values = column.cast(pl.Float64).to_numpy()
-            values = np.where(np.isfinite(values), values, np.nan)
+            values = finite_numbers(column).to_numpy()
             fitted[column.name] = _numeric(column.name, values, person, floor)
             if len(np.unique(values[~np.isnan(values)])) <= FEW_VALUES:
                 rare_values[column.name] = values[holders(person, values) < floor]
