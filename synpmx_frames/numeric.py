@@ -25,3 +25,10 @@ def apportion(total: int, weights: np.ndarray, lots: np.ndarray | None = None) -
     order = np.lexsort((np.zeros(len(weights)) if lots is None else -lots, -remainder))
     shares[order[: total - int(shares.sum())]] += 1
     return shares.astype(int)
+
+
+def is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """`np.isin` for a set that is sorted already, which spares sorting it again."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values

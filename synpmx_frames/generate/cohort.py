@@ -157,11 +157,10 @@ def _rare_rows(study: Study, who: np.ndarray, floor: int) -> dict[str, np.ndarra
 
 
 def _share_changing(study: Study, name: str) -> float:
-    column, subject = study.data[name], study.events.subject
-    known = column.is_not_null().to_numpy()
-    subject, codes = subject[known], ragged.codes_of(column)[known]
-    changes = ragged.opens(codes) & ~ragged.opens(subject)
-    return len(np.unique(subject[changes])) / study.events.n_subjects
+    column = study.data[name]
+    subject, known = study.events.subject[column.is_not_null().to_numpy()], column.drop_nulls()
+    changes = (known[1:] != known[:-1]).to_numpy() & (subject[1:] == subject[:-1])
+    return len(np.unique(subject[1:][changes])) / study.events.n_subjects
 
 
 def _is_label(study: Study, name: str, who: np.ndarray, floor: int) -> bool:

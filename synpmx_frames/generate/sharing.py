@@ -32,9 +32,3 @@ def fingerprints(group: np.ndarray, n_groups: int, *columns: np.ndarray) -> np.n
 def rare_among(prints: np.ndarray, person: np.ndarray, floor: int) -> np.ndarray:
     """The fingerprints that fewer than `floor` people hold, sorted."""
     return np.unique(prints[(holders(person, prints) < floor) & (prints != 0)])
-
-
-def is_among(prints: np.ndarray, rare: np.ndarray) -> np.ndarray:
-    if not len(rare):
-        return np.zeros(len(prints), bool)
-    return rare[np.searchsorted(rare, prints).clip(max=len(rare) - 1)] == prints

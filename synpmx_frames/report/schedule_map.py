@@ -49,12 +49,14 @@ def draw(sides: dict[str, Study], endpoints: list[str], coarsen: bool) -> style.
 def _map(
     axes: Axes, side: str, study: Study, clock: np.ndarray, rows: np.ndarray, is_unique: np.ndarray
 ) -> None:
-    events, doses, n = study.events, study.events.doses, study.events.n_subjects
+    events, n = study.events, study.events.n_subjects
     follow_up = ragged.group_max(clock[rows], events.subject[rows], n, empty=0)
     spaced = np.linspace(0, n - 1, min(n, MAX_SUBJECTS)).round().astype(int)
     shown = np.argsort(follow_up, kind="stable")[spaced]
     lane = np.full(n, np.nan)
     lane[shown] = np.arange(len(shown))
+    is_shown = ~np.isnan(lane)
+    doses, rows = events.doses[is_shown[events.doses.subject]], rows[is_shown[events.subject[rows]]]
     height = min(250 / len(shown), 9)  # of a lane, in points
     axes.hlines(
         lane[shown],

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import polars as pl
 
+from synpmx_frames.numeric import is_among
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import blanks, unreadable
 from synpmx_frames.table.events import is_classic_infusion
@@ -63,7 +64,7 @@ DERIVED: dict[str, Callable[[Study], pl.Series | np.ndarray]] = {
         _codes(study, study.roles.id, study.roles.occasion)
     ),
     "is_classic_infusion": lambda study: is_classic_infusion(study.values("evid")),
-    "at_dose": lambda study: np.isin(study.events.key, study.events.doses.key),
+    "at_dose": lambda study: is_among(study.events.key, study.events.doses.key),
     "before_first_dose": _before_first_dose,
     "true_tad": lambda study: study.events.tad,
 }

@@ -26,7 +26,7 @@ UNREAD_ROLES = {"covariates", "time_varying", "dose_covariate", "strata", "keep"
 
 
 @dataclass(frozen=True)
-class Doses:
+class Doses(ragged.Aligned):
     """Every dose given, with ADDL written out, ordered by subject and clock."""
 
     row: np.ndarray  # the input row that gives the dose

@@ -18,6 +18,7 @@ from synpmx_frames.evaluate.metrics.geometry import (
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Tables, read_tables
 from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table.frames import Frame
+from synpmx_frames.threads import in_parallel
 
 MAX_LEVELS = 20
 MAX_QUADRATIC_COLUMNS = 20
@@ -115,14 +116,19 @@ def discriminator_auc(
         return tables.result(DiscriminatorAuc, reason=reason)
     is_synthetic, (n, m) = _labels(tables), tables.sizes.values()
     fold = np.append(rng.permutation(n), rng.permutation(m)) % folds
-    scores = np.empty(n + m)
-    for held_out in fold == np.arange(folds)[:, None]:
+
+    def scored(held_out: np.ndarray) -> np.ndarray:
         design = _design(tables, ~held_out, quadratic=True)
         if design.shape[1] > len(design):  # a ridge fit lies in the span of its training rows
             design = design @ np.linalg.qr(design[~held_out].T)[0]
         design = with_intercept(design)
-        coefficients = fit_logistic(design[~held_out], is_synthetic[~held_out], ridge=1.0)
-        scores[held_out] = design[held_out] @ coefficients
+        return design[held_out] @ fit_logistic(
+            design[~held_out], is_synthetic[~held_out], ridge=1.0
+        )
+
+    scores = np.empty(n + m)
+    by_fold = in_parallel(scored, [fold == each for each in range(folds)])
+    scores[np.argsort(fold, kind="stable")] = np.concatenate(list(by_fold))
     auc = roc_auc(scores.round(9), is_synthetic)
     # Each row is scored and also trains the others' models, which doubles the usual variance.
     margin = min(0.5, Z_95 * (2 * (n + m + 1) / (12 * n * m)) ** 0.5)

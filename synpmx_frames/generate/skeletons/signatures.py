@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.sharing import fingerprints, is_among, rare_among
+from synpmx_frames.generate.sharing import fingerprints, rare_among
+from synpmx_frames.numeric import is_among
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.study import Study

@@ -136,7 +136,7 @@ def places_of(study: Study, design: Design, rates: np.ndarray, basis: np.ndarray
     # Without an SS column, an interval that no repeats follow stands for steady state.
     is_steady = study.zero_filled("ss") > 0 if study.roles.ss else events.repeats == 0
     is_steady = is_steady & (events.interval > 0)
-    tad, exposure = exposure_at(events, np.arange(len(is_steady)), rates, basis, is_steady)
+    tad, exposure = exposure_at(events, rates, basis, is_steady)
     # Some tables leave doses out, and say only how long ago they were.
     stated = study.zero_filled("tad")
     tad = np.where(np.isnan(events.tad) & (stated > 0), stated, tad)
