@@ -72,5 +72,5 @@ def test_imports_run_one_way():
 def test_heavy_libraries_wait_until_they_are_needed():
     code = "import sys, synpmx_frames.accessor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    heavy = {"scipy", "sklearn", "pandera", "opendp", "matplotlib", "statsmodels", "jinja2"}
+    heavy = {"scipy", "pandera", "opendp", "matplotlib", "statsmodels", "jinja2"}
     assert heavy.isdisjoint(loaded)

@@ -3,7 +3,8 @@
     python tests/benchmarks/generators_beside_sdv.py STUDY.csv [--ours-only]
 
 Run it in an environment that has sdv as well as our dependencies. STUDY.csv is an event table,
-with its roles under "roles" in STUDY.json. The flat tables come with scikit-learn and statsmodels.
+with its roles under "roles" in STUDY.json. The flat tables come with statsmodels and with
+scikit-learn, which has to be installed too.
 Each generator is fitted to half of a table, and scored on the mean of several draws of that size.
 """
 
