@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-DECIMALS = np.arange(-4, 16)
+MAX_DECIMALS = 40
+DECIMALS = np.arange(-4, MAX_DECIMALS + 1)
 POWERS = 10.0**DECIMALS
 MAX_INSPECTED = 1000
 MIN_VALUES_FOR_STEP = 6
@@ -37,7 +38,12 @@ class Precision:
         return np.maximum(10.0 ** (_magnitude(values) + 1 - self.digits), self.step)
 
 
-ROUGH = Precision(15, 1e-15, digits=2)  # for a figure that would otherwise be one subject's value
+def significant(digits: int) -> Precision:
+    return Precision(MAX_DECIMALS, 10.0**-MAX_DECIMALS, digits)
+
+
+ROUGH = significant(2)  # for a figure that would otherwise be one subject's value
+UNROUNDED = significant(12)  # only the errors of arithmetic go
 
 
 def precision_of(values: np.ndarray) -> Precision:

@@ -15,7 +15,7 @@ from synpmx_frames.options import require_choice
 from synpmx_frames.table.cells import as_text, numbers
 from synpmx_frames.table.marked_pandas import mark_pandas
 from synpmx_frames.table.marked_polars import mark_polars
-from synpmx_frames.table.metadata import METADATA_KEY, Metadata
+from synpmx_frames.table.metadata import METADATA_KEY, OPEN_RESULT, Metadata
 
 # A pandas DataFrame, a Polars DataFrame or, as input only, a Polars LazyFrame.
 Frame: TypeAlias = Any
@@ -51,6 +51,12 @@ def marked(frame: Frame, metadata: Metadata) -> Frame:
     """A copy of the frame that carries `metadata`."""
     mark = mark_pandas if library_of(frame) == "pandas" else mark_polars
     return mark(frame, metadata.to_json())
+
+
+def open_result(table: pl.DataFrame, library: str) -> Frame:
+    """A table of results that rests on no real data, as a frame that prints whole."""
+    mark = mark_pandas if library == "pandas" else mark_polars
+    return mark(to_library(table, library), OPEN_RESULT)
 
 
 def repeated_names(frame: Frame) -> list[str]:

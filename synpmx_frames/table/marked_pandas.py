@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from synpmx_frames.table.metadata import METADATA_KEY, after_rename, restriction
+from synpmx_frames.table.metadata import METADATA_KEY, after_rename, footnote, is_result
+
+MAX_COLUMNS = 20
 
 
 class PandasFrame(pd.DataFrame):
@@ -41,11 +43,11 @@ class PandasFrame(pd.DataFrame):
         return self._shown(super()._repr_html_, "<p><small>{}</small></p>")
 
     def _shown(self, render: Callable[[], Any], footer: str) -> Any:
-        """Findings and verdicts are sentences, which pandas would cut at 50 characters."""
-        if not (notice := restriction(self.attrs.get(METADATA_KEY))):
+        """A result is read whole, and pandas would cut its sentences and hide its columns."""
+        if not is_result(text := self.attrs.get(METADATA_KEY)):
             return render()
-        with pd.option_context("display.max_colwidth", None):
-            return (text := render()) and text + footer.format(notice)
+        with pd.option_context("display.max_colwidth", None, "display.max_columns", MAX_COLUMNS):
+            return (shown := render()) and shown + footnote(text, footer)
 
     def _inherit(self, first: pd.DataFrame) -> None:
         if METADATA_KEY in first.attrs:

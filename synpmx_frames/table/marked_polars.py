@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from synpmx_frames.table.marked_pandas import mark_pandas
-from synpmx_frames.table.metadata import after_rename, restriction
+from synpmx_frames.table.metadata import after_rename, footnote, is_result
 
 # Their results are not the table any more, or are the caller's own function's to decide.
 NOT_CARRIED = {"corr", "count", "describe", "null_count", "pipe", "transpose"}
@@ -34,7 +34,7 @@ class _Marked:
 class PolarsFrame(_Marked, pl.DataFrame):
     def to_pandas(self, **kwargs: Any) -> Any:
         frame = super().to_pandas(**kwargs)
-        return mark_pandas(frame, self.pmx_metadata) if self.pmx_metadata else frame
+        return frame if self.pmx_metadata is None else mark_pandas(frame, self.pmx_metadata)
 
     def __str__(self) -> str:
         return self._shown(super().__str__, "\n{}")
@@ -44,10 +44,10 @@ class PolarsFrame(_Marked, pl.DataFrame):
 
     def _shown(self, render: Callable[[], str], footer: str) -> str:
         """A result is read whole, and Polars would cut it to 10 rows of 30 characters."""
-        if not (notice := restriction(self.pmx_metadata)):
+        if not is_result(self.pmx_metadata):
             return render()
         with pl.Config(fmt_str_lengths=500, tbl_rows=60):
-            return render() + footer.format(notice)
+            return render() + footnote(self.pmx_metadata, footer)
 
 
 class PolarsLazyFrame(_Marked, pl.LazyFrame):
@@ -94,9 +94,9 @@ def _carrying(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def carry(self: Any, *args: Any, **kwargs: Any) -> Any:
         result, text = method(self, *args, **kwargs), self.pmx_metadata
-        if result is self or not text:
+        if result is self or text is None:
             return result
-        if method.__name__ == "rename":
+        if method.__name__ == "rename" and text:
             names = (frame.collect_schema().names() for frame in (self, result))
             text = after_rename(text, *names)
         if method.__name__ == "partition_by":

@@ -13,6 +13,7 @@ from synpmx_frames.table.results import Result, plain
 
 METADATA_KEY = "synpmx_frames"
 FORMAT_VERSION = 1
+OPEN_RESULT = ""  # the mark of a result that rests on no real data, and so has nothing to store
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,11 +69,18 @@ class Metadata:
             raise FileError("This frame's metadata is damaged.") from error
 
 
-def restriction(text: str | None) -> str | None:
-    """What a frame with this stored metadata prints under itself, if it is a restricted result."""
-    if text and '"kind": "restricted"' in text:
-        return Provenance("restricted").title()
-    return None
+def is_result(text: str | None) -> bool:
+    """Whether a frame with this stored metadata is a table of results, and no study."""
+    return text == OPEN_RESULT or _is_restricted(text)
+
+
+def footnote(text: str | None, template: str) -> str:
+    """What such a frame prints under itself."""
+    return template.format(Provenance("restricted").title()) if _is_restricted(text) else ""
+
+
+def _is_restricted(text: str | None) -> bool:
+    return '"kind": "restricted"' in (text or "")
 
 
 def after_rename(text: str, before: Sequence[Any], after: Sequence[Any]) -> str:

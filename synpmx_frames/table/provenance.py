@@ -58,10 +58,11 @@ def mark_synthetic(
 
 def derived(table: pl.DataFrame, *inputs: Frame) -> Frame:
     """A result table in the library of the first input; restricted if any input may be real."""
-    frame = frames.to_library(table, frames.library_of(inputs[0]))
-    if reads_real_data(*inputs):
-        return frames.marked(frame, Metadata(provenance=Provenance("restricted")))
-    return frame
+    library = frames.library_of(inputs[0])
+    if not reads_real_data(*inputs):
+        return frames.open_result(table, library)
+    restricted = Metadata(provenance=Provenance("restricted"))
+    return frames.marked(frames.to_library(table, library), restricted)
 
 
 def reads_real_data(*inputs: Frame) -> bool:

@@ -168,3 +168,12 @@ def test_flags_are_within_strata_unless_the_stratum_is_small(make):
         (4, "largest_dv"),
         (12, "largest_dv"),
     ]
+
+
+def test_results_print_whole_in_a_narrow_terminal(library, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    source = spx.example(20, library=library)
+    syn = source.pmx.avatar(seed=1)
+    card, masked = str(source.pmx.scorecard(syn)), str(syn.pmx.masking_report())
+    assert "verdict" in card and "not releasable" in card
+    assert "effective_donors" in masked and "recomputed" in masked and "releasable" not in masked

@@ -84,3 +84,11 @@ def test_no_peak_drops_to_the_assay_limit(make, method):
     syn = to_polars(getattr(make(shapes.protocol(120)).pmx, method)(600, seed=1))
     censored = syn.filter(pl.col("AMT").max().over("ID") > 0, CENS=1)
     assert len(censored) and not censored["TAD"].is_between(1, 8).any()
+
+
+@pytest.mark.parametrize("column", ["DV", "AMT", "WT"])
+def test_a_tiny_unit_loses_nothing(column):
+    source = shapes.individual(150).with_columns(pl.col(column) * 1e-18)
+    made = source.pmx.avatar(seed=1)
+    assert made[column].mean() / source[column].mean() == pytest.approx(1, abs=0.1)
+    assert made[column].n_unique() > 0.7 * source[column].n_unique()

@@ -98,4 +98,4 @@ def masking_report(frame: Frame) -> Frame:
         for quantity, meaning in meanings.items()
     ]
     table = pl.DataFrame(lines, ["section", "quantity", "value", "meaning"], orient="row")
-    return frames.to_library(table, frames.library_of(frame))
+    return frames.open_result(table, frames.library_of(frame))

@@ -12,7 +12,7 @@ import numpy as np
 
 from synpmx_frames.errors import RoleError
 from synpmx_frames.generate.cohort import Cohort
-from synpmx_frames.generate.precision import ROUGH, Precision, precision_of
+from synpmx_frames.generate.precision import ROUGH, UNROUNDED, Precision, precision_of, significant
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.pools import Pool, pool_of
 from synpmx_frames.numeric import nearest_of
@@ -71,7 +71,7 @@ def fit_amounts(cohort: Cohort) -> Amounts:
         study, ragged.lower_median(np.log(size[rows]), subject, events.n_subjects)
     )
     units = _evened(size[rows] / basis[subject]) if covariate else size[rows]
-    held = holders(who, np.round(units, 9))
+    held = holders(who, UNROUNDED.round(units))
     scale, pool, level = None, None, np.zeros(len(size), int)
     if len(rows) and _are_levels(units, subject, held, floor):
         shared = np.unique(units[held >= floor])
@@ -79,7 +79,7 @@ def fit_amounts(cohort: Cohort) -> Amounts:
         units = shared[nearest]
     elif len(rows):
         scale = _dose_scale(np.log(units), subject, cohort.stratum)
-        units = np.round(units / np.exp(scale[subject]), 9)
+        units = UNROUNDED.round(units / np.exp(scale[subject]))
         level[rows] = 1000 + np.rint(np.log(units / np.median(units)) / 0.8)
         changed = ragged.opens(units) | ragged.opens(subject)
         pool = pool_of(units[changed], 0, who[changed], floor)
@@ -138,7 +138,7 @@ def _evened(ratios: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.diff(logs, prepend=-np.inf) > SAME_RATIO)
     sizes = np.diff(starts, append=len(logs))
     is_tight = logs[starts + sizes * 9 // 10] - logs[starts + sizes // 10] < 3 * SAME_RATIO
-    centre = Precision(12, 1e-12, 3).round(ratios[order][starts + sizes // 2])
+    centre = significant(3).round(ratios[order][starts + sizes // 2])
     evened = np.empty(len(ratios))
     evened[order] = np.where(is_tight.repeat(sizes), centre.repeat(sizes), ratios[order])
     return evened

@@ -76,9 +76,10 @@ def amount_prints(subject: np.ndarray, n: int, amount: np.ndarray, repeats: np.n
     is_change = ragged.opens(amount) | ragged.opens(subject)
     step = np.cumsum(is_change) - 1
     subject, amount, given = subject[is_change], amount[is_change], np.bincount(step, given)
-    prints = fingerprints(subject, n, amount, given, ragged.position_in_run(subject))
+    prints = fingerprints(subject, n, *np.frexp(amount), given, ragged.position_in_run(subject))
     return {"dose amounts": np.where(np.bincount(subject, minlength=n) > 1, prints, np.uint64(0))}
 
 
 def value_prints(subject: np.ndarray, n: int, values: np.ndarray) -> Prints:
-    return {"values": fingerprints(subject, n, values)}
+    """As mantissa and exponent, so that the comparison is as fine in mol/L as in ng/mL."""
+    return {"values": fingerprints(subject, n, *np.frexp(values))}

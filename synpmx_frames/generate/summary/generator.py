@@ -67,7 +67,7 @@ class TrialSummary(Trial, Result):
 
     def inventory(self) -> Frame:
         """Each stored quantity, how many numbers it holds, and the fewest subjects behind one."""
-        return frames.to_library(inventory(self.arms, self.population, self.support), self.library)
+        return frames.open_result(inventory(self.arms, self.population, self.support), self.library)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the summary as JSON."""

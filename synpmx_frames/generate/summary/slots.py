@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
-from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.precision import Precision, precision_of, significant
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.schedules import Moments
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
 NEAR = 0.2  # of the planned time
-MEANS = Precision(12, 1e-12, digits=5)
+MEANS = significant(5)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def fit_cells(
     """A regression tree, grown best split first, whose leaves each hold enough people."""
     times = [np.abs(t[t != 0]) for t in (places.clock, places.tad)]
     grain = np.array([spread, *(np.quantile(t, 0.05) if len(t) else 1 for t in times)])
-    grain = ROUGH.round(grain) + 1e-12
+    grain = ROUGH.round(grain).clip(ROUGH.step)
     features = _features(places, typical, grain)
     best_split = _splitter(features, target, max(MIN_VALUES, restraint.cell_people))
 

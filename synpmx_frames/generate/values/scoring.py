@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.crowd import MAX_CROWD, crowd_of
-from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.precision import UNROUNDED, precision_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.values.columns import Column, Scored, as_points
 from synpmx_frames.generate.values.formulas import find_formulas
@@ -25,7 +25,6 @@ from synpmx_frames.table.ragged import codes_of, group_mean
 
 MAX_CODES = 12
 FEW_VALUES = 8
-UNROUNDED = Precision(12, 1e-12)
 
 
 def score_columns(
