@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trials import as_polars, declared, edited, rows, trial
 
+import synpmx_frames as spx
+
 
 def visits(*schedules):
     pairs = [(subject, time) for subject, times in enumerate(schedules) for time in times]

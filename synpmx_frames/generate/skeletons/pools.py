@@ -33,18 +33,16 @@ class Pool:
         """For each value, another that is at most `window[0]` below it or `window[1]` above."""
         if not len(self.keyed):
             return values
-        low, high = values - window[0], values + window[1]
-        start = np.searchsorted(self.keyed, ragged.ordering(key, low - TOLERANCE))
-        end = np.searchsorted(self.keyed, ragged.ordering(key, high + TOLERANCE))
+        pool, low, high = self.keyed.imag, values - window[0], values + window[1]
+        slack = TOLERANCE * min(np.abs(pool).max() or 1, 1)  # amounts can be in a tiny unit
+        start = np.searchsorted(self.keyed, ragged.ordering(key, low - slack))
+        end = np.searchsorted(self.keyed, ragged.ordering(key, high + slack))
         choice, shake = rng.random((2, len(values)))
         chosen = (start + choice * (end - start)).astype(int).clip(max=len(self.keyed) - 1)
-        pool = self.keyed.imag
         # A value that few people have is moved off itself, by about the distance to its neighbours.
         reach = 1 + np.sqrt(end - start).astype(int)
-        width = (
-            pool[np.minimum(chosen + reach, end - 1)]
-            - pool[np.maximum(chosen - reach, start).clip(max=chosen)]
-        )
+        above = np.minimum(chosen + reach, end - 1)
+        width = pool[above] - pool[np.maximum(chosen - reach, start).clip(max=chosen)]
         nudge = (shake - 0.5) * np.maximum(width, 3 * self.precision.step)
         drawn = pool[chosen] + nudge
         drawn = np.where((drawn < low) | (drawn > high), pool[chosen] - nudge, drawn)
@@ -55,13 +53,22 @@ class Pool:
         drawn = np.where(end - start < MIN_CHOICES, near[0] + shake * (near[1] - near[0]), drawn)
         is_shared = (end > start) & self.is_shared[chosen]
         drawn = np.where(is_shared, pool[chosen], self.precision.round(drawn))
-        return np.where((drawn >= low - TOLERANCE) & (drawn <= high + TOLERANCE), drawn, values)
+        return np.where((drawn >= low - slack) & (drawn <= high + slack), drawn, values)
 
 
-def pool_of(values: np.ndarray, key: np.ndarray | int, person: np.ndarray, floor: int) -> Pool:
+def pool_of(
+    values: np.ndarray,
+    key: np.ndarray | int,
+    person: np.ndarray,
+    floor: int,
+    is_offered: np.ndarray | None = None,
+) -> Pool:
+    """Every value counts towards what is shared, but only those offered can be drawn."""
     kept = _thinned(len(values))
     keyed, person = ragged.ordering(key, values)[kept], person[kept]
     order = np.lexsort((keyed.imag, keyed.real))
+    if is_offered is not None:
+        order = order[is_offered[kept][order]]
     # Among many values two coincide by chance, which does not make theirs a planned one.
     is_shared = holders(person, keyed.imag) > floor
     return Pool(keyed[order], is_shared[order], precision_of(keyed.imag))

@@ -16,6 +16,7 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
 DOSE_SCATTER = 0.2
+MANY_MOVERS = 10
 OPENING = -1  # the pool key of a run's first pivot
 
 
@@ -30,7 +31,10 @@ class Scatter:
     ends_after: np.ndarray  # per row: the moments from an infusion's start to its end, or 0
 
 
-def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool) -> Scatter:
+def fit_scatter(
+    cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool, moves: np.ndarray
+) -> Scatter:
+    """`moves` marks the subjects whose own times are too rare to keep."""
     events, floor, who = cohort.study.events, cohort.floor, cohort.person[moments.subject]
     key = _pool_keys(cohort, moments, on_grid)
     pivots, others = np.flatnonzero(moments.is_pivot), ~moments.is_pivot
@@ -42,7 +46,10 @@ def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool
     )
     placed, is_opening = _placed(moments.time[pivots], spans[pivots], moments.run[pivots], drifts)
     doses = pool_of(placed, np.where(is_opening, OPENING, key[pivots]), who[pivots], floor)
-    samples = pool_of(moments.offset[others], key[others], who[others], floor)
+    # Those who keep their times are in the output already. Were they in the pool too, a common
+    # time such as the study's end would draw in its neighbours. A few must hide among all, though.
+    is_offered = moves[moments.subject] | (moves.sum() < max(MANY_MOVERS, len(moves) / 4))
+    samples = pool_of(moments.offset[others], key[others], who[others], floor, is_offered[others])
 
     is_infused = events.duration[moments.rows] > 0
     rows, moment = moments.rows[is_infused], moments.per_row(np.arange(len(who)))[is_infused]
