@@ -3,7 +3,8 @@
     python tests/benchmarks/every_call.py [--sizes 12 200 2000 20000] [--shapes ...] [--csv OUT]
 
 Each size and shape runs in a process of its own. The summary gives each call's slowest case per
-size, and its worst growth from one size to the next, where 1 is in step with the data.
+size, and its worst growth from one size to the next, where 1 is in step with the data. Last come
+the cost of importing, and how soon input past each limit is refused.
 """
 
 import argparse
@@ -25,6 +26,7 @@ import psutil
 import synpmx_frames as spx
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+import oversized
 import shapes
 
 SHAPES = ["protocol", "individual", "long_courses", "five_endpoints", "many_covariates"]
@@ -36,6 +38,7 @@ compress_doses summary features split endpoint_types flag_identifiable skeleton_
 unmaskable_strata avatar trial_summary pca"""
 PAIRED = """rare_levels distributions strata_sizes strata_endpoints compare_structure scorecard
 marginal prdc pmse discriminator_auc adversarial_accuracy dcr_ratio near_copies local_cloaking"""
+RELEASED = "regenerate privacy_report sampling_summary strata_summary"
 CALLS = {
     **{name: lambda c, name=name: getattr(c.study.pmx, name)() for name in PLAIN.split()},
     **{name: lambda c, name=name: getattr(c.study.pmx, name)(c.syn) for name in PAIRED.split()},
@@ -45,6 +48,7 @@ CALLS = {
     },
     "with_roles": lambda c: c.study.pmx.with_roles(id="ID"),
     "resolve_ids": lambda c: c.study.pmx.resolve_ids("merge"),
+    "roles": lambda c: c.study.pmx.roles,
     "provenance": lambda c: c.syn.pmx.provenance,
     "concat": lambda c: spx.concat([c.syn, c.syn]),
     "masking_report": lambda c: c.syn.pmx.masking_report(),
@@ -55,11 +59,18 @@ CALLS = {
     ),
     "plot": lambda c: c.study.pmx.plot(c.syn).savefig(c.folder / "plot.png"),
     "report": lambda c: c.study.pmx.report(c.syn).save(c.folder / "report.html"),
+    "plot, schedule": lambda c: c.study.pmx.plot(kind="schedule").savefig(c.folder / "plot.png"),
+    # A search costs as many evaluations as it is asked for, so these two ask for few.
+    "calibrate_closeness, 5 draws": lambda c: c.study.pmx.calibrate_closeness(
+        0.6, grid=[0, 1], refine=0, repeats=1
+    ),
+    "sweep, 1 fit": lambda c: spx.sweep(c.flat, "avatar", train_sizes=c.n, output_sizes=c.n),
     "write csv": lambda c: c.study.pmx.write(c.folder / "study.csv"),
     "write parquet": lambda c: c.study.pmx.write(c.folder / "study.parquet"),
     "read csv": lambda c: spx.read(c.folder / "study.csv", c.library),
     "read parquet": lambda c: spx.read(c.folder / "study.parquet", c.library),
     "synthesize_table": lambda c: spx.synthesize_table(c.flat),
+    "example": lambda c: spx.example(c.n, library=c.library),
     "prior": lambda c: spx.prior(MODEL, DESIGN, n_subjects=c.n, library=c.library),
     "preflight": lambda c: c.study.pmx.preflight(1),
     "calibrated": lambda c: vars(c).update(
@@ -70,8 +81,10 @@ CALLS = {
     "empirical": lambda c: c.study.pmx.empirical(
         DESIGN, {"cp": spx.Endpoint((0.01, 100), c.endpoint)}, 1
     ),
-    "regenerate": lambda c: c.private.pmx.regenerate(),
-    "privacy_report": lambda c: c.private.pmx.privacy_report(),
+    **{name: lambda c, name=name: getattr(c.private.pmx, name)() for name in RELEASED.split()},
+    "release": lambda c: c.private.pmx.release().save(c.folder / "release.json"),
+    "Release.load": lambda c: spx.Release.load(c.folder / "release.json").generate(),
+    "ledger": lambda c: spx.ledger(),
 }
 COMMANDS = {
     "synpmx check": ["check", "study.parquet"],
@@ -148,6 +161,16 @@ def import_ratio():
     return seconds("synpmx_frames") / seconds("pandas, polars")
 
 
+def refusal_seconds(case):
+    with tempfile.TemporaryDirectory() as folder:
+        call, start = case(Path(folder)), time.perf_counter()
+        try:
+            call()
+        except spx.LimitError:
+            return time.perf_counter() - start
+    raise RuntimeError(f"{case.__name__} was not refused")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[12, 200, 2000, 20_000])
@@ -172,3 +195,6 @@ if __name__ == "__main__":
     summary["peak GB"] = table.groupby("call").gb.max()
     print(summary.sort_values(max(arguments.sizes), ascending=False).round(2).to_string())
     print(f"Import: {import_ratio():.2f} times that of pandas and Polars")
+
+    for each in oversized.CASES:
+        print(f"Refusal of {each.__name__}: {refusal_seconds(each):.3f} s")

@@ -12,6 +12,7 @@ from typing import ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
+from synpmx_frames.errors import LimitError
 from synpmx_frames.evaluate.metrics.inputs import Tables
 from synpmx_frames.progress import progress
 from synpmx_frames.threads import in_parallel
@@ -19,6 +20,7 @@ from synpmx_frames.threads import in_parallel
 BLOCK_CELLS = 1_000_000
 TILE_CELLS = 160_000  # two tiles of 16-bit integers stay in a core's own cache
 MANY_BLOCKS = 100
+MAX_PAIRS = 10**12
 MAX_ONE_HOT_LEVELS = 100
 ROUNDING = 1e-12
 MISSING = -1e30  # in Gower space: equal to itself, and over one range away from any value
@@ -33,6 +35,11 @@ def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> list[sl
 
 def by_block(work: Callable[[slice], Done], n_rows: int, n_columns: int) -> Iterable[Done]:
     """`work` on each block of the rows of a matrix that is too large to hold."""
+    if n_rows * n_columns > MAX_PAIRS:
+        raise LimitError(
+            f"Comparing {n_rows:,} rows with {n_columns:,} is over the limit of {MAX_PAIRS:.0e} "
+            "pairs, and would take hours. Compare one study or arm at a time."
+        )
     blocks = row_blocks(n_rows, n_columns)
     done = in_parallel(work, blocks)
     return progress(done, "Comparing rows", len(blocks)) if len(blocks) > MANY_BLOCKS else done

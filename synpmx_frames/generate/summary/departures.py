@@ -48,13 +48,12 @@ def reductions(
     subject: np.ndarray, size: np.ndarray, usual: np.ndarray, is_later: np.ndarray
 ) -> dict[str, Any]:
     """The fields of `Arm` on reduced doses. All arrays are per recorded row."""
-    share = size / np.where(size > 0, usual, 1)
-    is_lower = (size > 0) & (share < LOWER) & is_later
+    is_lower = (size > 0) & (size < LOWER * usual) & is_later
     if (reduced := len(np.unique(subject[is_lower]))) < MIN_PEOPLE:
         return {"reduction": 0.0, "reduced_to": 1.0}
     return {
         "reduction": reduced / max(int((is_later & ~is_lower).sum()), 1),
-        "reduced_to": round(float(share[is_lower].mean()), 1),
+        "reduced_to": round(float((size[is_lower] / usual[is_lower]).mean()), 1),
     }
 
 
