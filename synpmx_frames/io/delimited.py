@@ -118,16 +118,17 @@ def _fit(rows: list[list[str]]) -> float:
 
 def _split_plain(text: str, separator: str) -> tuple[pl.Series, np.ndarray, Sequence[int]]:
     """All cells in one series, with each row's length and line, for text without quotes."""
+    import pyarrow
+    from pyarrow import compute
+
     text = text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    lines = pl.Series(text.split("\n"))
-    rows = (
-        lines.str.extract_all(r"[^ \t]+|^\s*$") if separator == " " else lines.str.split(separator)
-    )
-    return (
-        pl.Series(rows.to_arrow().flatten()),
-        rows.list.len().to_numpy().astype(int),
-        range(1, len(rows) + 1),
-    )
+    lines = compute.split_pattern(pyarrow.array([text], pyarrow.large_string()), "\n").flatten()
+    if separator == " ":
+        rows = compute.ascii_split_whitespace(compute.ascii_trim_whitespace(lines))
+    else:
+        rows = compute.split_pattern(lines, separator)
+    lengths = rows.value_lengths().to_numpy().astype(int)
+    return pl.Series(rows.flatten()), lengths, range(1, len(rows) + 1)
 
 
 def _split_quoted(
@@ -149,12 +150,10 @@ def _grid(text: str, separator: str, width: int) -> Draft:
     cells, lengths, lines = (
         _split_quoted(text, separator, width) if '"' in text else _split_plain(text, separator)
     )
-    cells, starts = cells.str.strip_chars(), np.cumsum(lengths) - lengths
-    columns = {
-        str(i): cells.gather(pl.Series(starts + i).set(pl.Series(lengths <= i), None))
-        for i in range(lengths.max())
-    }
-    return Draft(pl.DataFrame(columns), pl.Series("line", lines))
+    rows = pl.DataFrame({"start": np.cumsum(lengths) - lengths, "length": lengths})
+    places = (pl.when(pl.col("length") > i).then(pl.col("start") + i) for i in range(lengths.max()))
+    columns = {str(i): pl.lit(cells).gather(at).str.strip_chars() for i, at in enumerate(places)}
+    return Draft(rows.select(**columns), pl.Series("line", lines))
 
 
 def _typed(
