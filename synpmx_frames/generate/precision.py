@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_DECIMALS = 40
+EXACT_POWERS = 22  # of ten; rounding by a higher one would add noise
 DECIMALS = np.arange(-4, MAX_DECIMALS + 1)
 POWERS = 10.0**DECIMALS
 MAX_INSPECTED = 1000
@@ -21,11 +22,14 @@ class Precision:
 
     def round(self, values: np.ndarray) -> np.ndarray:
         if self.digits:
-            power = 10.0 ** (self.digits - 1 - _magnitude(values))
-            values = np.rint(values * power) / power
+            decimals = self.digits - 1 - _magnitude(values)
+            up, down = 10.0 ** decimals.clip(0, MAX_DECIMALS), 10.0 ** (-decimals).clip(0)
+            values = np.rint(values * up / down) * down / up
         else:
             values = np.rint(values / self.step) * self.step
-        return np.round(values, self.decimals) + 0.0  # adding zero turns -0.0 into 0.0
+        if self.decimals <= EXACT_POWERS:
+            values = np.round(values, self.decimals)
+        return values + 0.0  # adding zero turns -0.0 into 0.0
 
     def finest(self) -> Precision:
         """The same decimals, for a derived figure that need not keep to steps such as 25 mg."""

@@ -14,6 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import synpmx_frames as spx
+from synpmx_frames.generate.precision import precision_of, significant
+from synpmx_frames.generate.skeletons.signatures import value_prints
 from synpmx_frames.generate.values.blend import donor_weights, nearest_donors
 from synpmx_frames.table.frames import to_polars
 
@@ -173,3 +175,35 @@ def test_donors_are_other_people_on_the_same_route():
     donors = nearest_donors(np.random.default_rng(0).normal(size=(20, 3)), route, person, 5)
     assert (route[donors.index] == route[:, None]).all()
     assert (person[donors.index] != person[:, None]).all()
+
+
+@pytest.mark.parametrize("holders", [1, 3])
+def test_a_few_late_samples_hide_among_the_punctual_beside_a_scattered_arm(holders):
+    rng = np.random.default_rng(0)
+    scattered = [[0, *(np.array([2, 8]) * rng.uniform(0.9, 1.1, 2)).round(2)] for _ in range(30)]
+    late, punctual = [[0, 2, 8, 51.37, 77.43]] * holders, [[0, 2, 8, 48, 72]] * 30
+    source = pl.DataFrame({"TIME": [[*map(float, times)] for times in scattered + late + punctual]})
+    source = (
+        source.with_row_index("ID").explode("TIME").with_columns(AMT=100 * (pl.col("TIME") == 0))
+    )
+    source = source.with_columns(
+        DV=pl.Series(rng.lognormal(size=len(source))) * (pl.col("AMT") == 0)
+    )
+    times = pl.concat(source.pmx.avatar(seed=seed)["TIME"] for seed in range(10))
+    assert (times.filter(times > 30) % 24 != 0).sum() <= 0.4 * 20 * holders
+
+
+@given(st.lists(st.integers(1, 10**6), min_size=1, max_size=10), st.sampled_from([1e-3, 1e-18]))
+def test_the_last_bit_does_not_hide_a_copy(units, unit):
+    values, subject = np.array(units) * unit, np.zeros(len(units), int)
+    exact, nudged, other = (
+        value_prints(subject, 1, each)["values"]
+        for each in (values, np.nextafter(values, 1e9), values * 1.001)
+    )
+    assert exact == nudged != other
+
+
+def test_one_tiny_value_adds_no_noise_to_the_others():
+    values = np.append(significant(3).round(np.geomspace(0.01, 9e4, 200)), 1.23e-25)
+    drawn = precision_of(values).round(np.geomspace(0.02, 8e4, 500))
+    assert drawn.tolist() == [float(f"{value:.3g}") for value in drawn]

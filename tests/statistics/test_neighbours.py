@@ -101,6 +101,7 @@ def test_screening_misses_no_near_copy(seed, n_columns, threshold):
     whole = near_copies(real, synthetic, threshold=threshold)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(copies, "SAMPLE_ROWS", 20)
+        patch.setattr(copies, "FULL_BALL", 1)
         patch.setattr(copies, "_smooth_rate", lambda ratios, limit: 0)
         screened = near_copies(real, synthetic, threshold=threshold)
         patch.setattr(copies, "SAMPLE_ROWS", 1000)

@@ -18,7 +18,8 @@ from synpmx_frames.table.frames import Frame
 STRICTER = 0.01
 # A larger table is screened first, and this many of its rows give the usual closeness.
 SAMPLE_ROWS = 500
-BALLS_AT_ONCE = 2_000
+BALLS_AT_ONCE = 1_000
+FULL_BALL = 0.01  # of the rows; where the tree clears fewer, comparing every pair is quicker
 PROJECTIONS = 12
 
 
@@ -52,11 +53,10 @@ def near_copies(
         )
 
     geometry, (ours, theirs) = gower_space(tables)
-    sample = np.arange(len(ours))[:: -(-len(ours) // SAMPLE_ROWS)]
+    sample = np.random.default_rng(0).permutation(len(ours))[:SAMPLE_ROWS]
     suspects, real_suspects = _suspects(ours, theirs, geometry, threshold)
-    closeness, match = _closeness(theirs[suspects], ours, geometry)
     judged = np.union1d(sample, real_suspects)
-    by_chance = _own_closeness(judged, ours, geometry)
+    closeness, match, by_chance = _closeness(ours, theirs[suspects], judged, geometry)
     typical = by_chance[np.isin(judged, sample)]
 
     n, m = len(ours), len(theirs)
@@ -87,21 +87,22 @@ def near_copies(
 
 
 def _closeness(
-    theirs: np.ndarray, ours: np.ndarray, geometry: Gower
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's distance to its nearest real row over that row's own, and which row it is."""
+    ours: np.ndarray, theirs: np.ndarray, judged: np.ndarray, geometry: Gower
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each synthetic row's distance to its nearest real row over that row's own, and that row.
+
+    Last, the same ratio for the `judged` real rows, each taken for a synthetic one: its
+    neighbour's own distance is then to a third row.
+    """
     across = nearest(theirs, ours, geometry)
-    match = across.position[:, 0]
-    own = nearest_others(ours, geometry, of=match)
-    return _ratio(across.distance[:, 0], own.distance[:, 0]), match
-
-
-def _own_closeness(rows: np.ndarray, ours: np.ndarray, geometry: Gower) -> np.ndarray:
-    """The same for real rows taken as synthetic, so that the own distance is to a third row."""
-    own = nearest_others(ours, geometry, of=rows)
-    further = nearest_others(ours, geometry, k=2, of=own.position[:, 0])
-    is_mutual = further.position[:, 0] == rows
-    return _ratio(own.distance[:, 0], further.distance[np.arange(len(rows)), is_mutual.astype(int)])
+    distance, position = np.zeros((len(ours), 2)), np.zeros((len(ours), 2), int)
+    distance[judged], position[judged] = nearest_others(ours, geometry, k=2, of=judged)
+    match, neighbour = across.position[:, 0], position[judged, 0]
+    rest = np.setdiff1d(np.append(match, neighbour), judged)
+    distance[rest], position[rest] = nearest_others(ours, geometry, k=2, of=rest)
+    is_mutual = position[neighbour, 0] == judged
+    by_chance = _ratio(distance[judged, 0], distance[neighbour, is_mutual.astype(int)])
+    return _ratio(across.distance[:, 0], distance[match, 0]), match, by_chance
 
 
 def _suspects(
@@ -115,8 +116,9 @@ def _suspects(
     from scipy.spatial import KDTree
 
     n = len(ours)
+    everyone = np.arange(len(theirs)), np.arange(n)
     if n <= SAMPLE_ROWS:
-        return np.arange(len(theirs)), np.arange(n)
+        return everyone
     rows = np.vstack([ours, theirs])
     points = geometry.projected(rows, PROJECTIONS)
     kind, first, copies = distinct(ours)
@@ -126,8 +128,13 @@ def _suspects(
     own = np.max([measured(ours, lone, ours, other, geometry) for other in fairly_near.T], axis=0)
     reach = threshold * own + ROUNDING
 
+    tree, tried = KDTree(points), slice(None, None, len(lone) // SAMPLE_ROWS + 1)
+    sizes = tree.query_ball_point(points[lone[tried]], reach[tried], p=np.inf, return_length=True)
+    if sizes.sum() > len(sizes) * (1 + FULL_BALL * len(rows)):
+        return everyone
+
     # A row with an identical twin has no copy but that twin, and a third one hides them both.
-    tree, is_suspect = KDTree(points), np.append(copies[kind] == 2, np.zeros(len(theirs), bool))
+    is_suspect = np.append(copies[kind] == 2, np.zeros(len(theirs), bool))
     for block in row_blocks(len(lone), 1, BALLS_AT_ONCE):
         near = tree.query_ball_point(points[lone[block]], reach[block], p=np.inf, workers=-1)
         found = np.concatenate(near)

@@ -23,6 +23,13 @@ class Pool:
     is_shared: np.ndarray
     precision: Precision
 
+    def count(
+        self, values: np.ndarray, key: np.ndarray, window: tuple[np.ndarray, np.ndarray]
+    ) -> np.ndarray:
+        """How many values each of these could be replaced by."""
+        start, end = self._stretch(key, values - window[0], values + window[1])
+        return end - start
+
     def draw(
         self,
         values: np.ndarray,
@@ -35,8 +42,7 @@ class Pool:
             return values
         pool, low, high = self.keyed.imag, values - window[0], values + window[1]
         slack = TOLERANCE * min(np.abs(pool).max() or 1, 1)  # amounts can be in a tiny unit
-        start = np.searchsorted(self.keyed, ragged.ordering(key, low - slack))
-        end = np.searchsorted(self.keyed, ragged.ordering(key, high + slack))
+        start, end = self._stretch(key, low - slack, high + slack)
         choice, shake = rng.random((2, len(values)))
         chosen = (start + choice * (end - start)).astype(int).clip(max=len(self.keyed) - 1)
         # A value that few people have is moved off itself, by about the distance to its neighbours.
@@ -55,20 +61,14 @@ class Pool:
         drawn = np.where(is_shared, pool[chosen], self.precision.round(drawn))
         return np.where((drawn >= low - slack) & (drawn <= high + slack), drawn, values)
 
+    def _stretch(self, key: np.ndarray | int, *ends: np.ndarray) -> list[np.ndarray]:
+        return [np.searchsorted(self.keyed, ragged.ordering(key, end)) for end in ends]
 
-def pool_of(
-    values: np.ndarray,
-    key: np.ndarray | int,
-    person: np.ndarray,
-    floor: int,
-    is_offered: np.ndarray | None = None,
-) -> Pool:
-    """Every value counts towards what is shared, but only those offered can be drawn."""
+
+def pool_of(values: np.ndarray, key: np.ndarray | int, person: np.ndarray, floor: int) -> Pool:
     kept = _thinned(len(values))
     keyed, person = ragged.ordering(key, values)[kept], person[kept]
     order = np.lexsort((keyed.imag, keyed.real))
-    if is_offered is not None:
-        order = order[is_offered[kept][order]]
     # Among many values two coincide by chance, which does not make theirs a planned one.
     is_shared = holders(person, keyed.imag) > floor
     return Pool(keyed[order], is_shared[order], precision_of(keyed.imag))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from synpmx_frames.generate.precision import UNROUNDED
 from synpmx_frames.generate.sharing import fingerprints, rare_among
 from synpmx_frames.numeric import is_among
 from synpmx_frames.table import ragged
@@ -76,10 +77,14 @@ def amount_prints(subject: np.ndarray, n: int, amount: np.ndarray, repeats: np.n
     is_change = ragged.opens(amount) | ragged.opens(subject)
     step = np.cumsum(is_change) - 1
     subject, amount, given = subject[is_change], amount[is_change], np.bincount(step, given)
-    prints = fingerprints(subject, n, *np.frexp(amount), given, ragged.position_in_run(subject))
+    prints = fingerprints(subject, n, *_unitless(amount), given, ragged.position_in_run(subject))
     return {"dose amounts": np.where(np.bincount(subject, minlength=n) > 1, prints, np.uint64(0))}
 
 
 def value_prints(subject: np.ndarray, n: int, values: np.ndarray) -> Prints:
-    """As mantissa and exponent, so that the comparison is as fine in mol/L as in ng/mL."""
-    return {"values": fingerprints(subject, n, *np.frexp(values))}
+    return {"values": fingerprints(subject, n, *_unitless(values))}
+
+
+def _unitless(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mantissa and exponent, so that a comparison is as fine in mol/L as in ng/mL."""
+    return np.frexp(UNROUNDED.round(values))
