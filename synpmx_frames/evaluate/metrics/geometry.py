@@ -17,8 +17,7 @@ from synpmx_frames.evaluate.metrics.inputs import Tables
 from synpmx_frames.progress import progress
 from synpmx_frames.threads import in_parallel
 
-BLOCK_CELLS = 1_000_000
-TILE_CELLS = 160_000  # two tiles of 16-bit integers stay in a core's own cache
+BLOCK_CELLS = 1_000_000  # with smaller blocks, threads spend their time waiting for each other
 MANY_BLOCKS = 100
 MAX_PAIRS = 10**12
 MAX_ONE_HOT_LEVELS = 100
@@ -88,11 +87,10 @@ class Gower:
 
         def block(rows: slice) -> np.ndarray:
             total = np.zeros((rows.stop - rows.start, len(reference)), np.int16)
-            for tile in row_blocks(len(total), len(reference), TILE_CELLS):
-                sums, gap = total[tile], np.empty_like(total[tile])
-                for ours, theirs, cap in zip(left[:, rows][:, tile], right, caps, strict=True):
-                    np.subtract(ours[:, None], theirs, out=gap)
-                    sums += np.minimum(np.abs(gap, out=gap), cap, out=gap)
+            gap = np.empty_like(total)
+            for ours, theirs, cap in zip(left[:, rows], right, caps, strict=True):
+                np.subtract(ours[:, None], theirs, out=gap)
+                total += np.minimum(np.abs(gap, out=gap), cap, out=gap)
             return total
 
         return block
@@ -138,10 +136,9 @@ class Mismatches:
 
         def block(rows: slice) -> np.ndarray:
             total = np.zeros((rows.stop - rows.start, len(reference)), np.uint8)
-            for tile in row_blocks(len(total), len(reference), 2 * TILE_CELLS):
-                sums, differs = total[tile], np.empty(total[tile].shape, bool)
-                for ours, theirs in zip(left[:, rows][:, tile], right, strict=True):
-                    sums += np.not_equal(ours[:, None], theirs, out=differs).view(np.uint8)
+            differs = np.empty(total.shape, bool)
+            for ours, theirs in zip(left[:, rows], right, strict=True):
+                total += np.not_equal(ours[:, None], theirs, out=differs).view(np.uint8)
             return total
 
         return block
