@@ -177,20 +177,18 @@ def test_donors_are_other_people_on_the_same_route():
     assert (person[donors.index] != person[:, None]).all()
 
 
-@pytest.mark.parametrize("holders", [1, 3])
-def test_a_few_late_samples_hide_among_the_punctual_beside_a_scattered_arm(holders):
+@pytest.mark.parametrize("n_late", [1, 4])
+@pytest.mark.parametrize("scattered_visits", [[2, 8], [2, 8, 48]])
+def test_a_few_late_samples_hide_among_the_punctual(n_late, scattered_visits):
     rng = np.random.default_rng(0)
-    scattered = [[0, *(np.array([2, 8]) * rng.uniform(0.9, 1.1, 2)).round(2)] for _ in range(30)]
-    late, punctual = [[0, 2, 8, 51.37, 77.43]] * holders, [[0, 2, 8, 48, 72]] * 30
-    source = pl.DataFrame({"TIME": [[*map(float, times)] for times in scattered + late + punctual]})
-    source = (
-        source.with_row_index("ID").explode("TIME").with_columns(AMT=100 * (pl.col("TIME") == 0))
-    )
-    source = source.with_columns(
-        DV=pl.Series(rng.lognormal(size=len(source))) * (pl.col("AMT") == 0)
-    )
+    scattered = (scattered_visits * rng.uniform(0.96, 1.04, (40, len(scattered_visits)))).round(2)
+    records = [*scattered, *[[2, 8, 55.37]] * n_late, *[[2, 8, 48]] * 100]
+    source = pl.DataFrame({"TIME": [[0.0, *map(float, times)] for times in records]})
+    source = source.with_row_index("ID").explode("TIME")
+    is_dose, values = source["TIME"] == 0, pl.Series(rng.lognormal(size=len(source)))
+    source = source.with_columns(AMT=100 * is_dose.cast(pl.Int64), DV=values.set(is_dose, None))
     times = pl.concat(source.pmx.avatar(seed=seed)["TIME"] for seed in range(10))
-    assert (times.filter(times > 30) % 24 != 0).sum() <= 0.4 * 20 * holders
+    assert (times > 53).sum() / 10 < 0.7 * n_late
 
 
 @given(st.lists(st.integers(1, 10**6), min_size=1, max_size=10), st.sampled_from([1e-3, 1e-18]))

@@ -92,14 +92,3 @@ def test_a_tiny_unit_loses_nothing(column):
     made = source.pmx.avatar(seed=1)
     assert made[column].mean() / source[column].mean() == pytest.approx(1, abs=0.1)
     assert made[column].n_unique() > 0.7 * source[column].n_unique()
-
-
-def test_event_times_are_not_drawn_to_the_end_of_the_study(make):
-    time = (np.random.default_rng(1).exponential(150, 600) + 0.1).round(1).clip(max=200)
-    ends = pl.DataFrame({"TIME": time, "AMT": 0, "DV": 1.0 * (time < 200)}).with_row_index("ID")
-    doses = ends.with_columns(TIME=0.0, AMT=100, DV=None)
-    syn = made_from(
-        make(pl.concat([doses, ends], how="vertical_relaxed").sort("ID", "TIME")), "avatar"
-    )
-    assert (syn["TIME"] == 200).sum() == pytest.approx((time == 200).sum(), abs=8)
-    assert syn["DV"].mean() == pytest.approx(ends["DV"].mean(), abs=0.03)

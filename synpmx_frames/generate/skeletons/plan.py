@@ -87,7 +87,7 @@ def plan_skeletons(cohort: Cohort, recorded: Rarity, rng: np.random.Generator) -
 
     outlines = outlines_of(cohort, amounts, own, n)
     joints = find_joints(cohort, moments, amounts, may_anchor, on_grid, rng)
-    scatter = fit_scatter(cohort, moments, on_grid, amounts.is_sliced, rare_times)
+    scatter = fit_scatter(cohort, moments, on_grid, amounts.is_sliced)
     return Plan(
         cohort=cohort,
         moments=moments,

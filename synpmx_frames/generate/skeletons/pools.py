@@ -23,13 +23,6 @@ class Pool:
     is_shared: np.ndarray
     precision: Precision
 
-    def count(
-        self, values: np.ndarray, key: np.ndarray, window: tuple[np.ndarray, np.ndarray]
-    ) -> np.ndarray:
-        """How many values each of these could be replaced by."""
-        start, end = self._stretch(key, values - window[0], values + window[1])
-        return end - start
-
     def draw(
         self,
         values: np.ndarray,
@@ -42,7 +35,8 @@ class Pool:
             return values
         pool, low, high = self.keyed.imag, values - window[0], values + window[1]
         slack = TOLERANCE * min(np.abs(pool).max() or 1, 1)  # amounts can be in a tiny unit
-        start, end = self._stretch(key, low - slack, high + slack)
+        start = np.searchsorted(self.keyed, ragged.ordering(key, low - slack))
+        end = np.searchsorted(self.keyed, ragged.ordering(key, high + slack))
         choice, shake = rng.random((2, len(values)))
         chosen = (start + choice * (end - start)).astype(int).clip(max=len(self.keyed) - 1)
         # A value that few people have is moved off itself, by about the distance to its neighbours.
@@ -60,9 +54,6 @@ class Pool:
         is_shared = (end > start) & self.is_shared[chosen]
         drawn = np.where(is_shared, pool[chosen], self.precision.round(drawn))
         return np.where((drawn >= low - slack) & (drawn <= high + slack), drawn, values)
-
-    def _stretch(self, key: np.ndarray | int, *ends: np.ndarray) -> list[np.ndarray]:
-        return [np.searchsorted(self.keyed, ragged.ordering(key, end)) for end in ends]
 
 
 def pool_of(values: np.ndarray, key: np.ndarray | int, person: np.ndarray, floor: int) -> Pool:

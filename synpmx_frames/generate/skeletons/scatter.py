@@ -16,7 +16,6 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
 DOSE_SCATTER = 0.2
-MANY_PEOPLE = 20
 OPENING = -1  # the pool key of a run's first pivot
 
 
@@ -26,16 +25,12 @@ class Scatter:
     key: np.ndarray  # per moment: the pool that its time is drawn from
     doses: Pool
     samples: Pool
-    rare_samples: Pool  # one per key from each person who moves; none if everybody does
     durations: Pool
     is_set_duration: np.ndarray  # per row: an infusion length that the protocol fixes
     ends_after: np.ndarray  # per row: the moments from an infusion's start to its end, or 0
 
 
-def fit_scatter(
-    cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool, moves: np.ndarray
-) -> Scatter:
-    """`moves` marks the subjects whose own times are too rare to keep."""
+def fit_scatter(cohort: Cohort, moments: Moments, on_grid: bool, is_sliced: bool) -> Scatter:
     events, floor, who = cohort.study.events, cohort.floor, cohort.person[moments.subject]
     key = _pool_keys(cohort, moments, on_grid)
     pivots, others = np.flatnonzero(moments.is_pivot), ~moments.is_pivot
@@ -47,10 +42,8 @@ def fit_scatter(
     )
     placed, is_opening = _placed(moments.time[pivots], spans[pivots], moments.run[pivots], drifts)
     doses = pool_of(placed, np.where(is_opening, OPENING, key[pivots]), who[pivots], floor)
+    # Everyone is in the pool, or the few whose times are unusual would be drawn too often.
     samples = pool_of(moments.offset[others], key[others], who[others], floor)
-    own = np.flatnonzero(others & moves[moments.subject] & ~moves.all())
-    own = own[ragged.first_of_each(who[own], key[own])]
-    rare_samples = pool_of(moments.offset[own], key[own], who[own], floor)
 
     is_infused = events.duration[moments.rows] > 0
     rows, moment = moments.rows[is_infused], moments.per_row(np.arange(len(who)))[is_infused]
@@ -65,7 +58,7 @@ def fit_scatter(
         coincides = (run[end] == run[moment]) & (miss < np.minimum(0.02 * duration, 0.9))
         ends_after[rows] = np.where(coincides & (is_sliced | ~is_set[rows]), end - moment, 0)
     durations = pool_of(duration, 0, who[moment], floor)
-    return Scatter(drifts, key, doses, samples, rare_samples, durations, is_set, ends_after)
+    return Scatter(drifts, key, doses, samples, durations, is_set, ends_after)
 
 
 def _pool_keys(cohort: Cohort, moments: Moments, on_grid: bool) -> np.ndarray:
@@ -161,29 +154,10 @@ def scattered(
 
     if (rows := np.flatnonzero(~is_pivot & moves_samples[course.avatar])).size:
         down, up = moments.windows(source, time, run)
-        offset, key = moments.offset[source[rows]], scatter.key[source[rows]]
-        time = time.copy()
-        time[rows] += _new_offsets(scatter, offset, key, down[rows], up[rows], rng) - offset
+        offset, time = moments.offset[source[rows]], time.copy()
+        drawn = scatter.samples.draw(offset, scatter.key[source[rows]], (down[rows], up[rows]), rng)
+        time[rows] += drawn - offset
     return np.round(time, TIME_DECIMALS)
-
-
-def _new_offsets(
-    scatter: Scatter,
-    offset: np.ndarray,
-    key: np.ndarray,
-    down: np.ndarray,
-    up: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """From the whole cohort or, where there are enough of them, from the others who move.
-
-    Those who keep their times are in the output already, so a time that they share, such as the
-    study's end, would draw in too many of its neighbours. A few must hide among them, though.
-    """
-    drawn = scatter.samples.draw(offset, key, (down, up), rng)
-    own = scatter.rare_samples.count(offset, key, (down, up)) >= MANY_PEOPLE
-    drawn[own] = scatter.rare_samples.draw(offset[own], key[own], (down[own], up[own]), rng)
-    return drawn
 
 
 def new_durations(
