@@ -80,11 +80,11 @@ def _without_the_rare(study: Study, floor: int, min_stratum: int) -> tuple[Study
             raise GenerationError(_too_few(n_people, max(floor, MIN_PEOPLE), left_out, study))
         is_odd = copied.rare_codes(study, person[events.subject], floor)
         bears_on_others = events.is_dose | events.is_reset | events.is_stop
+        doses_oddly = np.bincount(events.subject, is_odd & bears_on_others) > 0
         subjects = {
             "subjects in a small stratum": holders(person, _strata(study)) < min_stratum,
             "subjects on a rare route": holders(person, _routes(study)[0]) < max(floor, MIN_PEOPLE),
-            "subjects dosed in a rare way": np.bincount(events.subject, is_odd & bears_on_others)
-            > 0,
+            "subjects dosed in a rare way": doses_oddly,
         }
         rows = _rare_rows(study, person[events.subject], floor) | {"rows with a rare code": is_odd}
         reasons = {reason: is_out for reason, is_out in (subjects | rows).items() if is_out.any()}

@@ -160,7 +160,7 @@ def _space(scored: Scored) -> np.ndarray:
     """Measurements by their scores, and categories by an indicator for each common level."""
     parts = []
     for column, scores in zip(scored.columns, np.nan_to_num(scored.scores).T, strict=True):
-        if column.precision is None and any(isinstance(level, str) for level in column.levels):
+        if not column.is_measured and any(isinstance(level, str) for level in column.levels):
             codes = codes_of(scores)
             commonest = np.argsort(-np.bincount(codes), kind="stable")[:MAX_INDICATORS]
             parts.append(INDICATOR_WEIGHT * (codes[:, None] == commonest))

@@ -128,10 +128,8 @@ def _pictures(case: Case, endpoints: list[str]) -> list[dict[str, Any]]:
             options = options | {"covariates": worst}
             caption += f" Of the covariates, the {len(worst)} that differ most are drawn."
         figure = plot(case.source, case.synthetic, endpoints=endpoints, **options)
-        image, width = (
-            b64encode(figures.png(figure, DPI)).decode(),
-            round(figure.get_figwidth() * 96),
-        )
+        image = b64encode(figures.png(figure, DPI)).decode()
+        width = round(figure.get_figwidth() * 96)
         pictures.append({"title": title, "caption": caption, "png": image, "width": width})
     return pictures
 

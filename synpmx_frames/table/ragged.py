@@ -39,6 +39,12 @@ def is_new(codes: np.ndarray) -> np.ndarray:
     return opens(np.maximum.accumulate(codes))
 
 
+def gaps(time: np.ndarray, run: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The time since the previous element of the run and until the next; infinite at its ends."""
+    before = np.where(opens(run), np.inf, time - previous(time))
+    return before, np.append(before[1:], np.inf)[: len(time)]
+
+
 def previous(values: np.ndarray) -> np.ndarray:
     """Each element's predecessor; the first element stands for its own."""
     return np.concatenate([values[:1], values[:-1]])

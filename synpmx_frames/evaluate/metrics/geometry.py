@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias, TypeVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from synpmx_frames.errors import LimitError
 from synpmx_frames.evaluate.metrics.inputs import Tables
 from synpmx_frames.progress import progress
-from synpmx_frames.threads import in_parallel
+from synpmx_frames.threads import Done, in_parallel
 
 BLOCK_CELLS = 1_000_000  # with smaller blocks, threads spend their time waiting for each other
 MANY_BLOCKS = 100
@@ -24,7 +24,6 @@ MAX_ONE_HOT_LEVELS = 100
 ROUNDING = 1e-12
 MISSING = -1e30  # in Gower space: equal to itself, and over one range away from any value
 Bounds: TypeAlias = Callable[[slice], np.ndarray]  # for these queries, by every reference row
-Done = TypeVar("Done")
 
 
 def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> list[slice]:

@@ -94,10 +94,8 @@ def _with_amounts(
 def _infusion_pairs(events: Events, skeleton: Skeleton) -> tuple[np.ndarray, np.ndarray]:
     """The skeleton's rows that start classic infusions and, in the same order, that stop them."""
     avatar, origin = skeleton.avatar, skeleton.origin
-    starts, stops = (
-        np.flatnonzero(events.stop_row[origin] >= 0),
-        np.flatnonzero(events.is_stop[origin]),
-    )
+    starts = np.flatnonzero(events.stop_row[origin] >= 0)
+    stops = np.flatnonzero(events.is_stop[origin])
     return (
         starts[np.lexsort((events.stop_row[origin[starts]], avatar[starts]))],
         stops[np.lexsort((origin[stops], avatar[stops]))],
@@ -117,7 +115,7 @@ def _covariates(
     cohort, population, events = plan.cohort, fit.population, made.events
     source, order, avatar = cohort.study, events.order, events.subject
     trajectories = draw_trajectories(population, made, places, series_scores, rng)
-    labels = {c.name for c in population.columns if c.precision is None and not c.marks_missing}
+    labels = {c.name for c in population.columns if not c.is_measured and not c.marks_missing}
     back = np.argsort(order) if cohort.varying else order
     columns = []
     for name in source.data.columns:

@@ -9,7 +9,7 @@ import numpy as np
 from synpmx_frames.generate.cohort import MIN_PEOPLE, Cohort
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.skeletons.pools import Pool, pool_of
-from synpmx_frames.generate.skeletons.schedules import ROOM, Moments, gaps, pivot_of
+from synpmx_frames.generate.skeletons.schedules import ROOM, Moments, pivot_of
 from synpmx_frames.generate.skeletons.splice import Course
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
@@ -173,7 +173,7 @@ def new_durations(
     if not (rows := np.flatnonzero(duration > 0)).size:
         return duration
     old, start, lag = duration[rows], moment[rows], scatter.ends_after[origin[rows]]
-    room = np.minimum(0.2 * old, ROOM * np.abs(gaps(course.time, run)[1][start] - old))
+    room = np.minimum(0.2 * old, ROOM * np.abs(ragged.gaps(course.time, run)[1][start] - old))
     drawn = scatter.durations.draw(np.round(old, 6), 0, (0.2 * old, room), rng)
     end = (start + lag).clip(max=len(run) - 1)
     is_tied = (end > start) & (run[end] == run[start])

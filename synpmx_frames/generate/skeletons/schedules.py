@@ -61,7 +61,7 @@ class Moments:
             return self.nominal
         pivots, samples = np.flatnonzero(self.is_pivot), np.flatnonzero(~self.is_pivot)
         grid = np.round(self.time - self.start, TIME_DECIMALS)
-        before, after = gaps(self.time[pivots], self.run[pivots])
+        before, after = ragged.gaps(self.time[pivots], self.run[pivots])
         reach = 0.25 * np.where(np.isinf(before), 0, np.minimum(before, after))
         grid[pivots] = snapped(grid[pivots], (reach, reach))
         down, up = self.windows(np.arange(len(grid)), self.time, self.run)
@@ -79,7 +79,7 @@ class Moments:
 
         Two samples share the room between them. A dose does not move toward a sample.
         """
-        before, after = gaps(time, run)
+        before, after = ragged.gaps(time, run)
         is_pivot, offset = self.is_pivot[source], self.offset[source]
         down = before * np.where(ragged.previous(is_pivot), 0.95, ROOM)
         up = after * np.where(np.append(is_pivot[1:], False), 0.95, ROOM)
@@ -91,12 +91,6 @@ class Moments:
         nearer, further = np.abs(offset) * (1 - 1 / fold), np.abs(offset) * (fold - 1)
         down = np.minimum(down, np.where(offset > 0, nearer, further))
         return down, np.minimum(up, np.where(offset > 0, further, nearer))
-
-
-def gaps(time: np.ndarray, run: np.ndarray) -> Window:
-    """The time since the previous element of the run and until the next; infinite at its ends."""
-    before = np.where(ragged.opens(run), np.inf, time - ragged.previous(time))
-    return before, np.append(before[1:], np.inf)[: len(time)]
 
 
 def pivot_of(is_pivot: np.ndarray, hangs_on_next: np.ndarray, run: np.ndarray) -> np.ndarray:

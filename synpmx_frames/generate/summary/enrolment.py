@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.precision import Precision
-from synpmx_frames.generate.skeletons.schedules import ROOM, gaps
+from synpmx_frames.generate.skeletons.schedules import ROOM
 from synpmx_frames.generate.summary.protocol import Arm
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
@@ -76,7 +76,7 @@ def _delays(
     """A dose's delay carries its samples along, and nothing passes a neighbour."""
     pivot, index = arm.pivot[lead], np.arange(len(lead))
     run = np.cumsum(time <= ragged.previous(time))
-    before, after = gaps(time, run)
+    before, after = ragged.gaps(time, run)
     is_own = pivot == index
     # The free time between one dose's last row and the next dose's first is shared four ways.
     is_first, is_last = ragged.opens(pivot), ragged.closes(pivot)

@@ -34,7 +34,7 @@ def inventory(arms: list[Arm], population: Population, support: dict[str, int]) 
         if column.margin.ordinary >= 0:
             lines.append((name, "smoothed quantiles", column.margin.quantiles.size, support[name]))
         shares = np.diff(column.margin.bounds[0])
-        shares = shares[[column.precision is None or level is not None for level in column.levels]]
+        shares = shares[[not column.is_measured or level is not None for level in column.levels]]
         if len(shares):
             rarest = round(shares.min() * support[name])
             lines.append((name, "shares of levels", len(shares), rarest))

@@ -74,7 +74,7 @@ def _starts(cohort: Cohort, moments: Moments, arm: np.ndarray) -> tuple[np.ndarr
     start, who = moments.time[first], cohort.person[subject]
     if moments.nominal is not None:
         start = np.round(start - moments.nominal[first], TIME_DECIMALS)
-    is_dosed = (np.bincount(events.subject, events.is_dose) > 0)[subject]
+    is_dosed = events.n_doses[subject] > 0
     group, pooled = ragged.codes_of(arm[subject], period), ragged.codes_of(period, is_dosed)
     held = holders(who, group, start)
     is_usual = (held >= cohort.floor) & (2 * held >= np.bincount(group)[group])

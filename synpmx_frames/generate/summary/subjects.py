@@ -101,10 +101,8 @@ def _enrolled(
     for code, arm in enumerate(trial.arms):
         # A planned amount is fractional where it is given per kilogram.
         schema = {c: DTYPES[trial.dtypes[c].replace("integer", "number")] for c in arm.rows}
-        planned, subjects = (
-            pl.DataFrame(arm.rows, schema, strict=False),
-            np.flatnonzero(arm_of == code),
-        )
+        planned = pl.DataFrame(arm.rows, schema, strict=False)
+        subjects = np.flatnonzero(arm_of == code)
         table, rows = enrol(arm, subjects, planned, time, trial.precisions[time], rng)
         tables.append(table)
         parts.append(rows)

@@ -53,17 +53,17 @@ def exposure_at(
     last, since = last[dosed], events.tad[dosed]
     tad[dosed] = since
 
-    gap = np.where(ragged.opens(segment), np.inf, doses.time - ragged.previous(doses.time))
-    ahead, interval = np.append(gap[1:], np.inf), events.interval[doses.row]
-    duration = events.duration[doses.row].clip(1e-9)
+    gap, ahead = ragged.gaps(doses.time, segment)
+    interval, duration = events.interval[doses.row], events.duration[doses.row].clip(1e-9)
     given = np.minimum(duration, ahead / (np.append(skipped[1:], 0) + 1))
     steady, after_skip = np.flatnonzero(is_steady[doses.row] & (doses.repeat == 0)), skipped > 0
+    every = interval[after_skip]
     running, whole = np.minimum(since, duration[last]), duration[last]
     for column, rate in enumerate(rates):
         # What the doses that are not listed have left at each dose: two geometric series.
         before, step = np.zeros(len(amount)), rate * interval
         before[steady] = amount[steady] / np.expm1(np.minimum(step[steady], FORGOTTEN))
-        one = _left(amount, np.minimum(duration, interval), interval, rate)[after_skip]
+        one = _left(amount[after_skip], np.minimum(duration[after_skip], every), every, rate)
         before[after_skip] = (
             one * np.expm1(-(step * skipped)[after_skip]) / np.expm1(-step[after_skip])
         )

@@ -108,6 +108,7 @@ def fit_population(
     if amounts.scale is not None or amounts.covariate:
         scale[-1] = np.inf  # the dose follows from the drawn scores, so it cannot condition them
     given = ((regimens - centre) / scale).clip(-5, 5)
+    all_scores = np.hstack(scores)
     population = Population(
         columns=scored.columns,
         endpoints=endpoints,
@@ -115,9 +116,9 @@ def fit_population(
         rates=rates,
         n_arms=n_arms,
         given_moments=np.array([centre, scale]),
-        copula=fit_copula(given, np.hstack(scores)),
+        copula=fit_copula(given, all_scores),
     )
-    return Fit(population, design, scored, given, np.hstack(scores))
+    return Fit(population, design, scored, given, all_scores)
 
 
 def dose_factors(
