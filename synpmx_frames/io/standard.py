@@ -12,6 +12,7 @@ from synpmx_frames.errors import listing
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import as_text, is_numeric_text, numbers
+from synpmx_frames.table.event_codes import classic_compartment
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.recognise import STANDARD_NAMES, standard_name
 from synpmx_frames.table.roles import DOSE_ROLES, NUMERIC_ROLES, Roles
@@ -113,7 +114,7 @@ def _without_classic_codes(
     events, evid = study.events, study.values("evid").astype(int)
     is_infusion = (events.stop_row >= 0) & (evid % 100 == 1)
     is_recoded = is_infusion | ((evid > 100) & (evid < 10_000) & (evid % 100 == 1))
-    compartment = evid // 100 % 100
+    compartment = classic_compartment(evid)
 
     def recoded(name: str, rows: np.ndarray, values: Any) -> pl.Expr:
         before = pl.col(name) if name in table.columns else pl.lit(0)

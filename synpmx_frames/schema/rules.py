@@ -76,7 +76,9 @@ time_falls = holds(time < time.forward_fill().shift()) & (
     pl.col("subject") == pl.col("subject").shift()
 ).fill_null(False)
 unreset_fall = time_falls & ~pl.col("is_reset")
-is_classic = holds(evid > 100) & among(evid % 100, 1, 10, 20, 30, 40)
+is_classic = (
+    holds(evid > 100) & among(evid % 100, 1, 10, 20, 30, 40) & ~among(evid // 10_000 % 10, 3)
+)
 is_rxode2_code = among(evid, 5, 6, 7) | is_classic
 gives_no_dose = among(evid, 0, 2, 3) | (evid.is_null() & ~is_dose)
 is_constant_infusion = (
@@ -90,9 +92,10 @@ tad_error = (pl.col("tad") - pl.col("true_tad")).abs()
 RULES = (
     Rule(
         "not_a_number", "error", NUMERIC_ROLES, "any", lambda column: text(column).is_not_null(),
-        "A cell that must hold a number holds text.",
+        "A cell that must hold a number holds something else.",
         "Correct it, or open the file with spx.read(), which converts clock times and, given "
-        "blq= or lloq=, entries such as '<0.1' and 'BLQ'.", blocking=True,
+        "blq= or lloq=, entries such as '<0.1' and 'BLQ'. Turn a date or a duration into a number "
+        "of hours.", blocking=True,
     ),
     Rule(
         "infinite_value", "error", tuple(role for role in NUMERIC_ROLES if role != "limit"), "any",
@@ -108,7 +111,8 @@ RULES = (
         "id_returns", "error", ("id",), "any", returns,
         "An ID comes back after another subject's rows. NONMEM sees a new person; Monolix and "
         "rxode2 see the same one.",
-        'Call df.pmx.resolve_ids("merge") if it is one person, or "split" if it is not.',
+        'Call df.pmx.resolve_ids("merge") if it is one person, or "split" if it is not. '
+        "Merging also puts that person's rows in order of time, as df.pmx.sort_events() does.",
         blocking=True,
     ),
     Rule(
@@ -239,6 +243,13 @@ RULES = (
     Rule(
         "addl_without_ii", "error", ("addl",), "doses", is_dose & (addl > 0) & (ii <= 0),
         "A dose has ADDL repeats but no interval, so the repeats are not given.", "Fill in II.",
+    ),
+    Rule(
+        "addl_cancelled", "warning", ("addl",), "table",
+        is_dose & (ii > 0) & (pl.col("repeats") < addl.floor()),
+        "A reset or an SS=1 dose comes before the last ADDL repeat is due. NONMEM cancels the "
+        "rest, as this library does; rxode2 still gives them.",
+        "Lower ADDL to the repeats that were given, or call df.pmx.expand_doses().",
     ),
     Rule(
         "ii_negative", "error", ("ii",), "doses", ii < 0,

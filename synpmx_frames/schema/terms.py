@@ -15,7 +15,7 @@ import polars as pl
 from synpmx_frames.numeric import is_among
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import blanks, unreadable
-from synpmx_frames.table.events import is_classic_infusion
+from synpmx_frames.table.event_codes import is_classic_infusion
 from synpmx_frames.table.roles import NUMERIC_ROLES
 from synpmx_frames.table.study import Study
 
@@ -25,11 +25,15 @@ def terms(study: Study, names: Iterable[str]) -> pl.DataFrame:
 
 
 def stray_text(study: Study, column: str) -> pl.Series:
-    """The cells of a numeric role that hold text, and null elsewhere."""
+    """The cells of a numeric role that hold text, and null elsewhere.
+
+    A date or a duration is given as the name of its dtype, since the cell is a patient's.
+    """
     if not study.data[column].has_nulls():  # text would have been parsed to null
         return pl.repeat(None, study.data.height, dtype=pl.String, eager=True)
     cells = frames.read_column(study.frame, column)
-    return pl.select(pl.when(unreadable(cells)).then(cells.cast(pl.String))).to_series()
+    shown = cells if cells.dtype == pl.String else pl.lit(str(cells.dtype.base_type()))
+    return pl.select(pl.when(unreadable(cells)).then(shown)).to_series()
 
 
 def _term(study: Study, name: str) -> pl.Series | np.ndarray:
@@ -64,7 +68,7 @@ DERIVED: dict[str, Callable[[Study], pl.Series | np.ndarray]] = {
         _codes(study, study.roles.id, study.roles.occasion)
     ),
     "is_classic_infusion": lambda study: is_classic_infusion(study.values("evid")),
-    "at_dose": lambda study: is_among(study.events.key, study.events.doses.key),
+    "at_dose": lambda study: is_among(study.events.key, study.events.nearby_doses.key),
     "before_first_dose": _before_first_dose,
     "true_tad": lambda study: study.events.tad,
 }

@@ -46,17 +46,24 @@ def blanks(column: pl.Series) -> pl.Series:
 
 def unreadable(column: pl.Series) -> pl.Series:
     """Which cells hold something other than a number or a mark for missing."""
-    if column.dtype.is_numeric():
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return pl.zeros(len(column), pl.Boolean, eager=True)
-    is_blank = column.cast(pl.String, strict=False).str.strip_chars().is_in(MISSING_TOKENS)
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column.is_not_null()
+    is_blank = column.cast(pl.String).str.strip_chars().is_in(MISSING_TOKENS)
     return numbers(column).is_null() & ~is_blank.fill_null(True)
 
 
 def require_numbers(column: pl.Series, role: str) -> pl.Series:
     if column.dtype.is_temporal():
         raise ValidationError(
-            f"Column {column.name!r} ({role}) holds dates or clock times. Convert it to elapsed "
-            "time as a number, such as hours since each subject's first dose."
+            f"Column {column.name!r} ({role}) holds dates, clock times or durations. Convert it "
+            "to elapsed time as a number, such as hours since each subject's first dose."
+        )
+    if not column.dtype.is_numeric() and column.dtype not in (pl.String, pl.Boolean, pl.Null):
+        raise ValidationError(
+            f"Column {column.name!r} ({role}) must hold one number a row, but its dtype is "
+            f"{column.dtype}. Convert it to numbers."
         )
     if (bad := unreadable(column)).any():
         tokens = column.filter(bad).unique(maintain_order=True)
@@ -80,7 +87,7 @@ def is_numeric_text(column: pl.Series) -> bool:
 
 def as_text(column: pl.Series) -> pl.Series:
     """Values as text, with 1 and 1.0 alike; missing stays null."""
-    text = column.cast(pl.String)
+    text = column.dt.to_string() if column.dtype == pl.Duration else column.cast(pl.String)
     return text.str.strip_suffix(".0") if column.dtype.is_float() else text
 
 

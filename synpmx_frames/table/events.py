@@ -15,6 +15,7 @@ import polars as pl
 from synpmx_frames.errors import LimitError, listing
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import labels, numbers
+from synpmx_frames.table.event_codes import is_classic_infusion, row_kinds, steady_state
 from synpmx_frames.table.roles import Roles
 
 MAX_ADDL = 100_000
@@ -27,7 +28,7 @@ UNREAD_ROLES = {"covariates", "time_varying", "dose_covariate", "strata", "keep"
 
 @dataclass(frozen=True)
 class Doses(ragged.Aligned):
-    """Every dose given, with ADDL written out, ordered by subject and clock."""
+    """Doses with ADDL written out, ordered by subject and clock."""
 
     row: np.ndarray  # the input row that gives the dose
     repeat: np.ndarray  # 0 for the row's own dose, then 1, 2, ... for its ADDL repeats
@@ -46,6 +47,7 @@ class Events:
     is_sample: np.ndarray  # a place for a measurement, filled or not
     is_observation: np.ndarray  # a sample with a value that MDV does not exclude
     is_reset: np.ndarray
+    steady_state: np.ndarray  # 1 on a dose that replaces all earlier ones, 2 if it adds, else 0
     period: np.ndarray  # how often TIME has started again within the subject
     segment: np.ndarray  # numbered through the table; opened by a subject, a reset or a period
     time: np.ndarray
@@ -91,16 +93,18 @@ class Events:
 
     @cached_property
     def doses(self) -> Doses:
+        """Every dose given. ADDL can make this far longer than the table."""
         rows = self.in_order(self.is_dose)
-        owner, repeat = ragged.spread(self.repeats[rows] + 1)
-        row = rows[owner]
-        key = self.key[row] + np.rint(repeat * self.interval[row] * self.ticks_per_unit).astype(int)
-        if (np.diff(key) < 0).any():
-            by_time = np.argsort(key, kind="stable")
-            row, repeat, key = row[by_time], repeat[by_time], key[by_time]
-        delay = repeat * self.interval[row]
-        time, clock = (np.round(t[row] + delay, TIME_DECIMALS) for t in (self.time, self.clock))
-        return Doses(row, repeat, self.subject[row], time, clock, self.amount[row], key)
+        series, repeat = ragged.spread(self.repeats[rows] + 1)
+        return self._written_out(rows[series], repeat)[0]
+
+    @property
+    def nearby_doses(self) -> Doses:
+        """The part of `doses` that rows can see, which is about as long as the table.
+
+        It has each dose row's first and last dose, and the repeats at or just before any row.
+        """
+        return self._nearby[0]
 
     @cached_property
     def last_dose(self) -> np.ndarray:
@@ -108,7 +112,17 @@ class Events:
 
         Row order settles a tie with a dose row. A sample tied with an ADDL repeat comes first.
         """
-        doses = self.doses
+        return ragged.pick(np.cumsum(self._nearby[1]) - 1, self.last_nearby_dose, -1)
+
+    @cached_property
+    def last_dose_row(self) -> np.ndarray:
+        """Per row, the input row that gives its latest dose, or -1."""
+        return ragged.pick(self.nearby_doses.row, self.last_nearby_dose, -1)
+
+    @cached_property
+    def last_nearby_dose(self) -> np.ndarray:
+        """`last_dose`, as a position in `nearby_doses`."""
+        doses = self.nearby_doses
         own = np.full(len(self.key), -1)
         own[doses.row[doses.repeat == 0]] = np.flatnonzero(doses.repeat == 0)
         listed = np.empty_like(own)
@@ -119,7 +133,44 @@ class Events:
     @cached_property
     def tad(self) -> np.ndarray:
         """Time after the latest dose; NaN before a segment's first."""
-        return np.round(self.time - ragged.pick(self.doses.time, self.last_dose), TIME_DECIMALS)
+        dosed_at = ragged.pick(self.nearby_doses.time, self.last_nearby_dose)
+        return np.round(self.time - dosed_at, TIME_DECIMALS)
+
+    @cached_property
+    def _nearby(self) -> tuple[Doses, np.ndarray]:
+        """`nearby_doses`, and for each the count of itself and the repeats skipped before it."""
+        rows = self.in_order(self.is_dose)
+        repeats, keys = self.repeats[rows], self.key[self.order]
+        first, end = np.searchsorted(keys, [self.key[rows], self._key(rows, repeats)], "right")
+        # A series with few repeats is written out. A long one gives two for each row within it.
+        is_long = repeats > 2 * (end - first) + 1
+        series, place = ragged.spread(np.where(is_long, 2 * (end - first) + 2, repeats + 1))
+        repeat = np.where(is_long[series] & (place > 0), repeats[series], place)
+        within = np.flatnonzero(is_long[series] & (place > 0) & ~ragged.closes(series))
+        nth, is_second = np.divmod(place[within] - 1, 2)
+        row = rows[series[within]]
+        elapsed = (keys[first[series[within]] + nth] - self.key[row]) / self.ticks_per_unit
+        nearest = np.rint(elapsed / self.interval[row])
+        repeat[within] = (nearest - 1 + is_second).clip(0, self.repeats[row])
+        # Rows close together ask for the same repeats: 0, 4, 5, 4, 5, 9 becomes 0, 4, 5, 9.
+        is_new = ragged.is_new(series * (MAX_ADDL + 1) + repeat)
+        series, repeat = series[is_new], repeat[is_new]
+        stands_for = np.where(repeat == 0, 1, repeat - ragged.previous(repeat))
+        doses, by_time = self._written_out(rows[series], repeat)
+        return doses, stands_for[by_time]
+
+    def _key(self, row: np.ndarray, repeat: np.ndarray) -> np.ndarray:
+        delay = repeat * self.interval[row]
+        return self.key[row] + np.rint(delay * self.ticks_per_unit).astype(int)
+
+    def _written_out(self, row: np.ndarray, repeat: np.ndarray) -> tuple[Doses, np.ndarray]:
+        """These repeats of these dose rows in order of time, and the order that sorts them."""
+        key = self._key(row, repeat)
+        by_time = np.argsort(key, kind="stable")
+        row, repeat, key = row[by_time], repeat[by_time], key[by_time]
+        delay = repeat * self.interval[row]
+        time, clock = (np.round(t[row] + delay, TIME_DECIMALS) for t in (self.time, self.clock))
+        return Doses(row, repeat, self.subject[row], time, clock, self.amount[row], key), by_time
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -131,7 +182,9 @@ class Events:
         return table.drop("order").with_columns(endpoint=names).with_row_index("row")
 
 
-def build_events(data: pl.DataFrame, roles: Roles) -> Events:
+def build_events(data: pl.DataFrame, roles: Roles, *, steady_state_resets: bool = False) -> Events:
+    """With `steady_state_resets`, an SS=1 dose opens a segment too, as a solver needs."""
+
     def values(role: str, missing: float = np.nan) -> np.ndarray:
         if not (column := getattr(roles, role)):
             return np.full(data.height, missing)
@@ -144,16 +197,16 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
     dv, amt = values("dv"), values("amt")
     evid, rate, mdv = values("evid"), values("rate", 0), values("mdv", 0)
 
-    is_dose, is_sample = _row_kinds(evid, amt, dv, (rate != 0) & (values("ss", 0) > 0))
+    is_dose, is_sample = row_kinds(evid, amt, dv, (rate != 0) & (values("ss", 0) > 0))
     is_observation = is_sample & np.isfinite(dv) & (mdv != 1) & (mdv != 101)
-    is_reset = (evid == 3) | (evid == 4)
+    steady = steady_state(evid, values("ss")) * is_dose
+    is_reset = (evid == 3) | (evid == 4) | (steady_state_resets & (steady == 1))
     known_time = np.where(np.isfinite(time), time, 0)
     occasion = ragged.codes_of(data[roles.occasion]) if roles.occasion else np.zeros_like(subject)
     period, segment = _periods(subject, n_subjects, known_time, is_dose, is_reset, occasion)
 
     interval = np.nan_to_num(_within_limit(values("ii", 0), roles.ii), posinf=0).clip(0)
     repeats = _stated_repeats(np.where(is_dose & (interval > 0), values("addl", 0), 0), roles)
-    repeats = _until_reset(repeats, interval, known_time, subject, period, segment)
     start = known_time.min(initial=0)
     span = max((known_time + repeats * interval).max(initial=0) - start, 1.0)
     ticks = 10.0 ** min(
@@ -161,6 +214,10 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
     )
     key = segment * (int(span * ticks) + 2) + np.rint((known_time - start) * ticks).astype(int)
     order = np.argsort(key, kind="stable")
+    if repeats.any():
+        run = subject * (period.max() + 1) + period
+        in_order = (repeats, interval, known_time, is_reset | (steady == 1), run)
+        repeats[order] = _until_cancelled(*(values[order] for values in in_order))
 
     first_dose = ragged.first_rows((is_dose & (period == 0))[order], subject[order], n_subjects)
     origin = ragged.pick(known_time[order], first_dose, 0)[subject]
@@ -181,6 +238,7 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
         is_sample=is_sample,
         is_observation=is_observation,
         is_reset=is_reset,
+        steady_state=steady,
         period=period,
         segment=segment,
         time=time,
@@ -200,11 +258,6 @@ def build_events(data: pl.DataFrame, roles: Roles) -> Events:
     )
 
 
-def is_classic_infusion(evid: np.ndarray) -> np.ndarray:
-    """rxode2's old coding, in which AMT holds the rate and a negative AMT ends the infusion."""
-    return (evid > 10_000) & (evid < 30_000)
-
-
 def _within_limit(times: np.ndarray, column: str | None) -> np.ndarray:
     """One absurd time, such as 9E99 for unknown, would coarsen the keys of every subject."""
     if (rows := np.flatnonzero(np.isfinite(times) & (np.abs(times) > MAX_TIME))).size:
@@ -213,19 +266,6 @@ def _within_limit(times: np.ndarray, column: str | None) -> np.ndarray:
             "Give elapsed time, in a unit such as hours."
         )
     return times
-
-
-def _row_kinds(
-    evid: np.ndarray, amt: np.ndarray, dv: np.ndarray, is_constant_infusion: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    is_coded = ~np.isnan(evid)
-    code = np.where(np.isfinite(evid), evid, 0).astype(int)
-    ends_infusion = (code > 10_000) & ((amt < 0) | np.isin(code // 10_000, (6, 7)))
-    is_classic_dose = (code > 100) & (code % 100 != 30) & ~ends_infusion
-    has_amount = (np.nan_to_num(amt) != 0) | is_constant_infusion
-    is_dose = np.where(is_coded, np.isin(code, (1, 4, 7)) | is_classic_dose, has_amount)
-    # Without EVID, one row can be both a dose and a sample; a DV of 0 there is only filler.
-    return is_dose, np.where(is_coded, evid == 0, ~is_dose | (np.nan_to_num(dv) != 0))
 
 
 def _periods(
@@ -276,22 +316,23 @@ def _stated_repeats(addl: np.ndarray, roles: Roles) -> np.ndarray:
     return addl.clip(0).astype(int)
 
 
-def _until_reset(
+def _until_cancelled(
     repeats: np.ndarray,
     interval: np.ndarray,
     time: np.ndarray,
-    subject: np.ndarray,
-    period: np.ndarray,
-    segment: np.ndarray,
+    cancels: np.ndarray,
+    run: np.ndarray,
 ) -> np.ndarray:
-    """A reset on a running clock cancels the repeats that were still to come."""
-    if not (rows := np.flatnonzero(repeats)).size:
-        return repeats
-    opening = ragged.first_rows(np.ones(len(time), bool), segment, segment.max() + 2)
-    reset = opening[segment[rows] + 1]
-    is_cut = (reset >= 0) & (subject[reset] == subject[rows]) & (period[reset] == period[rows])
-    room = np.ceil(np.round((time[reset] - time[rows]) / interval[rows], TIME_DECIMALS)) - 1
-    repeats[rows] = np.where(is_cut, room.clip(0, repeats[rows]), repeats[rows])
+    """The repeats that are due before the next row that `cancels` them on the same clock (`run`).
+
+    The arrays are in order of time. NONMEM's help says so of resets (EVID) and of SS=1 (SS).
+    """
+    rows = np.flatnonzero((repeats > 0) & ~ragged.closes(run))
+    stop = ragged.upcoming(cancels, run)[rows + 1]
+    rows, stop = rows[stop >= 0], stop[stop >= 0]
+    with np.errstate(over="ignore"):
+        room = np.ceil(np.round((time[stop] - time[rows]) / interval[rows], TIME_DECIMALS)) - 1
+    repeats[rows] = room.clip(0, repeats[rows])
     return repeats
 
 
@@ -313,6 +354,8 @@ def _endpoints(
     data: pl.DataFrame, roles: Roles, is_sample: np.ndarray, is_observation: np.ndarray
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Endpoints come from `dvid` or, without it, from `cmt` if several are observed."""
+    compartments = {roles.cmt, *(name for name in roles.dvid if name.upper() == "CMT")}
+    data = data.with_columns(_unsigned(data[name]) for name in compartments if name)
     columns = list(roles.dvid)
     if not columns and roles.cmt and data[roles.cmt].filter(is_observation).n_unique() > 1:
         columns = [roles.cmt]
@@ -326,3 +369,10 @@ def _endpoints(
     endpoint = np.full(data.height, -1)
     endpoint[is_sample] = position[codes]
     return endpoint, tuple(endpoints.tolist())
+
+
+def _unsigned(cmt: pl.Series) -> pl.Series:
+    """CMT -3 observes compartment 3 and then empties it, as at the end of a urine collection."""
+    if cmt.dtype == pl.String:
+        return cmt.str.strip_prefix("-")
+    return cmt.abs() if cmt.dtype.is_numeric() else cmt

@@ -20,6 +20,8 @@ from synpmx_frames.table.metadata import METADATA_KEY, OPEN_RESULT, Metadata
 # A pandas DataFrame, a Polars DataFrame or, as input only, a Polars LazyFrame.
 Frame: TypeAlias = Any
 TALL = 100_000
+# Polars has nothing like these dtypes of pandas. `pd.cut()` makes intervals.
+READ_AS_TEXT = (pd.IntervalDtype, pd.PeriodDtype)
 
 
 def library_of(frame: Frame) -> str:
@@ -186,8 +188,13 @@ def _like_pandas(column: pl.Series, template: pd.DataFrame) -> Any:
     dtype, cells = source.dtype, _in_core_dtype(_from_pandas(source))
     column = _like_core(column, cells)
     if isinstance(dtype, pd.CategoricalDtype):
-        levels = _levels_in_use(_from_pandas(dtype.categories.to_series()).to_list(), column)
-        return pd.Categorical(column.to_pandas(), levels, dtype.ordered)
+        known = _from_pandas(dtype.categories.to_series()).to_list()
+        result = pd.Categorical(column.to_pandas(), _levels_in_use(known, column), dtype.ordered)
+        if isinstance(dtype.categories.dtype, READ_AS_TEXT):
+            return result.rename_categories(dict(zip(known, dtype.categories, strict=True)))
+        return result
+    if isinstance(dtype, pd.IntervalDtype):
+        return column.to_pandas().map(dict(zip(cells, source, strict=True)))
     is_numpy = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
     result = column.to_numpy(writable=True) if is_numpy else column.to_pandas()
     if dtype.kind in "biu":
@@ -231,6 +238,10 @@ def _from_pandas(column: pd.Series) -> pl.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes = pl.Series(column.cat.codes.to_numpy(np.int64)).replace(-1, None)
         return _from_pandas(column.cat.categories.to_series()).gather(codes)
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    if isinstance(column.dtype, READ_AS_TEXT) or column.dtype.kind == "c":
+        column = column.astype(object).astype("string")
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy())
     return pl.Series(pl.from_pandas(_unmixed(column)))

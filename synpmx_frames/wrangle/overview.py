@@ -40,10 +40,10 @@ def subjects(frame: Frame) -> Frame:
     """
     study = open_unambiguous(frame)
     events, n = study.events, study.events.n_subjects
-    doses = events.doses
+    given = np.nan_to_num(events.amount) * (events.repeats + 1)
     table = study.baseline.with_columns(
         n_doses=events.n_doses,
-        total_amount=np.bincount(doses.subject, np.nan_to_num(doses.amount), n).astype(float),
+        total_amount=np.bincount(events.subject, given, n),
         n_observations=np.bincount(events.subject[events.is_observation], minlength=n),
         first_time=ragged.group_min(events.time, events.subject, n),
         last_time=ragged.group_max(events.time, events.subject, n),

@@ -136,7 +136,7 @@ def _series(study: Study) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Dose rows with like doses side by side, each one's gap from the last, and which to fold."""
     events, roles, order = study.events, study.roles, study.events.order
     evid, ii = study.values("evid", absent=1), np.nan_to_num(study.values("ii"))
-    is_steady = study.values("ss") > 0
+    is_steady = (study.values("ss") > 0) | (events.steady_state > 0)
     since_steady = np.empty_like(order)
     since_steady[order] = np.cumsum(is_steady[order])
 

@@ -66,7 +66,11 @@ def resolve_ids(frame: Frame, how: str) -> Frame:
     ids = study.data[study.roles.id]
     subject = ragged.codes_of(ids)
     if how == "merge":
-        return rows_of(study, np.argsort(subject, kind="stable"))
+        events = study.events
+        returns = np.bincount(subject[ragged.opens(subject)], minlength=events.n_subjects) > 1
+        is_timed = np.bincount(subject, np.isnan(events.time), events.n_subjects) == 0
+        key = np.where((returns & is_timed)[subject], events.key, 0)
+        return rows_of(study, np.lexsort((key, subject)))
     return with_new_roles(frames.with_columns(study.frame, _split(ids, subject).to_frame()), study)
 
 

@@ -61,6 +61,8 @@ BREAKS = [
     ("ss_without_ii", [3], {3: {"SS": 1, "II": None}}),
     ("addl_unknown", [0, 3], {0: {"ADDL": -1}, 3: {"ADDL": 0.5}}),
     ("addl_without_ii", [0], {0: {"II": None}}),
+    ("addl_cancelled", [0], {1: {"EVID": 3}}),
+    ("addl_cancelled", [0], {1: {"EVID": 1, "AMT": 9, "SS": 1, "II": 24}}),
     ("ii_negative", [3], {3: {"II": -12}}),
     ("ii_unused", [0], {0: {"ADDL": None}}),
     ("cmt_fractional", [0], {0: {"CMT": 1.5}}),
@@ -257,3 +259,19 @@ def test_checking_does_not_import_pandera():
         "sys.exit('pandera' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("column", ["TIME", "DV", "II"])
+@pytest.mark.parametrize(
+    "dtype", [pl.Duration, pl.Datetime, pl.Date, pl.Time, pl.Binary, pl.List(pl.Int64)], ids=str
+)
+def test_a_dtype_that_holds_no_number_is_a_finding_that_quotes_no_cell(make, column, dtype):
+    whole = pl.col(column).fill_null(0).cast(pl.Int64) * 1000
+    changed = pl.concat_list(whole) if dtype == pl.List else whole.cast(dtype)
+    frame = make(SOUND.with_columns(changed)).pmx.with_roles(ii="II")
+    found = frame.pmx.check()
+    assert rows_of(found, "not_a_number") == list(range(6))
+    assert "1970" not in "".join(cells(found, "message"))
+    for call in (frame.pmx.validate, frame.pmx.with_tad, frame.pmx.summary):
+        with pytest.raises(spx.ValidationError, match=column):
+            call()

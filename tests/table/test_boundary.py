@@ -119,3 +119,18 @@ def test_text_in_a_number_column_names_tokens_rows_and_remedy(make, column, valu
 def test_something_that_is_no_frame_is_refused():
     with pytest.raises(spx.OptionError, match="not dict"):
         spx.pmx({"ID": [1]}).check()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.cut([50, 90, None], [40, 70, 100]),
+        pd.interval_range(0, 3),
+        pd.period_range("2024-01", periods=3, freq="M"),
+        pd.arrays.SparseArray([0.0, 1.5, 0.0]),
+    ],
+    ids=["cut", "interval", "period", "sparse"],
+)
+def test_dtypes_that_only_pandas_has_cross_the_boundary_and_come_back(column):
+    frame = pd.DataFrame({"X": column})
+    pd.testing.assert_frame_equal(frames.like(frames.to_polars(frame), frame), frame)

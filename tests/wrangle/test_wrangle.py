@@ -190,3 +190,20 @@ def test_the_pandas_index_is_kept_unless_rows_are_added():
     assert list(frame.pmx.expand_doses().index) == list(range(10))
     pd.testing.assert_frame_equal(frame, before)
     assert frame.attrs == {}
+
+
+def test_merging_puts_a_returning_subject_in_order_of_time_and_moves_nobody_else(make):
+    stacked = table("""
+        ID TIME DV AMT EVID
+        1  0    .  9   1
+        1  24   .  9   1
+        2  0    .  9   1
+        2  5    1  0   0
+        2  3    2  0   0
+        1  2    3  0   0
+        1  26   4  0   0
+        1  0    .  9   4
+    """)
+    merged = make(stacked).pmx.resolve_ids("merge")
+    assert cells(merged, "TIME") == [0, 2, 24, 26, 0, 0, 5, 3]
+    assert "sort_events()" in cells(make(stacked).pmx.check(), "remedy")[0]
