@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -20,14 +21,44 @@ from synpmx_frames.table.roles import normalised
 
 INVENTED = "invented for this example"
 ARMS = ("Placebo", "50 mg", "100 mg", "200 mg")
+LLOQ = 0.02
+COUNTRIES = {"101": "USA", "102": "USA", "201": "DEU", "301": "JPN"}  # by site
 
 
-def example(n_subjects: int = 60, *, seed: int | None = 1, library: str = "pandas") -> Frame:
+def example(
+    n_subjects: int = 60, *, full: bool = False, seed: int | None = 1, library: str = "pandas"
+) -> Frame:
     """A multiple-dose study of an invented oral drug, to try the library on.
 
     Placebo and three dose arms take three daily doses. `cp` (mg/L, censored at 0.02) and a
     biomarker `pd` are sampled on days 1 and 3, with missed visits and drop-out. Weight, age and
-    sex affect the PK. The frame carries its roles and is marked as source data.
+    sex affect the PK.
+
+    Parameters
+    ----------
+    n_subjects : int, default 60
+        The size of the study, shared equally between the arms.
+    full : bool, default False
+        Give the whole analysis data set. The event table stays as it is, and gains columns with
+        no declared role: identifiers (ROW, STUDYID, USUBJID, SITEID), COUNTRY, RACE, HT, CREAT,
+        the date and time (ADTM), VISIT, DOSE, UNIT, LLOQ, BLQFL, and the derived SEXN, BMI, CRCL
+        and LNDV.
+    seed : int or None, default 1
+        The same seed gives the same study. None gives a new one.
+    library : {"pandas", "polars"}, default "pandas"
+        The kind of frame to return.
+
+    Returns
+    -------
+    DataFrame
+        The study, with its roles, marked as source data.
+
+    Examples
+    --------
+    >>> spx.example().pmx.summary().subjects
+    60
+    >>> {"USUBJID", "ADTM", "BMI"} <= set(spx.example(full=True).columns)
+    True
     """
     frames.require_library(library)
     model, design, covariates = _study()
@@ -48,8 +79,59 @@ def example(n_subjects: int = 60, *, seed: int | None = 1, library: str = "panda
     early = rng.uniform(0.05, 0.3, n_subjects)[layout.subject] * is_trough
     layout = replace(layout, time=(layout.time - early).round(2))
     table = layout.table(dv, design.limits).drop("OCC", "RATE", "DOSE")
+    if full:
+        table = _as_analysis_data_set(table, pl.DataFrame(drawn), rng)
     roles = normalised({"covariates": list(covariates), "strata": "ARM"})
     return frames.marked(frames.to_library(table, library), Metadata(roles))
+
+
+def _as_analysis_data_set(
+    table: pl.DataFrame, subjects: pl.DataFrame, rng: np.random.Generator
+) -> pl.DataFrame:
+    """The event table, with the other columns that a programmer would deliver in it."""
+    n, is_male = subjects.height, (subjects["SEX"] == "M").to_numpy()
+    site = rng.choice(list(COUNTRIES), n, p=[0.35, 0.25, 0.25, 0.15])
+    race = rng.choice(["WHITE", "BLACK OR AFRICAN AMERICAN", "ASIAN"], n, p=[0.7, 0.2, 0.1])
+    height = 163 + 12 * is_male + 0.25 * (subjects["WT"].to_numpy() - 74) + rng.normal(0, 5.5, n)
+    # Subjects enrol in order of ID over six months, and take their first dose from 08:00 to 10:00.
+    first_dose = np.sort(rng.integers(0, 180, n)) * 1440 + 5 * rng.integers(96, 120, n)
+    baseline = pl.DataFrame(
+        {
+            "SITEID": site,
+            "RACE": np.where(site == "301", "ASIAN", race),
+            "HT": height.round(),
+            "CREAT": ((0.76 + 0.2 * is_male) * rng.lognormal(0, 0.16, n)).round(2),
+            "minute": first_dose,
+        }
+    ).with_columns(number=pl.int_range(1, pl.len() + 1).over("SITEID"))
+
+    time, dv, weight = pl.col("TIME"), pl.col("DV"), pl.col("WT")
+    is_cp, is_pd = (pl.col("DVID") == name for name in ("cp", "pd"))
+    minutes = pl.col("minute") + (time * 60).round().cast(pl.Int64)
+    number = pl.col("number").cast(pl.String).str.zfill(3)
+    is_female = pl.col("SEX") == "F"
+    cockcroft_gault = (140 - pl.col("AGE")) * weight / (72 * pl.col("CREAT"))
+    return table.hstack(baseline[table["ID"] - 1]).select(
+        pl.int_range(1, pl.len() + 1).alias("ROW"),
+        pl.lit("EX-101").alias("STUDYID"),
+        pl.format("EX-101-{}-{}", "SITEID", number).alias("USUBJID"),
+        *table.columns,
+        "SITEID",
+        COUNTRY=pl.col("SITEID").replace_strict(COUNTRIES),
+        RACE="RACE",
+        SEXN=is_female.cast(pl.Int64),
+        HT="HT",
+        BMI=(weight / (pl.col("HT") / 100) ** 2).round(1),
+        CREAT="CREAT",
+        CRCL=(cockcroft_gault * (1 - 0.15 * is_female)).round(1),
+        DOSE=pl.col("AMT").max().over("ID"),
+        VISIT=pl.format("Day {}", (pl.col("NTIME") // 24 + 1).cast(pl.Int64)),
+        ADTM=pl.lit(datetime(2024, 3, 4)) + pl.duration(minutes=minutes),
+        UNIT=pl.when(is_cp).then(pl.lit("mg/L")).when(is_pd).then(pl.lit("U/L")),
+        LNDV=dv.log().round(4),
+        LLOQ=pl.when(is_cp).then(LLOQ),
+        BLQFL=pl.when(is_cp).then(pl.col("CENS").replace_strict({0: "N", 1: "Y"})),
+    )
 
 
 def _three_figures(values: np.ndarray) -> np.ndarray:
@@ -80,7 +162,7 @@ def _study() -> tuple[StructuralModel, TrialDesign, dict[str, Covariate]]:
             "cp": [[0, 0.5, 1, 2, 4, 8, 12], [0], [0, 1, 2, 4, 8, 24, 36]],
             "pd": [[0, 2, 8], [0], [0, 2, 8, 24]],
         },
-        lloq=0.02,
+        lloq=LLOQ,
         missed_visits=0.04,
         dropout=0.1,
         source=INVENTED,

@@ -238,3 +238,16 @@ def test_equations_must_give_a_derivative_for_each_state(rhs):
     model = spx.StructuralModel(spx.OdeSystem(rhs, 2), {"v": 1}, source="test")
     with pytest.raises(spx.OptionError, match="n_states=2"):
         spx.prior(model, three_arms(3))
+
+
+def test_the_full_example_is_the_same_study_with_columns_that_agree_with_it(library):
+    plain = to_polars(spx.example(library=library))
+    study = spx.example(full=True, library=library).pmx.validate()
+    full = to_polars(study)
+    assert full.select(plain.columns).equals(plain)
+    assert study.pmx.summary().observations == plain["EVID"].eq(0).sum()
+    assert full["USUBJID"].n_unique() == full.select("ID", "USUBJID").n_unique() == 60
+    since = (pl.col("ADTM") - pl.col("ADTM").first().over("ID")).dt.total_minutes() / 60
+    assert full.select((since - pl.col("TIME")).abs().max()).item() < 1 / 60
+    assert np.allclose(full["BMI"], full["WT"] / full["HT"] ** 2 * 1e4, atol=0.051)
+    assert (full["BLQFL"] == "Y").sum() == full["CENS"].sum() > 0

@@ -124,7 +124,7 @@ def test_something_that_is_no_frame_is_refused():
 @pytest.mark.parametrize(
     "column",
     [
-        pd.cut([50, 90, None], [40, 70, 100]),
+        pd.cut([50, 90, np.nan], [40, 70, 100]),
         pd.interval_range(0, 3),
         pd.period_range("2024-01", periods=3, freq="M"),
         pd.arrays.SparseArray([0.0, 1.5, 0.0]),
