@@ -40,11 +40,13 @@ def solve(
     system = model.ode or _built_in(model)
     batch = (apart or BATCH) if system.vectorised else 1
     tolerance = TOLERANCE_APART if apart else TOLERANCE
-    n_samples = len(course.sample_time)
-    profile = np.r_[course.sample_profile, course.profile]
-    time = np.r_[course.sample_time, course.time]
+    n_samples, changes = len(course.sample_time), course.changes
+    profile = np.r_[course.sample_profile, changes.profile]
+    time = np.r_[course.sample_time, changes.time]
     order = np.argsort(ragged.ordering(profile, time), kind="stable")  # a tied sample comes first
-    bolus, rate_change = (np.r_[np.zeros(n_samples), x] for x in (course.bolus, course.rate_change))
+    bolus, rate_change = (
+        np.r_[np.zeros(n_samples), x] for x in (changes.bolus, changes.rate_change)
+    )
     outputs = np.full((2, len(order)), np.nan)
     edges = np.r_[np.flatnonzero(np.diff(profile[order] // batch, prepend=-1)), len(order)]
     batches = pairwise(edges) if apart else progress(pairwise(edges), "Solving", len(edges) - 1)

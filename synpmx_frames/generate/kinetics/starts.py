@@ -1,0 +1,143 @@
+"""Starting values: from a grid of one-compartment curves, and then from a smaller model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations, product
+
+import numpy as np
+
+from synpmx_frames.generate.kinetics.estimation import Start
+from synpmx_frames.generate.kinetics.profiles import Profiles
+from synpmx_frames.generate.kinetics.structure import Structure
+from synpmx_frames.simulate import linear
+from synpmx_frames.simulate.course import changes_of, inflow_of, sampling_of
+from synpmx_frames.table import ragged
+
+N_RATES = 14
+FRACTIONS = (0.8, 0.25)  # the bioavailabilities tried
+START_SD = 0.4
+MOST_ROUTES = 3  # of which every combination is tried; of more, each alone and all together
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The best pooled curve of one structure."""
+
+    structure: Structure
+    typical: dict[str, float]
+    gain: float  # in twice the log-likelihood over a level line, per sample
+
+
+def pooled_curves(
+    profiles: Profiles, since_dose: np.ndarray, *, choose_routes: bool
+) -> list[Curve]:
+    """A curve for each way that the routes could enter, best first.
+
+    They are compared on the log scale, where each subject may lie higher or lower.
+    """
+    doses, samples = profiles.doses, profiles.samples
+    times = since_dose[since_dose > 0]
+    span = (
+        ragged.group_max(samples.time, profiles.owner, profiles.shape[0]).max() - doses.time.min()
+    )
+    early, late = np.quantile(times, [0.05, 0.95])
+    rates = np.geomspace(0.3 / np.clip(span, late, 30 * late), 4 / early, N_RATES)
+    used = np.flatnonzero((samples.cens == 0) & (samples.value > 0))
+    held = {}
+    for route in np.unique(doses.route[doses.amount > 0]).tolist():
+        given = doses[doses.route == route]
+        sampling = sampling_of(given, samples.profile, samples.time, samples.follows)
+        at_samples = np.repeat(rates[:, None], len(samples.time), axis=1)
+        held[route] = linear.amounts(at_samples, inflow_of(changes_of(given), sampling))[:, used]
+
+    logs, owner = np.log(samples.value[used]), profiles.owner[used]
+    level_line = _deviance(logs[None], owner)[0]
+    slow, fast = np.triu_indices(N_RATES, 1)
+    infused = set(doses.route[doses.duration > 0].tolist())
+    curves = []
+    for structure in _structures(list(held), infused, choose_routes):
+        direct, oral = (
+            sum(held[r] for r in routes) for routes in (structure.direct, structure.oral)
+        )
+        grid, amounts = {"k": rates}, direct
+        if structure.oral:
+            grid = {"k": rates[slow], "ka": rates[fast]}
+            amounts = (oral[slow] - oral[fast]) * (grid["ka"] / (grid["ka"] - grid["k"]))[:, None]
+        if structure.oral and structure.direct:
+            grid = {name: np.tile(values, len(FRACTIONS)) for name, values in grid.items()}
+            grid["f"] = np.repeat(FRACTIONS, len(slow))
+            amounts = np.concatenate([direct[slow] + f * amounts for f in FRACTIONS])
+        errors = logs - np.log(np.maximum(amounts, 1e-3 * amounts.mean(axis=1, keepdims=True)))
+        deviance = np.nan_to_num(_deviance(errors, owner), nan=np.inf)
+        best = np.argmin(deviance)
+        typical = {name: np.log(values[best]) for name, values in grid.items()}
+        typical["v"] = -np.median(errors[best])
+        typical["cl"] = typical.pop("k") + typical["v"]
+        curves.append(Curve(structure, typical, (level_line - deviance[best]) / len(used)))
+    return sorted(curves, key=lambda curve: -curve.gain)
+
+
+def _structures(routes: list[int], infused: set[int], choose: bool) -> Iterator[Structure]:
+    is_few = len(routes) <= MOST_ROUTES
+    sizes = (
+        [len(routes)] if not choose else range(1, len(routes) + 1) if is_few else [1, len(routes)]
+    )
+    for chosen in (chosen for size in sizes for chosen in combinations(routes, size)):
+        free = [route for route in chosen if route not in infused]
+        ways = product((0, 1), repeat=len(free)) if is_few else [[0] * len(free), [1] * len(free)]
+        for is_oral in ways:
+            oral = tuple(route for route, flag in zip(free, is_oral, strict=True) if flag)
+            yield Structure(1, tuple(route for route in chosen if route not in oral), oral)
+
+
+def _deviance(errors: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Of each row of errors, with one variance within subjects and another between them."""
+    starts = np.flatnonzero(ragged.opens(owner))
+    counts = np.diff(starts, append=len(owner))
+    means = np.add.reduceat(errors, starts, axis=1) / counts
+    df = len(owner) - len(starts)
+    within = (np.einsum("ij,ij->i", errors, errors) - means**2 @ counts) / max(df, 1)
+    # The grid is too coarse to get within 10%, so nothing is gained by less.
+    return df * np.log(within + 0.01) + len(starts) * np.log(means.var(axis=1) + 0.01)
+
+
+def first_start(curve: Curve, profiles: Profiles) -> Start:
+    typical = np.array([curve.typical[name] for name in curve.structure.names])
+    floor = np.quantile(profiles.value[profiles.value > 0], 0.1)
+    modes = np.tile(typical, (profiles.shape[0], 1))
+    return Start(curve.structure, typical, START_SD**2 * np.eye(len(typical)), 0.4, floor, modes)
+
+
+def start_from(fitted: Start, structure: Structure, early: float) -> Start:
+    """A start for a structure with one part more. `early` is a short time after a dose."""
+    old = dict(zip(fitted.structure.names, fitted.typical, strict=True))
+    new = {"ka": np.log(3 / early), "tlag": np.log(early / 2), "f": np.log(FRACTIONS[0])} | old
+    if structure.lag and not fitted.structure.lag:
+        new["ka"] += np.log(1.5)
+    if structure.compartments == 2 and "q" not in old:
+        # Part of the volume moves to the periphery. With less in the centre, absorption is slower.
+        new |= {
+            "v": old["v"] + np.log(0.6),
+            "v2": old["v"] + np.log(0.6),
+            "q": old["cl"] + np.log(1.5),
+        }
+        new["ka"] += np.log(0.7)
+    if structure.compartments == 3 and "q3" not in old:
+        # The peripheral compartment splits into a faster and a slower one.
+        new |= {"v": old["v"] + np.log(0.8), "v2": old["v2"] + np.log(0.5)}
+        new |= {"q3": old["q"] + np.log(0.3), "v3": old["v2"] + np.log(0.8)}
+    typical = np.array([new[name] for name in structure.names])
+    shared = np.array([[a == b for b in structure.names] for a in fitted.structure.names], float)
+    omega = shared.T @ fitted.omega @ shared * 0.7 + np.diag(
+        START_SD**2 * (1 - 0.8 * shared.sum(axis=0))
+    )
+    modes = typical + (fitted.modes - fitted.typical) @ shared
+    return Start(structure, typical, omega, fitted.sigma, fitted.floor, modes)
+
+
+def for_subjects(fitted: Start, n_subjects: int) -> Start:
+    """The same population, with every subject typical."""
+    start = Start(*(getattr(fitted, name) for name in Start.__dataclass_fields__))
+    return replace(start, modes=np.tile(fitted.typical, (n_subjects, 1)))

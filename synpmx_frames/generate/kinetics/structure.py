@@ -1,0 +1,100 @@
+"""A candidate's compartments and routes, and the concentrations that it predicts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from synpmx_frames.simulate import linear
+from synpmx_frames.simulate.course import Dosing, changes_of, inflow_of, sampling_of
+from synpmx_frames.simulate.model import PERIPHERALS, Parameters
+
+
+@dataclass(frozen=True)
+class Structure:
+    compartments: int
+    direct: tuple[int, ...]  # the routes that enter the central compartment
+    oral: tuple[int, ...]  # the routes that pass through a depot
+    lag: bool = False
+
+    @property
+    def routes(self) -> tuple[int, ...]:
+        return (*self.direct, *self.oral)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters. Without a direct route, clearances and volumes are apparent ones."""
+        names = [
+            "cl",
+            "v",
+            *(name for pair in PERIPHERALS[: self.compartments - 1] for name in pair),
+        ]
+        if self.oral:
+            names += ["ka"] + ["f"] * bool(self.direct) + ["tlag"] * self.lag
+        return tuple(names)
+
+    @property
+    def label(self) -> str:
+        route = "iv" if not self.oral else "mixed" if self.direct else "oral"
+        return f"{self.compartments}cmt_{route}" + "_lag" * self.lag
+
+    def parameters(self, logs: np.ndarray) -> Parameters:
+        return dict(zip(self.names, np.exp(logs.T), strict=True))
+
+    def modes(self, parameters: Parameters) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The rates and weights of the direct doses, if there are any, then of the oral ones."""
+        modes = [linear.disposition(parameters, self.compartments)]
+        if self.oral:
+            rates, weights = linear.absorbed(*modes[0], parameters["ka"])
+            modes.append((rates, weights * parameters.get("f", 1)))
+        return modes[not self.direct :]
+
+    def inputs(self, doses: Dosing) -> list[Dosing]:
+        """To go with `modes`: the same rows for each, with no amount on the other routes."""
+        return [
+            replace(doses, amount=doses.amount * is_by(doses, routes))
+            for routes in (self.direct, self.oral)
+            if routes
+        ]
+
+
+def is_by(doses: Dosing, routes: tuple[int, ...]) -> np.ndarray:
+    return (doses.route == np.array(routes)[:, None]).any(axis=0)
+
+
+def predict(
+    structure: Structure,
+    log_parameters: np.ndarray,
+    doses: Dosing,
+    sample_profile: np.ndarray,
+    sample_time: np.ndarray,
+    follows: np.ndarray | None = None,
+    by: Literal["subject", "profile"] = "subject",
+) -> np.ndarray:
+    """The concentration at each sample, from the doses on the structure's routes.
+
+    `log_parameters` has a column for each of `structure.names`, and a row for each subject or
+    profile. A sample that is tied with a dose row is taken before it, unless it `follows` it.
+    """
+    doses = doses[is_by(doses, structure.routes)]
+    result = np.zeros(len(sample_time))
+    if not len(doses.time) or not len(result):
+        return result
+    sampling = sampling_of(doses, sample_profile, sample_time, follows)
+    dose_owner = doses.subject if by == "subject" else doses.profile
+    # A profile with no dose predicts 0, whoever's parameters it is given.
+    owner = np.zeros(max(doses.profile.max(), sample_profile.max()) + 1, int)
+    owner[doses.profile] = dose_owner
+    owner = owner[sample_profile[sampling.order]]
+    with np.errstate(all="ignore"):
+        parameters = structure.parameters(log_parameters)
+        inputs = structure.inputs(doses)
+        for given, (rates, weights) in zip(inputs, structure.modes(parameters), strict=True):
+            is_lagged = structure.lag and given is inputs[-1]
+            lag = parameters["tlag"][dose_owner] if is_lagged else 0.0
+            inflow = inflow_of(changes_of(given, lag), sampling)
+            held = linear.amounts(rates.take(owner, axis=1), inflow)
+            result[sampling.order] += (weights.take(owner, axis=1) * held).sum(axis=0)
+    return np.fmax(result, 0)
