@@ -19,7 +19,7 @@ from synpmx_frames.table.roles import DOSE_ROLES, NUMERIC_ROLES, Roles
 from synpmx_frames.table.study import Study
 
 LONG_ID = 1e13  # NM-TRAN warns from 14 digits
-STANDARD = {role: standard_name(role) for role in STANDARD_NAMES}
+STANDARD = {role: standard_name(role) for role in STANDARD_NAMES if role != "ignored"}
 
 
 def standardised(study: Study, codes: bool) -> tuple[pl.DataFrame, list[str]]:

@@ -85,6 +85,8 @@ def read_people(
         name = getattr(source.roles, role)
         cells = source.numbers(name).gather(rows) if name else pl.lit(None, pl.Float64)
         table = table.with_columns(cells.alias(role))
+    is_excluded = source.excluded().gather(rows)
+    table = table.with_columns(mdv=pl.when(is_excluded).then(1).otherwise("mdv"))
     occasion = source.roles.occasion
     table = table.with_columns(
         occasion=source.identifiers(occasion).gather(rows) if occasion else pl.lit(0)

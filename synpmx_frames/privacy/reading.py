@@ -20,9 +20,10 @@ from synpmx_frames.errors import OptionError, RoleError, ValidationError, sugges
 from synpmx_frames.simulate.covariates import Covariate
 from synpmx_frames.table import cells, frames
 from synpmx_frames.table.cells import label_of
+from synpmx_frames.table.conventions import PMETRICS_MISSING
 from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
-from synpmx_frames.table.recognise import recognise, require_core_roles
+from synpmx_frames.table.recognise import is_pmetrics, recognise, require_core_roles
 from synpmx_frames.table.roles import Roles
 from synpmx_frames.table.study import roles_from
 
@@ -46,6 +47,12 @@ class Confidential:
         """Null where the cell is blank or marked missing."""
         text = self._text(column)
         return text.set(text.is_in(cells.MISSING_TOKENS).fill_null(False), None)
+
+    def excluded(self) -> pl.Series:
+        """Per row, whether a flag, or Pmetrics' mark for missing, says that DV is no result."""
+        rows = (self.numbers(self.roles.dv) == PMETRICS_MISSING) & is_pmetrics(vars(self.roles))
+        rows = rows.fill_null(False)
+        return rows | cells.flags(self._cells(self.roles.ignored)) if self.roles.ignored else rows
 
     def labels(self, columns: Sequence[str]) -> pl.Series:
         """Each row's label. Columns are joined by "/"."""

@@ -12,6 +12,8 @@ from synpmx_frames.table.results import plain
 
 MISSING_TOKENS = [".", "", "NA", "N/A", "NaN", "nan", "na", "n/a"]
 MISSING_LABEL = "missing"
+# Codes that a parser would take for numbers. Programs give an exponent a sign or a decimal point.
+LOOKS_LIKE_NUMBER = r"^\s*(0\d|\d+[eEdD]\d+\s*$)"
 
 
 def numbers(column: pl.Series) -> pl.Series:
@@ -42,6 +44,13 @@ def blanks(column: pl.Series) -> pl.Series:
     if column.dtype != pl.String:
         return column.is_null()
     return column.str.strip_chars().is_in(["", "."]).fill_null(True)
+
+
+def flags(column: pl.Series) -> pl.Series:
+    """Which cells of a flag column are set: those that hold anything but a gap, 0 or a no."""
+    words = column.cast(pl.String).str.strip_chars().str.to_uppercase()
+    is_unset = words.is_in([*map(str.upper, MISSING_TOKENS), "N", "NO", "F", "FALSE"])
+    return (numbers(column) != 0).fill_null(~is_unset).fill_null(False)
 
 
 def unreadable(column: pl.Series) -> pl.Series:
@@ -77,12 +86,12 @@ def require_numbers(column: pl.Series, role: str) -> pl.Series:
 
 
 def is_numeric_text(column: pl.Series) -> bool:
-    """Whether text is really numbers. Zero-padded codes such as '007' are labels."""
+    """Whether text is really numbers. Codes such as '007' and '1E1' are labels."""
     if column.dtype != pl.String:
         return False
     levels = column.unique()
-    padded = levels.str.contains(r"^\s*0\d").any()
-    return numbers(levels).count() > 0 and not padded and not unreadable(levels).any()
+    has_codes = levels.str.contains(LOOKS_LIKE_NUMBER).any()
+    return numbers(levels).count() > 0 and not has_codes and not unreadable(levels).any()
 
 
 def as_text(column: pl.Series) -> pl.Series:

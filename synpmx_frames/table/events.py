@@ -14,7 +14,8 @@ import polars as pl
 
 from synpmx_frames.errors import LimitError, listing
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import labels, numbers
+from synpmx_frames.table.cells import flags, labels, numbers
+from synpmx_frames.table.conventions import as_nonmem_items
 from synpmx_frames.table.event_codes import is_classic_infusion, row_kinds, steady_state
 from synpmx_frames.table.roles import Roles
 
@@ -45,7 +46,8 @@ class Events:
     endpoint: np.ndarray  # position in `endpoints` on sample rows, else -1
     is_dose: np.ndarray  # EVID 1 or 4, a classic rxode2 dose or, without EVID, a nonzero AMT
     is_sample: np.ndarray  # a place for a measurement, filled or not
-    is_observation: np.ndarray  # a sample with a value that MDV does not exclude
+    is_observation: np.ndarray  # a sample with a value that neither MDV nor a flag excludes
+    is_ignored: np.ndarray  # flagged in the column with the role `ignored`
     is_reset: np.ndarray
     steady_state: np.ndarray  # 1 on a dose that replaces all earlier ones, 2 if it adds, else 0
     period: np.ndarray  # how often TIME has started again within the subject
@@ -194,11 +196,12 @@ def build_events(data: pl.DataFrame, roles: Roles, *, steady_state_resets: bool 
     subject = ragged.codes_of(data[roles.id])
     n_subjects = int(subject.max(initial=-1)) + 1
     time = np.round(_within_limit(values("time"), roles.time), TIME_DECIMALS)
-    dv, amt = values("dv"), values("amt")
-    evid, rate, mdv = values("evid"), values("rate", 0), values("mdv", 0)
+    evid, amt, dv = as_nonmem_items(data, roles, values("evid"), values("amt"), values("dv"))
+    rate, mdv = values("rate", 0), values("mdv", 0)
+    is_ignored = flags(data[roles.ignored]).to_numpy() if roles.ignored else np.zeros(len(dv), bool)
 
     is_dose, is_sample = row_kinds(evid, amt, dv, (rate != 0) & (values("ss", 0) > 0))
-    is_observation = is_sample & np.isfinite(dv) & (mdv != 1) & (mdv != 101)
+    is_observation = is_sample & np.isfinite(dv) & (mdv != 1) & (mdv != 101) & ~is_ignored
     steady = steady_state(evid, values("ss")) * is_dose
     is_reset = (evid == 3) | (evid == 4) | (steady_state_resets & (steady == 1))
     known_time = np.where(np.isfinite(time), time, 0)
@@ -237,6 +240,7 @@ def build_events(data: pl.DataFrame, roles: Roles, *, steady_state_resets: bool 
         is_dose=is_dose,
         is_sample=is_sample,
         is_observation=is_observation,
+        is_ignored=is_ignored,
         is_reset=is_reset,
         steady_state=steady,
         period=period,

@@ -13,6 +13,7 @@ from synpmx_frames.table.results import Result, plain
 
 METADATA_KEY = "synpmx_frames"
 FORMAT_VERSION = 1
+BY_COLUMN = ("labels", "codes")
 OPEN_RESULT = ""  # the mark of a result that rests on no real data, and so has nothing to store
 
 
@@ -49,22 +50,30 @@ class Provenance(Result):
 
 @dataclass(frozen=True)
 class Metadata:
-    """`declared` roles must have their columns; `found` ones lapse when their columns go."""
+    """`declared` roles must have their columns; `found` ones lapse when their columns go.
+
+    `labels` are SAS's descriptions of columns. `codes` are, per text column of a synthetic frame,
+    the numbers that its labels have in the source. Each is stored only where there is any.
+    """
 
     declared: Mapping[str, Any] = field(default_factory=dict)
     found: Mapping[str, Any] = field(default_factory=dict)
     provenance: Provenance = field(default_factory=Provenance)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    codes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     def to_json(self) -> str:
         stored = replace(self, provenance=replace(self.provenance, unchanged=None))
-        return json.dumps({"format": FORMAT_VERSION, **plain(stored)})
+        parts = {key: part for key, part in plain(stored).items() if part or key not in BY_COLUMN}
+        return json.dumps({"format": FORMAT_VERSION, **parts})
 
     @classmethod
     def from_json(cls, text: str) -> Metadata:
         stored = load_versioned(text, "frame's metadata", FORMAT_VERSION)
         try:
             declared, found = (roles.normalised(stored[part]) for part in ("declared", "found"))
-            return cls(declared, found, Provenance(**stored["provenance"]))
+            by_column = {key: {**stored.get(key, {})} for key in BY_COLUMN}
+            return cls(declared, found, Provenance(**stored["provenance"]), **by_column)
         except (KeyError, TypeError, AttributeError) as error:
             raise FileError("This frame's metadata is damaged.") from error
 
@@ -88,7 +97,9 @@ def after_rename(text: str, before: Sequence[Any], after: Sequence[Any]) -> str:
     names = {str(old): str(new) for old, new in zip(before, after, strict=True)}
     metadata = Metadata.from_json(text)
     declared, found = (roles.renamed(part, names) for part in (metadata.declared, metadata.found))
-    return replace(metadata, declared=declared, found=found).to_json()
+    labels = {names.get(name, name): text for name, text in metadata.labels.items()}
+    codes = {names.get(name, name): key for name, key in metadata.codes.items()}
+    return replace(metadata, declared=declared, found=found, labels=labels, codes=codes).to_json()
 
 
 def load_versioned(text: str, what: str, newest: int) -> dict[str, Any]:

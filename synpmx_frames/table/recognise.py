@@ -24,25 +24,26 @@ Reader = Callable[[str], pl.Series]
 
 # Per role, tiers of names. A later tier is used only where no earlier one has a column.
 STANDARD_NAMES: dict[str, tuple[str, ...]] = {
-    "id": ("ID", "USUBJID", "SUBJID SUBJECT SUBJ SUBJECT_ID PATIENT"),
+    "id": ("ID", "USUBJID", "SUBJID SUBJECT SUBJ SUBJECT_ID PATIENT", "CID L1", "PATIENT_ID PATID"),
     "time": ("TIME", "AFRLT ATFD", "TAFD TSFD"),
-    "dv": ("DV", "CONC Y OBS OBSERVATION LIDV COBS", "AVAL"),
-    "evid": ("EVID",),
+    "dv": ("DV", "CONC Y OBS OBSERVATION LIDV COBS", "AVAL", "OUT", "CONCENTRATION", "CP"),
+    "evid": ("EVID", "EVENT_ID"),
     "amt": ("AMT", "AMOUNT", "DOSE"),
-    "cmt": ("CMT",),
-    "dvid": ("DVID YTYPE", "OBSID", "PARAMCD"),
-    "mdv": ("MDV",),
-    "rate": ("RATE",),
-    "dur": ("DUR TINF",),
-    "adm": ("ADM",),
-    "ss": ("SS",),
-    "addl": ("ADDL",),
-    "ii": ("II",),
-    "cens": ("CENS",),
+    "cmt": ("CMT", "COMPARTMENT", "INPUT"),
+    "dvid": ("DVID YTYPE", "OBSID", "PARAMCD", "OUTEQ OBSERVATION_ID"),
+    "mdv": ("MDV", "IGNORED_OBSERVATION"),
+    "rate": ("RATE", "INFUSION_RATE"),
+    "dur": ("DUR TINF", "INFUSION_DURATION"),
+    "adm": ("ADM", "ADMID ADMINISTRATION_ID"),
+    "ss": ("SS", "STEADY_STATE"),
+    "addl": ("ADDL", "ADDITIONAL_DOSES"),
+    "ii": ("II", "INTERDOSE_INTERVAL"),
+    "cens": ("CENS", "CENSORING"),
     "limit": ("LIMIT",),
-    "nominal_time": ("NTIME NOMTIME NFRLT NTFD",),
+    "nominal_time": ("NTIME NOMTIME NFRLT NTFD", "NOMINAL_TIME"),
     "tad": ("TAD", "APRLT ATLD"),
     "occasion": ("OCC", "OCCASION"),
+    "ignored": ("EXCLF", "EXCLFL", "IGNORED_LINE"),
 }
 WELL_KNOWN_COVARIATES = (
     "WT WGT WEIGHT BW WTBL WEIGHTB HT HGT HEIGHT HTBL AGE SEX GENDER RACE ETHNIC "
@@ -106,17 +107,21 @@ def standard_name(role: str) -> str:
 def require_core_roles(
     roles: Mapping[str, Any], columns: Sequence[str], index_names: Sequence[Any] = ()
 ) -> None:
-    for role in REQUIRED_ROLES:
-        if not roles.get(role):
-            index = [name for name in index_names if name is not None]
-            hint = (
-                f" If it is in the index ({listing(index)}), call reset_index()." if index else ""
-            )
-            raise MissingRoleError(
-                f"No column has the role {role!r} (usually {role.upper()}). Name it with "
-                f"df.pmx.with_roles({role}=...). The columns are: {listing(columns, 30)}.{hint}",
-                role,
-            )
+    if lacking := [role for role in REQUIRED_ROLES if not roles.get(role)]:
+        index = [name for name in index_names if name is not None]
+        hint = f" If it is in the index ({listing(index)}), call reset_index()." if index else ""
+        named = " or ".join(f"{role!r} (usually {role.upper()})" for role in lacking)
+        raise MissingRoleError(
+            f"No column has the role {named}. Name {'each' if lacking[1:] else 'it'} with "
+            f"df.pmx.with_roles({listing(f'{role}=...' for role in lacking)}). "
+            f"The columns are: {listing(columns, 30)}.{hint}",
+            lacking[0],
+        )
+
+
+def is_pmetrics(roles: Mapping[str, Any]) -> bool:
+    """Only Pmetrics calls its measurements OUT."""
+    return bare_name(roles.get("dv") or "") == "OUT"
 
 
 def _require_present(columns: Sequence[str], declared: Mapping[str, Any]) -> None:
@@ -132,13 +137,17 @@ def _require_present(columns: Sequence[str], declared: Mapping[str, Any]) -> Non
 
 @lru_cache(maxsize=4096)
 def bare_name(column: str) -> str:
-    """A heading without what people add to a name: "#id" is ID, and "Time (h)" is TIME."""
-    name = re.sub(r"\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", column).strip())
-    return "_".join(name.lstrip("#@").upper().split())
+    """A heading without what people add to a name: "#id" is ID, and "Time (h)" is TIME.
+
+    R turns that heading into "Time..h.", and "Subject ID" into "Subject.ID".
+    """
+    name = unicodedata.normalize("NFKC", column).strip()
+    name = re.sub(r"\s*[(\[].*[)\]]$|\.\..*\.$", "", name)
+    return "_".join(re.sub(r"(?<=\w)[-.](?=\w)", " ", name).lstrip("#@").upper().split())
 
 
 def _named(columns: Sequence[str], names: str) -> list[str]:
-    known = names.split()
+    known = [*names.split(), *names.replace("_", "").split()]
     return [column for column in columns if bare_name(column) in known]
 
 
@@ -147,7 +156,10 @@ def _standard_column(
 ) -> str | None:
     for names in STANDARD_NAMES[role]:
         candidates = _named(free, names)
-        if names == "DOSE":
+        # Elsewhere than in Pmetrics, INPUT could be anything, and DOSE may name the arm.
+        if names == "INPUT" and not is_pmetrics(roles):
+            continue
+        if names == "DOSE" and not is_pmetrics(roles):
             candidates = [c for c in candidates if read and _is_amount(c, roles, read)]
         if len(candidates) > 1:
             raise AmbiguousRoleError(

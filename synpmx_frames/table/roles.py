@@ -49,6 +49,7 @@ class Roles(Result):
     occasion: str | None = None
     dose_covariate: str | None = None
     person: str | None = None
+    ignored: str | None = None
     dvid: tuple[str, ...] = ()
     covariates: tuple[str, ...] = ()
     time_varying: tuple[str, ...] = ()

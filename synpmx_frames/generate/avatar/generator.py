@@ -32,6 +32,7 @@ from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.progress import steps
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.codes import described_like
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
@@ -68,6 +69,7 @@ class FittedAvatar:
         draw = self.draw(n_subjects, seed, closeness)
         frame = frames.like(draw.table, source.frame)
         roles = release.released_roles(source.metadata, frame, draw.endpoints)
+        roles = described_like(roles, source.frame, frame)
         options = {"n_subjects": len(draw.anchors), **self.options, "closeness": closeness}
         return mark_synthetic(frame, roles, "avatar", options, seed, run=draw.run)
 

@@ -1,0 +1,48 @@
+"""Numbers for the labels of text columns, alike for a source and the tables made from it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import polars as pl
+
+from synpmx_frames.table import frames
+from synpmx_frames.table.cells import as_text
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.metadata import Metadata
+
+# Labels that fewer subjects hold are numbered last. A generator leaves such labels out, and a gap
+# among the numbers of the others would show that one had been there.
+COMMON_FROM = 5
+# A column with more labels is free text or an identifier, which no model uses as a category.
+MAX_STORED_LABELS = 100
+
+
+def label_codes(column: pl.Series, ids: pl.Series) -> dict[str, int]:
+    """1, 2, ... in sorted order, and then the rare labels from the commonest down."""
+    holders = pl.DataFrame({"label": as_text(column), "id": ids}).drop_nulls("label").unique()
+    counts = holders.group_by("label").agg(n=pl.len().clip(upper_bound=COMMON_FROM))
+    ordered = counts.sort("n", "label", descending=[True, False])["label"]
+    return {label: code for code, label in enumerate(ordered, 1)}
+
+
+def described_like(metadata: Metadata, source: Frame, synthetic: Frame) -> Metadata:
+    """`metadata` with the source's column labels, and its numbers for the labels that came out."""
+    source, columns = frames.collected(source), frames.column_names(synthetic)
+    described, id_column = (
+        frames.metadata_of(source),
+        {**metadata.found, **metadata.declared}.get("id"),
+    )
+    shared = [name for name in frames.column_names(source) if name in columns]
+    codes = {}
+    if id_column in shared:
+        ids = frames.read_column(source, id_column)
+        for column in frames.to_polars(synthetic, shared).select(pl.col(pl.String)):
+            labels = column.drop_nulls().unique()
+            if column.name != id_column and len(labels) <= MAX_STORED_LABELS:
+                key = label_codes(frames.read_column(source, column.name), ids)
+                key = described.codes.get(column.name) or key
+                if kept := {label: key[label] for label in labels.sort() if label in key}:
+                    codes[column.name] = kept
+    labels_kept = {name: text for name, text in described.labels.items() if name in columns}
+    return replace(metadata, labels=labels_kept, codes=codes)
