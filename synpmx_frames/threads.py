@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import polars as pl
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
+_lock, _limits, _users = threading.Lock(), ExitStack(), 0
 
 
 def in_parallel(work: Callable[[Item], Done], items: Sequence[Item]) -> Iterator[Done]:
@@ -25,13 +28,28 @@ def in_parallel(work: Callable[[Item], Done], items: Sequence[Item]) -> Iterator
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
-    """On a busy machine BLAS threads wait for each other, which made generating 6 times slower."""
-    with _controller().limit(limits=1, user_api="blas"):
+    """On a busy machine BLAS threads wait for each other, which made generating 6 times slower.
+
+    The limit is the whole process's. Of calls that overlap, the first sets it and the last lifts
+    it: each restoring what it found would leave the limit of 1 in place.
+    """
+    global _users
+    with _lock:
+        if not _users:
+            _limits.enter_context(_controller(len(sys.modules)).limit(limits=1, user_api="blas"))
+        _users += 1
+    try:
         yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limits.close()
 
 
-@cache
-def _controller() -> Any:
+@lru_cache(maxsize=1)
+def _controller(n_modules: int) -> Any:
+    """Finding the BLAS libraries takes milliseconds, and only an import can add one."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -26,6 +26,10 @@ from synpmx_frames.table.frames import Frame
 
 DEFAULT_SPREAD, LEAST_SPREAD = 0.29, 0.15
 EDGE = 0.02  # of a prior's log range
+UNITS_REMEDY = (
+    "Check the units: with doses in mg, volumes in L and DV in ng/mL, the StructuralModel needs "
+    "concentration_scale=1000."
+)
 
 
 def calibrated(
@@ -58,6 +62,8 @@ def calibrated(
     priors = checked_priors(priors, model)
     engine.require_output_options(design, model.endpoints, n_subjects, seed, n_datasets)
     simulate(model, design, covariates, 1, np.random.default_rng(0))  # a faulty model fails here
+    if reason := never_quantified(model, design, priors, covariates):
+        raise OptionError(f"{reason} No epsilon was spent.")
     source = open_confidential(frame, list(covariates))
     people, assumption = read_for_model(source, model, design, priors, covariates, endpoints)
 
@@ -91,6 +97,26 @@ def checked_priors(priors: Priors, model: StructuralModel | None) -> Priors:
                 f"The model has nothing for a {name} prior to correct: it needs {remedy}."
             )
     return priors
+
+
+def never_quantified(
+    model: StructuralModel, design: TrialDesign, priors: Priors, covariates: Mapping[str, Covariate]
+) -> str:
+    """Why every generated `cp` would be BLQ whatever the data, or nothing. It reads no data."""
+    if not (priors.pk and "cp" in design.limits and design.regimens.any()):
+        return ""
+    # The lowest clearance and volume that the priors allow give the highest concentrations.
+    lowest = {name: prior.range[0] for name, prior in priors.given.items() if name != "pd"}
+    uncensored = replace(design, lloq=None, cohort_sizes=None, dropout=0)
+    n, rng = 10 * len(design.regimens), np.random.default_rng(0)
+    trial = simulate(corrections.corrected(model, lowest), uncensored, covariates, n, rng)
+    highest = trial.filter(DVID="cp")["DV"].to_numpy().max(initial=0)
+    if highest >= design.limits["cp"]:
+        return ""
+    return (
+        f"Within the priors, the model's cp reaches only {highest:.3g}, so every value would be "
+        f"below the design's LLOQ of {design.limits['cp']:g}. {UNITS_REMEDY}"
+    )
 
 
 def shares(priors: Priors, has_covariates: bool, is_planned: bool) -> tuple[float, float, float]:
@@ -194,5 +220,5 @@ def _warn_of_weakness(
         if min(log - low, high - log) <= EDGE * (high - low):
             warn(
                 f"The {name} correction, {math.exp(log):.3g}, is at the edge of its prior "
-                f"{prior.range}, so the truth may lie beyond it. Check the units of dose and DV."
+                f"{prior.range}, so the truth may lie beyond it. {UNITS_REMEDY}"
             )

@@ -6,12 +6,12 @@ depends on anybody else. NaN means that a person has no value.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from synpmx_frames.privacy.declarations import Prior
+from synpmx_frames.privacy.declarations import Prior, Priors
 from synpmx_frames.privacy.people import People, Samples
 from synpmx_frames.simulate.course import Dosing, chart
 from synpmx_frames.simulate.design import TrialDesign
@@ -192,6 +192,29 @@ def response_values(pd: Comparison) -> np.ndarray:
     """The person's mean response over the model's."""
     values = np.log(pd.totals(pd.observed[None]) / pd.totals(pd.predictor(1)({})))[0]
     return np.where(np.isfinite(values), values, np.nan)
+
+
+@np.errstate(all="ignore")
+def misfit(compared: Comparison, priors: Priors) -> tuple[float, float]:
+    """For the typical person, observed over predicted, and the fold that no correction can close.
+
+    The second is 1 where the priors reach the data. Only the confidential preflight asks.
+    """
+    n, is_pd = compared.people.n, compared.endpoint == "pd"
+    weight = 1 if is_pd else _trapezoid_weights(compared)
+    observed = compared.totals(weight * compared.observed[None])
+
+    def log_ratios(comparison: Comparison, logs: Mapping[str, Sequence[float]]) -> np.ndarray:
+        each = {name: np.outer(ends, np.ones(n)) for name, ends in logs.items()}
+        predicted = comparison.predictor(2 if logs else 1)(each)
+        ratios = np.log(observed / comparison.totals(weight * predicted))
+        ratios = ratios[:, np.isfinite(ratios).all(axis=0)]
+        return np.median(ratios, axis=1) if ratios.size else np.zeros(1)
+
+    ends = {name: p.log_range for name, p in priors.given.items() if (name == "pd") == is_pd}
+    at_ends = log_ratios(compared, ends)
+    unfloored = replace(compared, floor=np.full(len(compared.floor), -np.inf))
+    return np.exp(log_ratios(unfloored, {})[0]), np.exp(max(at_ends.min(), -at_ends.max(), 0))
 
 
 def _widened(prior: Prior) -> tuple[float, float]:

@@ -86,6 +86,7 @@ class Endpoint(Result):
             self,
             range=inputs.interval(name, self.range, positive=self.log),
             dvid=plain(self.dvid),
+            by_arm=bool(self.by_arm),
             lloq=None if self.lloq is None else inputs.number("lloq", self.lloq),
             by_dose=not self.by_arm if self.by_dose is None else bool(self.by_dose),
         )

@@ -17,7 +17,7 @@ from synpmx_frames.privacy.gate import BackendStatus
 from synpmx_frames.privacy.mechanisms import Budget, Search
 from synpmx_frames.privacy.people import People
 from synpmx_frames.privacy.reading import Confidential
-from synpmx_frames.privacy.release import Release
+from synpmx_frames.privacy.release import Release, release_of
 from synpmx_frames.simulate.design import TrialDesign
 from synpmx_frames.simulate.protocol import require_size
 from synpmx_frames.table.provenance import chosen_seed
@@ -67,7 +67,7 @@ def make_release(
         else "Each ID is a different person, and no two people share one. "
         "Someone with k IDs is protected at k times epsilon."
     )
-    return Release.of(
+    return release_of(
         id=release_id,
         time=time,
         engine=engine,

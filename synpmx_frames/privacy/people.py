@@ -19,6 +19,7 @@ from synpmx_frames.table.roles import Roles
 
 MAX_DOSES_EACH = 5_000
 STEADY_STATE_DOSES = 50
+STEADY_STATE_INFUSION = 10_000  # in hours, over ten half-lives of an antibody
 AFTER_DOSE = 1e-6  # added to the time of a sample that is listed after a dose at that time
 EVENT_ROLES = ("dv", "evid", "amt", "mdv", "rate", "dur", "ss", "cens")
 
@@ -101,13 +102,10 @@ def _events(table: pl.DataFrame) -> Events:
     It rounds times according to the whole table's span and limits ADDL, so it is given the ranks of
     the times, which keep their order exactly, and no ADDL.
     """
-    at_steady_state = (pl.col("ss") == 1) & (pl.col("amt") > 0) & (pl.col("ii") > 0)
-    ranked = table.with_columns(
-        pl.col("time").rank("dense"),
-        evid=pl.when(at_steady_state).then(4).otherwise("evid"),  # SS=1 replaces earlier doses
-    )
+    ranked = table.with_columns(pl.col("time").rank("dense"))
     names = ("id", "time", "occasion", *EVENT_ROLES)
-    return build_events(ranked, Roles(**{role: role for role in names}))  # type: ignore[arg-type]
+    roles = Roles(**{role: role for role in names})  # type: ignore[arg-type]
+    return build_events(ranked, roles, steady_state_resets=True)
 
 
 def _histories(
@@ -149,16 +147,21 @@ def _doses(
     table: pl.DataFrame, events: Events, time: np.ndarray, horizon: np.ndarray, n: int
 ) -> tuple[Dosing, np.ndarray, np.ndarray]:
     """Doses with ADDL and steady state written out, and who is within the cap on their number."""
-    amt, addl, ii, ss = (table[c].fill_null(0).to_numpy() for c in ("amt", "addl", "ii", "ss"))
+    amt, addl, ii, rate = (table[c].fill_null(0).to_numpy() for c in ("amt", "addl", "ii", "rate"))
     has_stop = events.stop_row >= 0
     duration = np.where(has_stop, time[events.stop_row] - time, events.duration).clip(0, LARGEST)
     amount = np.where(has_stop, amt * duration, amt)
+    # A constant infusion at steady state ends at the time of its row.
+    is_constant = (events.steady_state > 0) & (amt == 0) & (rate > 0)
+    duration = np.where(is_constant, STEADY_STATE_INFUSION, duration)
+    amount, time = np.where(is_constant, rate * duration, amount), time - is_constant * duration
+    ii = np.where(is_constant, 0, ii)
     rows = np.flatnonzero(events.is_dose & (amount >= 0))
     profile, person, ii = events.segment[rows], table["person"].to_numpy()[rows], ii[rows]
 
     before_last_sample = np.minimum(addl[rows], (horizon[profile] - time[rows]) / ii)
     later = np.where(ii > 0, before_last_sample, 0).clip(0, MAX_DOSES_EACH).astype(int)
-    earlier = STEADY_STATE_DOSES * ((ii > 0) & np.isin(ss[rows], (1, 2)))
+    earlier = STEADY_STATE_DOSES * ((ii > 0) & (events.steady_state[rows] > 0))
     count = earlier + 1 + later
     is_kept = np.bincount(person, count, n) <= MAX_DOSES_EACH
     source, repeat = ragged.spread(count * is_kept[person])
@@ -167,4 +170,4 @@ def _doses(
     by_time = np.argsort(ragged.ordering(profile[source], when), kind="stable")
     row = rows[source[by_time]]
     doses = Dosing(events.segment[row], when[by_time], amount[row], duration[row])
-    return doses, repeat[by_time] < 0, is_kept
+    return doses, (repeat[by_time] < 0) | is_constant[row], is_kept

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, listing, warn
+from synpmx_frames.errors import OptionError, warn
 from synpmx_frames.options import require_choice, require_whole
-from synpmx_frames.privacy import calibrated, corrections, empirical, rehearsal
+from synpmx_frames.privacy import calibrated, corrections, data_check, empirical, rehearsal
 from synpmx_frames.privacy.curves import MOST_KNOTS
 from synpmx_frames.privacy.declarations import Endpoint, Prior, Priors
 from synpmx_frames.privacy.engine import checked_epsilon
-from synpmx_frames.privacy.people import EVENT_ROLES
-from synpmx_frames.privacy.reading import Confidential, open_confidential
+from synpmx_frames.privacy.reading import open_confidential
 from synpmx_frames.simulate import inputs
 from synpmx_frames.simulate.covariates import Covariate
 from synpmx_frames.simulate.design import TrialDesign
@@ -29,6 +28,7 @@ from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.results import Result
 
 ASSUMED = "assumed by preflight"
+MARGINAL_ERROR = 0.5  # of the log error that the prior has with no data
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,8 +127,25 @@ def preflight_frame(
         engine=engine,
         library="polars",
     )
-    usable = _usable(source, engine, priors, covariates, model, design, endpoints)
-    problems = [*_shortfalls(source, usable, n_subjects, covariates), *_lost_roles(frame, source)]
+    found = data_check.DataCheck()
+    if engine == "calibrated" and model and design:
+        priors = _priors_or_default(priors)
+        found = data_check.for_model(source, model, design, priors, covariates, endpoints)
+    elif engine == "empirical" and design and endpoints:
+        found = data_check.for_curves(source, design, endpoints, covariates)
+    usable = found.usable
+    problems = [
+        *found.problems,
+        *data_check.shortfalls(source, usable, n_subjects, covariates),
+        *data_check.lost_roles(frame, source),
+    ]
+    fewest = min((n for name, n in usable.items() if name not in covariates), default=n_subjects)
+    if plan.g is None:
+        has_too_few = plan.d >= plan.epsilon * fewest
+    else:
+        has_too_few = plan.g * fewest / n_subjects < empirical.WORTHLESS
+    if found.is_hopeless or has_too_few:
+        plan = replace(plan, verdict="worthless")
     if problems:
         warn(" ".join(problems))
     notes = [*problems, *plan.notes]
@@ -187,12 +204,31 @@ def _plan_calibrated(
         )
     limits = {"worthless": f >= 1, "marginal": f > 0.5, "worthwhile": f > 0.1}
     verdict = next((word for word, met in limits.items() if met), "consider a smaller epsilon")
-    notes = ["No priors were given, so one on pk from 0.25 to 4 is assumed."] * (given is None)
+    notes: list[str] = []
+    if model and design:
+        verdict, notes = _by_simulation(verdict, rows)
+        if reason := calibrated.never_quantified(model, design, priors, covariates):
+            verdict, notes = "worthless", [reason]
+    notes += ["No priors were given, so one on pk from 0.25 to 4 is assumed."] * (given is None)
     notes += [
-        "expected_fold_error is the rule of thumb for a noisy mean, on which the verdict rests.",
+        "expected_fold_error is the rule of thumb for a noisy mean.",
         "The engine columns are simulated, and assume that the public model's shape is right.",
     ]
     return Preflight("calibrated", epsilon, n, d, f, verdict, pl.DataFrame(rows), tuple(notes))
+
+
+def _by_simulation(verdict: str, rows: list[dict[str, Any]]) -> tuple[str, list[str]]:
+    """The verdict, lowered where the simulated engine does little better than the prior alone."""
+    left = [math.log(row["engine_fold_error"], row["prior_only_fold_error"]) for row in rows]
+    worst = rows[int(np.argmax(left))]
+    if max(left) < MARGINAL_ERROR or verdict == "worthless":
+        return verdict, []
+    return "worthless" if max(left) >= 1 else "marginal", [
+        f"The {worst['quantity']} correction would be {worst['engine_fold_error']:.2f}-fold off, "
+        f"against {worst['prior_only_fold_error']:.2f}-fold with no data. Each person needs "
+        f"{corrections.MIN_SAMPLES} samples of cp, one above the LLOQ, and some after the peak. "
+        + calibrated.UNITS_REMEDY
+    ]
 
 
 def _plan_empirical(
@@ -225,55 +261,3 @@ def _curve_verdict(g: float) -> str:
     if g < empirical.WORTHLESS:
         return "worthless"
     return "marginal" if g < empirical.MARGINAL else "worthwhile"
-
-
-def _shortfalls(
-    source: Confidential, usable: Mapping[str, int], n: int, covariates: Mapping[str, Covariate]
-) -> Iterator[str]:
-    for name, count in usable.items():
-        if count >= n / 2:
-            continue
-        yield f"Only {count:,} of {n:,} people have a usable {name}; the figures assume all do."
-        if columns := [name] if name in covariates else source.roles.dvid:
-            labels = source.labels(columns).drop_nulls().unique().sort()
-            yield f"{'/'.join(columns)} holds {listing(map(repr, labels)) or 'nothing'}."
-        if name not in covariates:
-            yield "Check endpoints=, the roles, and that people have doses and enough samples."
-
-
-def _lost_roles(frame: Frame, source: Confidential) -> Iterator[str]:
-    """Roles that the frame has, but that the engines will not take without a declaration."""
-    found, columns = frames.metadata_of(frame).found, frames.column_names(source.frame)
-    for role in (*EVENT_ROLES, "addl", "ii"):
-        if found.get(role) in columns and not getattr(source.roles, role):
-            yield (
-                f"The engines will ignore column {found[role]!r} unless you declare it: "
-                f"df.pmx.with_roles({role}={found[role]!r})."
-            )
-
-
-def _usable(
-    source: Confidential,
-    engine: str,
-    priors: Priors | None,
-    covariates: Mapping[str, Covariate],
-    model: StructuralModel | None,
-    design: TrialDesign | None,
-    endpoints: Any,
-) -> dict[str, int]:
-    if engine == "calibrated" and model and design:
-        model, design, covariates = checked_inputs(model, design, covariates)
-        priors = calibrated.checked_priors(_priors_or_default(priors), model)
-        people, _ = calibrated.read_for_model(source, model, design, priors, covariates, endpoints)
-        names = priors.endpoints
-        samples = {name: corrections.compare(model, design, people, name).samples for name in names}
-        counts = {name: len(np.unique(own.person)) for name, own in samples.items()}
-    elif engine == "empirical" and design and endpoints:
-        curves, _ = empirical.checked_curves(design, endpoints, covariates)
-        people, _ = empirical.read_for_curves(source, curves, covariates)
-        values = (empirical.knot_values(people, i, c, c.visits) for i, c in enumerate(curves))
-        found = (int((~np.isnan(table)).any(axis=1).sum()) for table in values)
-        counts = dict(zip((curve.name for curve in curves), found, strict=True))
-    else:
-        return {}
-    return counts | {name: values.count() for name, values in people.baseline.items()}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import FileError, PrivacyError
+from synpmx_frames.errors import PrivacyError
 from synpmx_frames.io.whole_files import read_text, write_text
 from synpmx_frames.numeric import apportion
 from synpmx_frames.options import require_whole
@@ -41,17 +41,12 @@ class Release(Result):
     _json: str
 
     @classmethod
-    def of(cls, **content: Any) -> Release:
-        return cls(json.dumps({"format": FORMAT_VERSION, **plain(content)}, allow_nan=False))
-
-    @classmethod
     def from_json(cls, text: str) -> Release:
-        release = cls(json.dumps(load_versioned(text, "release", FORMAT_VERSION)))
-        try:
-            release.privacy_report(), release.sampling_summary(), release.strata_summary()
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise FileError(f"This release is damaged, or is not a release: {error!r}.") from error
-        return release
+        from synpmx_frames.privacy.stored import require_valid  # pydantic is slow to load
+
+        stored = load_versioned(text, "release", FORMAT_VERSION)
+        require_valid(stored)
+        return cls(json.dumps(stored))
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Release:
@@ -161,6 +156,10 @@ class Release(Result):
 
     def _population(self) -> Population:
         return population_of(self.to_dict()["inputs"], self.values)
+
+
+def release_of(**content: Any) -> Release:
+    return Release(json.dumps({"format": FORMAT_VERSION, **plain(content)}, allow_nan=False))
 
 
 def _seeds(seed: int | None, count: int) -> Iterator[int]:

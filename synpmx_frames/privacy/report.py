@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from synpmx_frames.privacy.declarations import Endpoint
 from synpmx_frames.privacy.gate import NOT_AUDITED
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -87,7 +88,9 @@ def _sources(inputs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if kind in ("model", "design"):
             yield kind, given["source"]
         else:
-            yield from ((f"{kind} {name}", one["source"]) for name, one in given.items() if one)
+            for name, one in given.items():
+                if one:
+                    yield f"{kind} {name}", one.get("source", Endpoint.source)
 
 
 def _lines(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

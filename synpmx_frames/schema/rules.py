@@ -60,10 +60,10 @@ def varies(column: str) -> pl.Expr:
     return holds(value(column) != value(column).first(ignore_nulls=True).over("subject"))
 
 
-time, dv, evid, amt, mdv, cmt = map(pl.col, ("time", "dv", "evid", "amt", "mdv", "cmt"))
+time, dv, evid, amt, cmt = map(pl.col, ("time", "dv", "evid", "amt", "cmt"))
 # NONMEM and Monolix both read a gap in these as zero.
-rate, dur, ss, addl, ii, cens = (
-    pl.col(role).fill_null(0) for role in ("rate", "dur", "ss", "addl", "ii", "cens")
+mdv, rate, dur, ss, addl, ii, cens = (
+    pl.col(role).fill_null(0) for role in ("mdv", "rate", "dur", "ss", "addl", "ii", "cens")
 )
 is_dose, is_sample, is_observation = map(pl.col, ("is_dose", "is_sample", "is_observation"))
 
@@ -153,7 +153,7 @@ RULES = (
     ),
     Rule(
         "mdv_unknown", "error", ("mdv",), "any", ~among(mdv, 0, 1, 100, 101),
-        "MDV is missing, or is not 0 or 1.", "Write 0 on rows with a measurement and 1 elsewhere.",
+        "MDV is not 0 or 1.", "Write 0 on rows with a measurement and 1 elsewhere.",
     ),
     Rule(
         "mdv_not_portable", "warning", ("mdv",), "any", among(mdv, 100, 101),
@@ -165,7 +165,7 @@ RULES = (
     ),
     Rule(
         "dv_missing", "error", ("dv",), "observations",
-        is_sample & among(mdv, 0, 100) & dv.is_null(),
+        is_sample & pl.col("has_mdv") & among(mdv, 0, 100) & dv.is_null(),
         "An observation has MDV 0 but no value. NONMEM would fit it as zero.",
         "Set MDV to 1, or fill in the value.",
     ),

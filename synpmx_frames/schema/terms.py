@@ -63,6 +63,7 @@ def _before_first_dose(study: Study) -> np.ndarray:
 DERIVED: dict[str, Callable[[Study], pl.Series | np.ndarray]] = {
     "lacks_id": lambda study: blanks(study.data[study.roles.id]),
     "has_amt": lambda study: np.full(study.data.height, bool(study.roles.amt)),
+    "has_mdv": lambda study: np.full(study.data.height, bool(study.roles.mdv)),
     "place": lambda study: _codes(study, study.roles.cmt, study.roles.adm),
     "opens_occasion": lambda study: ragged.is_new(
         _codes(study, study.roles.id, study.roles.occasion)

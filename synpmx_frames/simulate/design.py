@@ -13,6 +13,7 @@ from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.simulate import inputs
 from synpmx_frames.table.events import MAX_ADDL, TIME_DECIMALS
 from synpmx_frames.table.results import Result
+from synpmx_frames.table.study import MAX_ROWS
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -48,12 +49,15 @@ class TrialDesign(Result):
 
     def __post_init__(self) -> None:
         inputs.require_source(self)
+        if not isinstance(self.per_kg, str | None):
+            raise OptionError(f"per_kg names a covariate, as in per_kg='WT', not {self.per_kg!r}.")
         self._settle_doses()
         self._settle_dose_times()
         if self.cohort_sizes is not None:
             sizes = self.cohort_sizes if inputs.is_list(self.cohort_sizes) else [self.cohort_sizes]
             for size in sizes:
                 require_whole("Each of cohort_sizes", size)
+                require_between("Each of cohort_sizes", size, 1, MAX_ROWS)
             inputs.settle(self, cohort_sizes=tuple(np.array(list(sizes)).tolist()))
             if len(self.cohort_sizes) != len(self.regimens):
                 raise OptionError(f"cohort_sizes needs {len(self.regimens)} sizes, one per cohort.")

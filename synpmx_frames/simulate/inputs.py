@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any, TypeVar
@@ -28,7 +27,7 @@ def require_source(public_input: Any) -> None:
 
 
 def number(name: str, value: Any, least: float = -LARGEST, *, positive: bool = False) -> float:
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
     if not is_number or not least <= value <= LARGEST or (positive and value <= 0):
         bound = " above 0" if positive else f" of at least {least:g}" if least > -LARGEST else ""
         raise OptionError(f"{name} must be a finite number{bound}, not {value!r}.")

@@ -20,6 +20,7 @@ Parameters = dict[str, np.ndarray]
 
 PK_MODELS = tuple(f"{n}cmt_{route}" for n in (1, 2, 3) for route in ("iv", "oral", "infusion"))
 PERIPHERALS = (("q", "v2"), ("q3", "v3"))
+VOLUMES_AND_FLOWS = {"v", "v2", "v3", "cl", "q", "q3"}
 PD_PARAMETERS = {
     "constant": ("baseline",),
     "linear": ("baseline", "slope"),
@@ -128,6 +129,7 @@ class StructuralModel(Result):
     correlation: Any = None
     residual: Any = field(default_factory=Residual)
     effects: Sequence[Effect] = ()
+    concentration_scale: float = 1
     source: str = ""
 
     def __post_init__(self) -> None:
@@ -150,6 +152,9 @@ class StructuralModel(Result):
             correlation=_correlation_matrix(self.correlation, list(iiv)),
             residual=self._residual_by_endpoint(),
             effects=effects,
+            concentration_scale=inputs.number(
+                "concentration_scale", self.concentration_scale, positive=True
+            ),
         )
 
     @property
@@ -183,6 +188,9 @@ class StructuralModel(Result):
         for effect in self.effects:
             if effect.covariate in covariates:
                 values[effect.parameter] *= effect.factor(covariates[effect.covariate])
+        # As with S1 = V/1000 in NONMEM. The user's own equations keep their parameters as given.
+        for name in () if self.ode else values.keys() & VOLUMES_AND_FLOWS:
+            values[name] /= self.concentration_scale
         return values
 
     def draw_parameters(

@@ -59,7 +59,7 @@ def solve(
             warnings.catch_warnings(action="ignore"),
         ):
             state = _integrate(model, system, tolerance, own, *events)
-            outputs[:, rows] = _concentration(system, state, own), state[-1]
+            outputs[:, rows] = _concentration(model, system, state, own), state[-1]
     return outputs[0, :n_samples], outputs[1, :n_samples]
 
 
@@ -92,7 +92,8 @@ def _integrate(
         _fill(change, system, system.rhs, own, start + at * span, y[: system.n_states])
         change[system.dose_compartment] += inflow
         if model.is_indirect:
-            change[-1] = _turnover(model.pd or "", _concentration(system, y, own), y[-1], own)
+            cp = _concentration(model, system, y, own)
+            change[-1] = _turnover(model.pd or "", cp, y[-1], own)
         return (change * span).T.ravel()
 
     for rank, now in enumerate(in_step(profile)):
@@ -155,8 +156,12 @@ def _fill(
         states[index] = value
 
 
-def _concentration(system: OdeSystem, y: np.ndarray, parameters: Parameters) -> np.ndarray:
-    return y[system.output_compartment] / (parameters[system.volume] if system.volume else 1)
+def _concentration(
+    model: StructuralModel, system: OdeSystem, y: np.ndarray, parameters: Parameters
+) -> np.ndarray:
+    scale = model.concentration_scale if model.ode else 1  # a built-in model's volumes hold it
+    volume = parameters[system.volume] if system.volume else 1
+    return scale * y[system.output_compartment] / volume
 
 
 def _built_in(model: StructuralModel) -> OdeSystem:

@@ -56,13 +56,20 @@ def checked_inputs(
     model = inputs.instance("model", model, StructuralModel)
     design = inputs.instance("design", design, TrialDesign)
     covariates = inputs.named("covariates", covariates, Covariate)
+    require_compatible(model, design, covariates)
+    if model.ode and not callable(model.ode.rhs):
+        raise OptionError("The OdeSystem needs its function rhs(t, y, params).")
+    return model, design, covariates
+
+
+def require_compatible(
+    model: StructuralModel, design: TrialDesign, covariates: Mapping[str, Covariate]
+) -> None:
     protocol.require_consistent(design, model.endpoints, covariates)
     if model.route == "infusion" and not design.duration:
         raise OptionError(f"The model {model.pk} needs duration= in the design.")
     if model.route == "oral" and design.duration:
         raise OptionError(f"The design has an infusion duration, but the model is {model.pk}.")
-    if model.ode and not callable(model.ode.rhs):
-        raise OptionError("The OdeSystem needs its function rhs(t, y, params).")
     for effect in model.effects:
         if not (covariate := covariates.get(effect.covariate)):
             raise OptionError(
@@ -83,7 +90,6 @@ def checked_inputs(
                 f"{listing(values)}. A slope needs numbers and a power positive ones; for labels, "
                 "use multipliers=."
             )
-    return model, design, covariates
 
 
 def simulate(

@@ -8,11 +8,12 @@ from typing import Any
 import pandas as pd
 
 from synpmx_frames.table.metadata import METADATA_KEY, after_rename, footnote, is_result
+from synpmx_frames.table.subclassing import LikeBase
 
 MAX_COLUMNS = 20
 
 
-class PandasFrame(pd.DataFrame):
+class PandasFrame(pd.DataFrame, metaclass=LikeBase):
     """Metadata is one JSON string in `attrs`: cheap to copy, and written into Parquet."""
 
     @property
@@ -27,6 +28,11 @@ class PandasFrame(pd.DataFrame):
         elif method == "concat":
             self._inherit(next(iter(other.objs)))
         return self
+
+    def compare(self, other: Any, *args: Any, **kwargs: Any) -> Any:
+        """pandas compares only frames of the very same class."""
+        other = pd.DataFrame(other) if isinstance(other, pd.DataFrame) else other
+        return pd.DataFrame(self).compare(other, *args, **kwargs)
 
     def rename(self, *args: Any, **kwargs: Any) -> Any:
         before = list(self.columns)

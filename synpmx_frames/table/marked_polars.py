@@ -15,6 +15,7 @@ import polars as pl
 
 from synpmx_frames.table.marked_pandas import mark_pandas
 from synpmx_frames.table.metadata import after_rename, footnote, is_result
+from synpmx_frames.table.subclassing import LikeBase
 
 # Their results are not the table any more, or are the caller's own function's to decide.
 NOT_CARRIED = {"corr", "count", "describe", "null_count", "pipe", "transpose"}
@@ -31,7 +32,7 @@ class _Marked:
         self.pmx_metadata = state[1]
 
 
-class PolarsFrame(_Marked, pl.DataFrame):
+class PolarsFrame(_Marked, pl.DataFrame, metaclass=LikeBase):
     def to_pandas(self, **kwargs: Any) -> Any:
         frame = super().to_pandas(**kwargs)
         return frame if self.pmx_metadata is None else mark_pandas(frame, self.pmx_metadata)
@@ -50,7 +51,7 @@ class PolarsFrame(_Marked, pl.DataFrame):
             return render() + footnote(self.pmx_metadata, footer)
 
 
-class PolarsLazyFrame(_Marked, pl.LazyFrame):
+class PolarsLazyFrame(_Marked, pl.LazyFrame, metaclass=LikeBase):
     pass
 
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from synpmx_frames.errors import FileError
+from synpmx_frames.errors import FileError, OptionError
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table import roles
 from synpmx_frames.table.results import Result, plain
 
@@ -73,8 +74,11 @@ class Metadata:
         try:
             declared, found = (roles.normalised(stored[part]) for part in ("declared", "found"))
             by_column = {key: {**stored.get(key, {})} for key in BY_COLUMN}
-            return cls(declared, found, Provenance(**stored["provenance"]), **by_column)
-        except (KeyError, TypeError, AttributeError) as error:
+            provenance = Provenance(**stored["provenance"])
+            provenance = replace(provenance, options={**provenance.options})
+            require_choice("kind", provenance.kind, ("source", "synthetic", "restricted"))
+            return cls(declared, found, provenance, **by_column)
+        except (KeyError, TypeError, AttributeError, OptionError) as error:
             raise FileError("This frame's metadata is damaged.") from error
 
 
@@ -106,10 +110,10 @@ def load_versioned(text: str, what: str, newest: int) -> dict[str, Any]:
     """Parse one of our JSON formats, refusing any that a later release wrote."""
     try:
         stored = json.loads(text)
-        is_newer = stored["format"] > newest
-    except (ValueError, KeyError, TypeError) as error:
+        require_whole("format", stored["format"])
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise FileError(f"This {what} is damaged, or was not written by synpmx_frames.") from error
-    if is_newer:
+    if stored["format"] > newest:
         raise FileError(
             f"This {what} has format {stored['format']}, and this release reads up to {newest}. "
             "Upgrade synpmx_frames."

@@ -323,3 +323,21 @@ def test_mistakes_are_refused_before_anything_is_spent(make, run, message):
     with pytest.raises(spx.PmxError, match=message):
         run(make(simulated(oral(), three_arms(3)).with_columns(X=0)))
     assert spx.ledger().empty
+
+
+@pytest.mark.parametrize(
+    "dose",
+    [{"SS": 1}, {"SS": 2}, {"SS": 3}, {"EVID": 110}, {"SS": 1, "AMT": 0, "II": 0, "RATE": 10}],
+    ids=str,
+)
+def test_every_coding_of_steady_state_is_read_as_one(make, dose):
+    cl, v, time = 7, 70, np.array([0, 1, 4, 8, 11.0])
+    at_dose = 10 / cl if "RATE" in dose else 100 / v / (1 - np.exp(-cl / v * 12))
+    items = {"EVID": 1, "AMT": 100, "II": 12, "SS": 0, "RATE": 0} | dose
+    rows = {name: [value, 0, 0, 0, 0] for name, value in items.items()}
+    one = pl.DataFrame({"TIME": time, "DV": at_dose * np.exp(-cl / v * time) * (time > 0), **rows})
+    study = make(pl.DataFrame({"ID": range(6)}).join(one, how="cross"))
+    model = spx.StructuralModel("1cmt_iv", {"cl": cl, "v": v}, source="test", **EXACT)
+    design = spx.TrialDesign(dose_levels=[100], sampling=time[1:], source="test")
+    result = study.pmx.calibrated(model, design, PK_PRIOR, 1, **NO_NOISE)
+    assert result.pmx.release().values["corrections"]["pk"] == pytest.approx(1, rel=0.02)

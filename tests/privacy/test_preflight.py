@@ -3,7 +3,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from public_inputs import COVARIATES, CP, FOURFOLD, PK_PRIOR, oral, simulated, three_arms
+from public_inputs import COVARIATES, CP, FOURFOLD, NO_NOISE, PK_PRIOR, oral, simulated, three_arms
 
 import synpmx_frames as spx
 from synpmx_frames.privacy import rehearsal
@@ -103,3 +103,50 @@ def test_endpoints_are_not_ignored_when_the_engine_is_forgotten():
 def test_epsilon_is_a_positive_number(epsilon):
     with pytest.raises(spx.OptionError, match="epsilon must be"):
         spx.preflight(epsilon, 60)
+
+
+def in_ng_per_ml(**design):
+    """Doses in mg and a true clearance of 15 L/h, with DV in ng/mL."""
+    return simulated(oral({"cl": 15}, concentration_scale=1000), three_arms(**design))
+
+
+def test_a_model_that_never_reaches_the_lloq_is_worthless_and_spends_nothing(make):
+    design = three_arms(lloq=5)
+    plan = spx.preflight(1, 60, model=oral(), design=design)
+    assert plan.verdict == "worthless"
+    assert "concentration_scale=1000" in plan.notes[0]
+    with pytest.raises(spx.OptionError, match="below the design's LLOQ of 5"):
+        make(in_ng_per_ml(lloq=5)).pmx.calibrated(oral(), design, PK_PRIOR, 1)
+    assert spx.ledger().empty
+
+
+@pytest.mark.parametrize(("scale", "ratio"), [(1, r"\d{3}\."), (1e6, r"0\.000\d")])
+def test_data_in_other_units_than_the_model_make_a_release_worthless(make, scale, ratio):
+    model = oral(concentration_scale=scale)
+    with pytest.warns(spx.PmxWarning, match=f"about {ratio}.* times the model's"):
+        plan = make(in_ng_per_ml()).pmx.preflight(1, model=model, design=three_arms())
+    assert plan.verdict == "worthless"
+
+
+def test_data_outside_an_endpoints_range_make_a_release_worthless(make):
+    with pytest.warns(spx.PmxWarning, match="outside its range"):
+        plan = make(in_ng_per_ml()).pmx.preflight(
+            4, engine="empirical", design=three_arms(), endpoints=CP
+        )
+    assert plan.verdict == "worthless"
+
+
+def test_a_model_that_states_its_scale_is_corrected_in_its_own_units(make, recwarn):
+    study, design = make(in_ng_per_ml(lloq=5)), three_arms(lloq=5)
+    model = oral(concentration_scale=1000)
+    assert study.pmx.preflight(1, model=model, design=design).verdict.startswith("consider")
+    result = study.pmx.calibrated(model, design, PK_PRIOR, 1, seed=1, **NO_NOISE)
+    assert result.pmx.release().values["corrections"]["pk"] == pytest.approx(1.5, rel=0.1)
+    assert result["DV"].median() == pytest.approx(study["DV"].median(), rel=0.25)
+    assert not recwarn
+
+
+def test_an_engine_no_better_than_the_prior_is_worthless_whatever_the_size():
+    plan = spx.preflight(1, 600, model=oral(), design=three_arms(600, sampling=[1, 2]))
+    assert plan.verdict == "worthless"
+    assert "with no data" in plan.notes[0]

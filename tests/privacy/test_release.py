@@ -1,6 +1,9 @@
 import dataclasses
+import functools
 import json
+import operator
 import pickle
+import random
 import subprocess
 import sys
 
@@ -141,3 +144,69 @@ def test_the_ledger_totals_across_engines_libraries_and_row_orders(recwarn):
     ledger = spx.ledger("polars")
     assert ledger.columns == ["release_id", "time", "engine", "epsilon", "running_total"]
     assert ledger[:, 2:].rows() == [("calibrated", 2, 2), ("calibrated", 4, 4), ("empirical", 3, 5)]
+
+
+def places(stored, path=()):
+    """The path to every value within a release."""
+    items = stored.items() if isinstance(stored, dict) else enumerate(stored)
+    for key, value in items:
+        yield (*path, key)
+        if isinstance(value, dict | list):
+            yield from places(value, (*path, key))
+
+
+def edited(release, path, value):
+    """The release's JSON with one value replaced or, given `...`, removed."""
+    stored = release.to_dict()
+    parent = functools.reduce(operator.getitem, path[:-1], stored)
+    if value is ...:
+        del parent[path[-1]]
+    else:
+        parent[path[-1]] = value
+    return json.dumps(stored)
+
+
+EDITS = [
+    ...,
+    None,
+    True,
+    -1,
+    0,
+    0.5,
+    10**9,
+    10**400,
+    1e300,
+    float("nan"),
+    "x",
+    [],
+    [1],
+    {},
+    {"a": 1},
+]
+
+
+def test_an_edited_release_works_or_is_refused_by_name(private):
+    release, draw = private(STUDY).pmx.release(), random.Random(1)
+    for path in places(release.to_dict()):
+        for value in draw.sample(EDITS, 3):
+            try:
+                opened = spx.Release.from_json(edited(release, path, value))
+            except spx.FileError:
+                continue
+            assert repr(opened) and len(opened.strata_summary("polars"))
+            assert opened.generate(1, n_subjects=3, library="polars")["DV"].is_finite().all()
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (["epsilon"], 0.1, "must not exceed epsilon"),
+        (["queries", 0], ..., "sum of the queries"),
+        (["values", "working_size"], 10**9, "working_size"),
+        (["values", "covariates", "SEX", "probabilities"], [1, 1], "SEX.probabilities"),
+        (["inputs", "design", "dropout"], 2, "dropout"),
+    ],
+)
+def test_an_edit_that_would_mislead_is_named(private, path, value, message):
+    with pytest.raises(spx.FileError, match=message):
+        spx.Release.from_json(edited(private(STUDY).pmx.release(), path, value))

@@ -251,3 +251,20 @@ def test_the_full_example_is_the_same_study_with_columns_that_agree_with_it(libr
     assert full.select((since - pl.col("TIME")).abs().max()).item() < 1 / 60
     assert np.allclose(full["BMI"], full["WT"] / full["HT"] ** 2 * 1e4, atol=0.051)
     assert (full["BLQFL"] == "Y").sum() == full["CENS"].sum() > 0
+
+
+@pytest.mark.parametrize("kind", ["linear", "saturable", "own"])
+def test_the_concentration_scale_changes_the_unit_of_every_concentration_and_nothing_else(kind):
+    def trial(scale):
+        typical = {"cl": 4, "v": 20, "kin": 10, "kout": 0.1, "imax": 0.8, "ic50": 1 * scale}
+        typical |= {"q": 6, "v2": 60} if kind != "own" else {}
+        typical |= {"vmax": 5, "km": 2 * scale} if kind == "saturable" else {}
+        own = spx.OdeSystem(lambda t, y, p: [-p["cl"] / p["v"] * y[0]], 1, vectorised=True)
+        pk = own if kind == "own" else "2cmt_iv"
+        options = {"pd": "inhibit_input", "concentration_scale": scale, "source": "test"}
+        return simulated(spx.StructuralModel(pk, typical, **options), three_arms(3))
+
+    in_mg, in_ng = trial(1), trial(1000)
+    assert np.allclose(observed(in_ng)["DV"], 1000 * observed(in_mg)["DV"])
+    assert np.allclose(observed(in_ng, "pd")["DV"], observed(in_mg, "pd")["DV"])
+    assert in_ng["AMT"].equals(in_mg["AMT"])
