@@ -22,7 +22,7 @@ from synpmx_frames.generate.avatar import avatar
 from synpmx_frames.generate.avatar.masking import masking_report
 from synpmx_frames.generate.summary import pca, trial_summary
 from synpmx_frames.io import writer
-from synpmx_frames.privacy import release as releases
+from synpmx_frames.privacy import frame_release
 from synpmx_frames.privacy.calibrated import calibrated
 from synpmx_frames.privacy.empirical import empirical
 from synpmx_frames.privacy.planning import preflight_frame
@@ -40,12 +40,35 @@ class Accessor(Bound[FrameT]):
 
     @property
     def roles(self) -> Roles:
-        """The frame's roles, declared and recognised."""
+        """The frame's roles, declared and recognised.
+
+        Returns
+        -------
+        Roles
+            The column or columns of each role.
+
+        Examples
+        --------
+        >>> spx.example().pmx.roles.covariates
+        ('WT', 'AGE', 'SEX')
+        """
         return study.roles_of(self._frame)
 
     @property
     def provenance(self) -> Provenance:
-        """Whether the rows are source, synthetic or restricted, and how they were made."""
+        """Whether the rows are source, synthetic or restricted, and how they were made.
+
+        Returns
+        -------
+        Provenance
+            Its `kind` and, for a synthetic frame, the `method`, `options`, `seed`, and whether the
+            rows are `unchanged` since they were generated.
+
+        Examples
+        --------
+        >>> spx.example().pmx.provenance.kind
+        'source'
+        """
         return provenance.provenance_of(self._frame)
 
     # Roles, validation, wrangling and files
@@ -74,11 +97,11 @@ class Accessor(Bound[FrameT]):
     preflight = method(preflight_frame)
     calibrated = frame_method(calibrated)
     empirical = frame_method(empirical)
-    regenerate = frame_method(releases.regenerate)
-    release = method(releases.release)
-    privacy_report = method(releases.privacy_report)
-    sampling_summary = frame_method(releases.sampling_summary)
-    strata_summary = frame_method(releases.strata_summary)
+    regenerate = frame_method(frame_release.regenerate)
+    release = method(frame_release.release)
+    privacy_report = method(frame_release.privacy_report)
+    sampling_summary = frame_method(frame_release.sampling_summary)
+    strata_summary = frame_method(frame_release.strata_summary)
 
     # Evidence
     features = frame_method(features)
@@ -119,5 +142,21 @@ def pmx(frame: pl.LazyFrame) -> Accessor[pl.DataFrame]: ...
 @overload
 def pmx(frame: FrameT) -> Accessor[FrameT]: ...
 def pmx(frame: Any) -> Accessor[Any]:
-    """`frame.pmx`, in a form that type checkers understand."""
+    """`frame.pmx`, in a form that type checkers understand.
+
+    Parameters
+    ----------
+    frame : DataFrame or LazyFrame
+        A pandas or Polars frame.
+
+    Returns
+    -------
+    Accessor
+        The same methods as `frame.pmx`.
+
+    Examples
+    --------
+    >>> spx.pmx(spx.example()).summary().subjects
+    60
+    """
     return Accessor(frame)

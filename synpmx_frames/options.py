@@ -27,7 +27,7 @@ def require_whole(name: str, value: Any, least: int = 1) -> None:
 
 
 def require_between(name: str, value: Any, low: float, high: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high:
+    if isinstance(value, bool) or not isinstance(value, Real) or value < low or not value <= high:
         raise OptionError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
 
 

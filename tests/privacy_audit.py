@@ -6,7 +6,7 @@ Each run has its own bin or group, so one query gives many independent runs.
 import numpy as np
 from scipy.stats import beta
 
-from synpmx_frames.privacy.mechanisms import Budget, Search
+from synpmx_frames.privacy.mechanisms import Budget, MedianSearch
 
 FALSE_ALARM = 1e-6
 
@@ -19,7 +19,7 @@ def histogram_hits(epsilon, runs, has_person):
 
 def median_hits(epsilon, runs, has_person):
     """How often the release is near the one person's value, the only place where scores differ."""
-    search, group = Search(-1, 1, spread=0.05), np.arange(runs * has_person)
+    search, group = MedianSearch(-1, 1, spread=0.05), np.arange(runs * has_person)
     picked = Budget(epsilon).medians("audit", 0.0 * group, group, runs, search, 1, 1)
     return int((np.abs(picked) <= search.window(epsilon, 1)).sum())
 

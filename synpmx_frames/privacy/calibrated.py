@@ -13,7 +13,7 @@ from synpmx_frames.errors import OptionError, RoleError, listing, warn
 from synpmx_frames.privacy import corrections, engine
 from synpmx_frames.privacy.declarations import Prior, Priors
 from synpmx_frames.privacy.gate import require_backend
-from synpmx_frames.privacy.mechanisms import Budget, Search
+from synpmx_frames.privacy.mechanisms import Budget, MedianSearch
 from synpmx_frames.privacy.people import People, read_people
 from synpmx_frames.privacy.reading import Confidential, open_confidential
 from synpmx_frames.simulate import inputs
@@ -49,12 +49,48 @@ def calibrated(
 ) -> Frame:
     """Simulate from a public model whose magnitude is corrected under differential privacy.
 
-    Each call spends `epsilon`; `n_datasets` (above 1, a list) and `regenerate()` are free. `seed`
-    fixes the simulation, never the noise. `endpoints` maps DVID values to "cp" and "pd". Nothing
-    in the cells can raise or warn, so check first with `preflight(..., model=, design=)`.
+    Nothing in the cells can raise or warn, since that would disclose them. So check first with
+    `preflight()`, giving it the same model and design.
 
-        spx.enable_dp_engines()
-        study.pmx.calibrated(model, design, spx.Priors(pk=spx.Prior((0.25, 4), "...")), epsilon=1)
+    Parameters
+    ----------
+    model : StructuralModel
+        The public model. Its shape is taken as right.
+    design : TrialDesign
+        The public protocol, which the output follows.
+    priors : Priors
+        What may be corrected, and within which ranges.
+    epsilon : float
+        The privacy budget that this call spends. Less is more private and less accurate.
+    covariates : dict of Covariate, optional
+        The columns whose median or shares are released, with their public ranges or levels.
+    endpoints : dict, optional
+        Maps DVID values to "cp" and "pd", if the data has other labels.
+    n_subjects : int, optional
+        By default the planned size, or the noisy count if that rules the planned size out.
+    seed : int, optional
+        Fixes the simulation, never the noise.
+    n_datasets : int, default 1
+        How many tables to generate from the one release, at no further cost.
+    backend : {"opendp", "public"}, default "opendp"
+        "public" adds no noise and protects nobody.
+    public_source : bool, default False
+        Confirms that the table is already public, which `backend="public"` needs.
+
+    Returns
+    -------
+    DataFrame or list of DataFrame
+        A synthetic table that carries its release, or a list if `n_datasets` is above 1.
+
+    Examples
+    --------
+    >>> model = spx.StructuralModel("1cmt_oral", {"cl": 5, "v": 70, "ka": 1}, source="label")
+    >>> design = spx.TrialDesign(dose_levels=[50, 200], sampling=[1, 4, 12], source="protocol")
+    >>> priors = spx.Priors(pk=spx.Prior((0.25, 4), source="usual error of scaling"))
+    >>> spx.enable_dp_engines()
+    >>> private = spx.example().pmx.calibrated(model, design, priors, epsilon=1)
+    >>> 0.25 <= private.pmx.release().values["corrections"]["pk"] <= 4
+    True
     """
     status = require_backend(backend, public_source)
     epsilon = engine.checked_epsilon(epsilon)
@@ -76,7 +112,7 @@ def calibrated(
         [assumption, "Only magnitudes are learned. The public model's shape is taken as right."],
         lambda budget: _ask(budget, people, model, design, priors),
     )
-    with engine.paid_for(release):
+    with engine.keeping(release):
         _warn_of_weakness(release.values, priors, len(covariates), epsilon * release.formal_dp)
         library = frames.library_of(frame)
         return release.generate(
@@ -126,11 +162,11 @@ def shares(priors: Priors, has_covariates: bool, is_planned: bool) -> tuple[floa
     return count, (1 - count - covariates) / len(priors.given), covariates
 
 
-def search_for(priors: Priors, name: str, model: StructuralModel | None) -> Search:
+def search_for(priors: Priors, name: str, model: StructuralModel | None) -> MedianSearch:
     cvs = (model.iiv or {}) if model else {}
     names = corrections.corrected_parameters(model, name) if model else []
     declared = next((log_sd(cvs[each]) for each in names if each in cvs), DEFAULT_SPREAD)
-    return Search(*priors.given[name].log_range, max(declared, LEAST_SPREAD))
+    return MedianSearch(*priors.given[name].log_range, max(declared, LEAST_SPREAD))
 
 
 def pk_values(pk: corrections.Comparison, priors: Priors) -> dict[str, np.ndarray]:

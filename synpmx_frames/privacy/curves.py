@@ -8,7 +8,7 @@ import numpy as np
 
 from synpmx_frames.errors import OptionError
 from synpmx_frames.privacy.declarations import Endpoint
-from synpmx_frames.privacy.mechanisms import Search
+from synpmx_frames.privacy.mechanisms import MedianSearch
 from synpmx_frames.simulate.design import TrialDesign
 
 FEWEST_KNOTS, MOST_KNOTS = 3, 12
@@ -18,7 +18,7 @@ SD_RANGE = (0.03, 1.5)
 
 
 @dataclass(frozen=True)
-class Curve:
+class EndpointCurve:
     """One endpoint under one design."""
 
     name: str
@@ -55,15 +55,15 @@ class Curve:
         return self.design.limits.get(self.name) if declared is None else declared
 
     @property
-    def search(self) -> Search:
+    def search(self) -> MedianSearch:
         low, high = self.endpoint.scaled(np.array(self.endpoint.range))
-        return Search(low, high, 0.4 if self.endpoint.log else (high - low) / 20)
+        return MedianSearch(low, high, 0.4 if self.endpoint.log else (high - low) / 20)
 
-    def sd_search(self, spread: float) -> Search:
+    def sd_search(self, spread: float) -> MedianSearch:
         """For the logarithm of a standard deviation."""
         unit = 1 if self.endpoint.log else np.ptp(self.endpoint.range) / 8
         low, high = np.log(np.multiply(SD_RANGE, unit))
-        return Search(low, high, spread)
+        return MedianSearch(low, high, spread)
 
     def people_per_median(self, size: float) -> float:
         """How many of `size` people are expected to have a value in each median."""
@@ -94,7 +94,7 @@ class Curve:
         return np.where((before == own) & (after == own), along_study, along_dose)
 
 
-def visit_bins(curves: list[Curve]) -> list[np.ndarray]:
+def visit_bins(curves: list[EndpointCurve]) -> list[np.ndarray]:
     """The nominal times in at most five runs; the last visit is a bin of its own."""
     times = np.unique(np.concatenate([curve.design.visits(curve.name) for curve in curves]))
     early = np.array_split(times[:-1], VISIT_BINS - 1)

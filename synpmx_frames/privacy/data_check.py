@@ -20,14 +20,14 @@ from synpmx_frames.simulate.trial import checked_inputs
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 
-HOPELESS_FOLD = 2  # the error that a prior of 0.25 to 4 has with no data at all
+WORTHLESS_FOLD = 2  # the error that a prior of 0.25 to 4 has with no data at all
 
 
 @dataclass
 class DataCheck:
     usable: dict[str, int] = field(default_factory=dict)  # people, by endpoint and covariate
     problems: list[str] = field(default_factory=list)
-    is_hopeless: bool = False
+    is_out_of_reach: bool = False
 
 
 def for_model(
@@ -48,7 +48,7 @@ def for_model(
         if not found.usable[name]:
             continue
         ratio, beyond = corrections.misfit(compared, priors)
-        found.is_hopeless |= bool(beyond > HOPELESS_FOLD)
+        found.is_out_of_reach |= bool(beyond > WORTHLESS_FOLD)
         if beyond > 1:
             remedy = calibrated.UNITS_REMEDY if name == "cp" else "Check the units."
             found.problems.append(
@@ -72,7 +72,7 @@ def for_curves(
         # Zeros before the first dose and on placebo lie under any logarithmic range.
         dv = samples.dv[(samples.endpoint == code) & (samples.cens == 0) & (samples.dv != 0)]
         if ((dv < low) | (dv > high)).sum() > len(dv) / 2:
-            found.is_hopeless = True
+            found.is_out_of_reach = True
             found.problems.append(
                 f"Most values of {curve.name} are outside its range of {low:g} to {high:g}, and "
                 "would be clipped. Check the units."

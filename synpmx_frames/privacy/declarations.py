@@ -17,14 +17,28 @@ from synpmx_frames.table.results import Result, plain
 
 @dataclass(frozen=True, repr=False)
 class Prior(Result):
-    """The range of a multiplier on the public model: (0.25, 4) is within four-fold either way."""
+    """How wrong the public model may be, as the range of a multiplier on it.
+
+    Parameters
+    ----------
+    range : (float, float)
+        (0.25, 4) means within four-fold either way. The correction never leaves this range.
+    source : str
+        Where the numbers came from, such as a paper, a label or the protocol. It is required, and
+        must not be the confidential data.
+
+    Examples
+    --------
+    >>> spx.Prior((0.25, 4), source="usual error of scaling").range
+    (0.25, 4.0)
+    """
 
     range: Sequence[float]
     source: str = ""
 
     def __post_init__(self) -> None:
         inputs.require_source(self)
-        inputs.settle(self, range=inputs.interval("A prior's range", self.range, positive=True))
+        inputs.store(self, range=inputs.interval("A prior's range", self.range, positive=True))
         for end in self.range:
             require_between("Each end of a prior's range", end, 1e-6, 1e6)
 
@@ -35,15 +49,29 @@ class Prior(Result):
 
 @dataclass(frozen=True, repr=False)
 class Priors(Result):
-    """What the calibrated engine may correct: clearance (`pk`), the size of the response (`pd`)
-    and, together with clearance, the volumes (`volume`). Each takes a share of epsilon."""
+    """What `calibrated()` may correct. Each correction takes a share of epsilon.
+
+    Parameters
+    ----------
+    pk : Prior, optional
+        For clearance.
+    pd : Prior, optional
+        For the size of the response. It needs a PD model.
+    volume : Prior, optional
+        For the volumes. It goes with `pk`.
+
+    Examples
+    --------
+    >>> fourfold = spx.Prior((0.25, 4), source="usual error of scaling")
+    >>> priors = spx.Priors(pk=fourfold, volume=fourfold)
+    """
 
     pk: Prior | None = None
     pd: Prior | None = None
     volume: Prior | None = None
 
     def __post_init__(self) -> None:
-        inputs.settle(self, **{k: inputs.instance(k, v, Prior) for k, v in self.given.items()})
+        inputs.store(self, **{k: inputs.instance(k, v, Prior) for k, v in self.given.items()})
         if not self.given or (self.volume and not self.pk):
             raise OptionError("Priors needs pk=, pd= or both; volume= goes with pk=.")
 
@@ -61,11 +89,29 @@ class Priors(Result):
 
 @dataclass(frozen=True, repr=False)
 class Endpoint(Result):
-    """An endpoint of the empirical engine, with the public `range` that its values lie in.
+    """An endpoint whose typical curve `empirical()` learns.
 
-    `dvid` is its label in the data, by default its name. `log` suits values that vary by ratios.
-    `by_dose` takes values to be proportional to dose, and is the default unless `by_arm` asks for
-    a curve per arm. With neither, the arms are pooled.
+    Parameters
+    ----------
+    range : (float, float)
+        The public range of its values, which are clipped to it.
+    dvid : optional
+        Its label in the data. By default that is its name in `endpoints`.
+    log : bool, default True
+        Whether to work on logarithms, which suits values that vary by ratios.
+    lloq : float, optional
+        Values below it count as half of it, and the output is censored at it.
+    by_dose : bool, optional
+        Whether values are proportional to the latest dose. True unless `by_arm` is.
+    by_arm : bool, default False
+        Whether each arm has a curve of its own. With neither option, the arms are pooled.
+    source : str, optional
+        Where the range came from. It must not be the confidential data.
+
+    Examples
+    --------
+    >>> cp = spx.Endpoint((0.001, 20), lloq=0.02, source="assay validation")
+    >>> response = spx.Endpoint((0, 200), log=False, by_arm=True, source="assay validation")
     """
 
     range: Sequence[float]
@@ -82,7 +128,7 @@ class Endpoint(Result):
         if self.by_dose and self.by_arm:
             raise OptionError("An Endpoint is scaled by_dose or released by_arm, not both.")
         name = "With log=True, range" if self.log else "range"
-        inputs.settle(
+        inputs.store(
             self,
             range=inputs.interval(name, self.range, positive=self.log),
             dvid=plain(self.dvid),

@@ -11,7 +11,7 @@ import numpy as np
 from synpmx_frames.errors import RoleError, listing, warn
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.privacy import engine
-from synpmx_frames.privacy.curves import Curve, visit_bins
+from synpmx_frames.privacy.curves import EndpointCurve, visit_bins
 from synpmx_frames.privacy.declarations import Endpoint, named_endpoints
 from synpmx_frames.privacy.gate import require_backend
 from synpmx_frames.privacy.mechanisms import Budget
@@ -45,11 +45,41 @@ def empirical(
     """Generate from typical curves and spreads that are learned under differential privacy.
 
     It needs no model, but more people than `calibrated()`: epsilon times subjects of 100 or more
-    per curve. Each call spends `epsilon`; `n_datasets` (above 1, a list) and `regenerate()` are
-    free. Nothing in the cells can raise or warn, so check first with `preflight()`.
+    per curve. Nothing in the cells can raise or warn, so check first with `preflight()`.
 
-        spx.enable_dp_engines()
-        study.pmx.empirical(design, {"cp": spx.Endpoint((0.001, 10), source="assay")}, epsilon=1)
+    Parameters
+    ----------
+    design : TrialDesign
+        The public protocol. Observations go to its nearest nominal time.
+    endpoints : dict of Endpoint
+        Each endpoint's name and public range.
+    epsilon : float
+        The privacy budget that this call spends. Less is more private and less accurate.
+    covariates : dict of Covariate, optional
+        The columns whose median or shares are released, with their public ranges or levels.
+    n_subjects : int, optional
+        By default the planned size, or the noisy count if that rules the planned size out.
+    seed : int, optional
+        Fixes the simulation, never the noise.
+    n_datasets : int, default 1
+        How many tables to generate from the one release, at no further cost.
+    backend : {"opendp", "public"}, default "opendp"
+        "public" adds no noise and protects nobody.
+    public_source : bool, default False
+        Confirms that the table is already public, which `backend="public"` needs.
+
+    Returns
+    -------
+    DataFrame or list of DataFrame
+        A synthetic table that carries its release, or a list if `n_datasets` is above 1.
+
+    Examples
+    --------
+    >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+    >>> spx.enable_dp_engines()
+    >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+    >>> private.pmx.privacy_report().formal_dp
+    True
     """
     status = require_backend(backend, public_source)
     epsilon = engine.checked_epsilon(epsilon)
@@ -68,7 +98,7 @@ def empirical(
         [assumption, "Covariate effects and correlation between endpoints are not learned."],
         lambda budget: _ask(budget, people, curves),
     )
-    with engine.paid_for(release):
+    with engine.keeping(release):
         if release.formal_dp:
             _warn_of_weakness(curves, bool(covariates), epsilon, release.values["working_size"])
         library = frames.library_of(frame)
@@ -77,14 +107,16 @@ def empirical(
 
 def checked_curves(
     design: TrialDesign, endpoints: Any, covariates: Mapping[str, Covariate] | None
-) -> tuple[list[Curve], dict[str, Covariate]]:
+) -> tuple[list[EndpointCurve], dict[str, Covariate]]:
     design, endpoints = inputs.instance("design", design, TrialDesign), named_endpoints(endpoints)
     covariates = inputs.named("covariates", covariates, Covariate)
     require_consistent(design, list(endpoints), covariates)
-    return [Curve(name, endpoint, design) for name, endpoint in endpoints.items()], covariates
+    return [
+        EndpointCurve(name, endpoint, design) for name, endpoint in endpoints.items()
+    ], covariates
 
 
-def shares(curves: list[Curve], has_covariates: bool) -> dict[str, float]:
+def shares(curves: list[EndpointCurve], has_covariates: bool) -> dict[str, float]:
     """Fractions of epsilon. What a release does not need goes to the rest."""
     needed = {"covariates": has_covariates, "last visit": len(visit_bins(curves)) > 1}
     weights = {name: weight * needed.get(name, True) for name, weight in SHARES.items()}
@@ -92,7 +124,11 @@ def shares(curves: list[Curve], has_covariates: bool) -> dict[str, float]:
 
 
 def knot_plan(
-    curve: Curve, curves: list[Curve], has_covariates: bool, epsilon: float, size: int
+    curve: EndpointCurve,
+    curves: list[EndpointCurve],
+    has_covariates: bool,
+    epsilon: float,
+    size: int,
 ) -> dict[str, Any]:
     for_curve = epsilon * shares(curves, has_covariates)["curves"] / len(curves)
     count = len(curve.knots(for_curve, size))
@@ -101,7 +137,7 @@ def knot_plan(
 
 
 def read_for_curves(
-    source: Confidential, curves: list[Curve], covariates: Mapping[str, Covariate]
+    source: Confidential, curves: list[EndpointCurve], covariates: Mapping[str, Covariate]
 ) -> tuple[People, str]:
     """The people, with samples numbered as `curves`, and how those were told apart."""
     design, is_declared = curves[0].design, any(c.endpoint.dvid is not None for c in curves)
@@ -140,7 +176,7 @@ def arms(people: People, design: TrialDesign) -> np.ndarray:
     return np.where(people.total(person) > 0, distance.argmin(axis=0), planned.sum(axis=1).argmin())
 
 
-def last_visits(people: People, curves: list[Curve]) -> np.ndarray:
+def last_visits(people: People, curves: list[EndpointCurve]) -> np.ndarray:
     """Per person, the bin of the last visit that they attended, or -1."""
     bins = visit_bins(curves)
     bin_of_visit = np.repeat(np.arange(len(bins)), list(map(len, bins)))
@@ -150,7 +186,12 @@ def last_visits(people: People, curves: list[Curve]) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def knot_values(
-    people: People, code: int, curve: Curve, knots: np.ndarray, *, with_censored: bool = True
+    people: People,
+    code: int,
+    curve: EndpointCurve,
+    knots: np.ndarray,
+    *,
+    with_censored: bool = True,
 ) -> np.ndarray:
     """A row per person and a column per knot, on the endpoint's scale; NaN for no value."""
     samples, endpoint = people.samples[people.samples.endpoint == code], curve.endpoint
@@ -180,7 +221,9 @@ def spread_values(residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.log(MAD_TO_SD * np.abs(mean)), np.log(variance) / 2
 
 
-def _warn_of_weakness(curves: list[Curve], has_covariates: bool, epsilon: float, size: int) -> None:
+def _warn_of_weakness(
+    curves: list[EndpointCurve], has_covariates: bool, epsilon: float, size: int
+) -> None:
     """From released values only."""
     for curve in curves:
         if knot_plan(curve, curves, has_covariates, epsilon, size)["g"] < WORTHLESS:
@@ -198,7 +241,7 @@ def _dose_levels(people: People, design: TrialDesign) -> np.ndarray:
     return people.doses.amount / weight.to_numpy()[people.owner[people.doses.profile]]
 
 
-def _ask(budget: Budget, people: People, curves: list[Curve]) -> dict[str, Any]:
+def _ask(budget: Budget, people: People, curves: list[EndpointCurve]) -> dict[str, Any]:
     design, share = curves[0].design, shares(curves, bool(people.declared))
     arm, n_arms = arms(people, design), len(design.regimens)
     counts = budget.histogram("arm sizes", arm, n_arms, share["arms"])
@@ -224,7 +267,7 @@ def _ask(budget: Budget, people: People, curves: list[Curve]) -> dict[str, Any]:
 
 
 def _ask_last_visit(
-    budget: Budget, people: People, curves: list[Curve], size: int, share: float
+    budget: Budget, people: People, curves: list[EndpointCurve], size: int, share: float
 ) -> list[float]:
     if not share:
         return [1.0]
@@ -240,7 +283,7 @@ def _ask_curve(
     budget: Budget,
     people: People,
     code: int,
-    curve: Curve,
+    curve: EndpointCurve,
     arm: np.ndarray,
     size: int,
     share: Mapping[str, float],

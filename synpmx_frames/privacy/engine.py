@@ -14,7 +14,7 @@ import numpy as np
 from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.privacy import spending
 from synpmx_frames.privacy.gate import BackendStatus
-from synpmx_frames.privacy.mechanisms import Budget, Search
+from synpmx_frames.privacy.mechanisms import Budget, MedianSearch
 from synpmx_frames.privacy.people import People
 from synpmx_frames.privacy.reading import Confidential
 from synpmx_frames.privacy.release import Release, release_of
@@ -85,7 +85,7 @@ def make_release(
 
 
 @contextmanager
-def paid_for(release: Release) -> Iterator[None]:
+def keeping(release: Release) -> Iterator[None]:
     """Keep the release through a failed generation, an interrupt, or a warning made an error."""
     try:
         yield
@@ -116,7 +116,7 @@ def ask_covariates(budget: Budget, people: People, size: int, share: float) -> d
         each = share / len(people.declared)
         if declared.range:
             low, high = declared.range
-            search = Search(low, high, (high - low) / 6)
+            search = MedianSearch(low, high, (high - low) / 6)
             released[name] = {"centre": budget.median(query, values.to_numpy(), search, size, each)}
         else:
             public = np.array(declared.probabilities)

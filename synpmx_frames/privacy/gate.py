@@ -32,18 +32,40 @@ class BackendStatus(Result):
 
 
 def enable_dp_engines() -> None:
-    """Allow `calibrated()` and `empirical()` in this process, with a warning of their limits."""
+    """Allow `calibrated()` and `empirical()` in this process, with a warning of their limits.
+
+    Examples
+    --------
+    >>> spx.enable_dp_engines()
+    """
     warn(NOT_AUDITED)
     _enabled.set()
 
 
 def disable_dp_engines() -> None:
-    """Make `calibrated()` and `empirical()` refuse again."""
+    """Make `calibrated()` and `empirical()` refuse again.
+
+    Examples
+    --------
+    >>> spx.disable_dp_engines()
+    """
     _enabled.clear()
 
 
 def dp_backend_status() -> BackendStatus:
-    """Whether OpenDP, the only source of privacy noise, can be used. Never raises."""
+    """Whether OpenDP, the only source of privacy noise, can be used. It never raises.
+
+    Returns
+    -------
+    BackendStatus
+        `backend`, `available`, `version`, and `production`, which is true if the noise would come
+        from OpenDP's secure samplers.
+
+    Examples
+    --------
+    >>> spx.dp_backend_status().available
+    True
+    """
     try:
         for mechanism in (LAPLACE, NOISY_MAX):  # OpenDP can import without its native library
             build_measurement(mechanism, 1.0)([0])

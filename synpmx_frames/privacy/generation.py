@@ -11,7 +11,7 @@ import polars as pl
 
 from synpmx_frames.errors import OptionError
 from synpmx_frames.privacy.corrections import corrected
-from synpmx_frames.privacy.curves import Curve, visit_bins
+from synpmx_frames.privacy.curves import EndpointCurve, visit_bins
 from synpmx_frames.privacy.declarations import named_endpoints
 from synpmx_frames.simulate import inputs, protocol
 from synpmx_frames.simulate.covariates import Covariate, draw_covariates
@@ -21,13 +21,13 @@ from synpmx_frames.simulate.trial import simulate
 
 
 @dataclass(frozen=True)
-class Population:
+class ReleasedPopulation:
     """The public inputs with the released values put in: a `model`, or else `curves`."""
 
     design: TrialDesign
     covariates: Mapping[str, Covariate]
     model: StructuralModel | None
-    curves: list[Curve]
+    curves: list[EndpointCurve]
     values: Mapping[str, Any]
 
     @property
@@ -75,8 +75,8 @@ class Population:
 
     def _values(
         self,
-        curve: Curve,
-        layout: protocol.Layout,
+        curve: EndpointCurve,
+        layout: protocol.TrialRows,
         rows: np.ndarray,
         n_subjects: int,
         rng: np.random.Generator,
@@ -96,7 +96,7 @@ class Population:
         return values.clip(endpoint.range[0], endpoint.range[1])
 
 
-def population_of(stored: Mapping[str, Any], values: Mapping[str, Any]) -> Population:
+def population_of(stored: Mapping[str, Any], values: Mapping[str, Any]) -> ReleasedPopulation:
     design = TrialDesign(**stored["design"])
     covariates = {
         name: Covariate(**declared | values["covariates"][name])
@@ -104,13 +104,13 @@ def population_of(stored: Mapping[str, Any], values: Mapping[str, Any]) -> Popul
     }
     if "model" in stored:
         model = corrected(StructuralModel(**stored["model"]), values["corrections"])
-        return Population(design, covariates, model, [], values)
+        return ReleasedPopulation(design, covariates, model, [], values)
     endpoints = named_endpoints(stored["endpoints"])
-    curves = [Curve(name, endpoint, design) for name, endpoint in endpoints.items()]
-    return Population(design, covariates, None, curves, values)
+    curves = [EndpointCurve(name, endpoint, design) for name, endpoint in endpoints.items()]
+    return ReleasedPopulation(design, covariates, None, curves, values)
 
 
-def with_equations(population: Population, ode: OdeSystem | None) -> Population:
+def with_equations(population: ReleasedPopulation, ode: OdeSystem | None) -> ReleasedPopulation:
     """A release stores no code, so the equations of a user's model have to be given again."""
     if not (population.model and population.model.ode):
         return population

@@ -25,7 +25,7 @@ _feature_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Search:
+class MedianSearch:
     """Where a median is looked for. All three numbers are public."""
 
     low: float
@@ -76,7 +76,7 @@ class Budget:
         return noisy(np.bincount(bins[bins >= 0], minlength=n_bins).astype(np.int64))
 
     def median(
-        self, name: str, values: np.ndarray, search: Search, size: float, share: float
+        self, name: str, values: np.ndarray, search: MedianSearch, size: float, share: float
     ) -> float:
         """A noisy median. `size` is a public or released number of people."""
         return self.medians(name, values, np.zeros(len(values), int), 1, search, size, share)[0]
@@ -87,7 +87,7 @@ class Budget:
         values: np.ndarray,
         group: np.ndarray,
         n_groups: int,
-        search: Search,
+        search: MedianSearch,
         size: float,
         share: float,
     ) -> list[float]:

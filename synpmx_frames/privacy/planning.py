@@ -12,7 +12,7 @@ import polars as pl
 
 from synpmx_frames.errors import OptionError, warn
 from synpmx_frames.options import require_choice, require_whole
-from synpmx_frames.privacy import calibrated, corrections, data_check, empirical, rehearsal
+from synpmx_frames.privacy import calibrated, corrections, data_check, empirical, expected_error
 from synpmx_frames.privacy.curves import MOST_KNOTS
 from synpmx_frames.privacy.declarations import Endpoint, Prior, Priors
 from synpmx_frames.privacy.engine import checked_epsilon
@@ -72,10 +72,36 @@ def preflight(
 ) -> Preflight:
     """How good a private release of `n_subjects` people would be. It reads no data.
 
-    With `model` and `design`, the calibrated engine's error is found by simulating that trial. The
-    empirical engine (`engine="empirical"`) is planned from `design` and `endpoints`.
+    Parameters
+    ----------
+    epsilon : float
+        The privacy budget to try. None of it is spent.
+    n_subjects : int
+        The planned size of the study.
+    priors : Priors, optional
+        For the calibrated engine. By default, one on `pk` from 0.25 to 4.
+    covariates : dict of Covariate, optional
+        Those to be released. Each takes a share of epsilon.
+    model : StructuralModel, optional
+        With `design`, the calibrated engine's error is found by simulating that trial.
+    design : TrialDesign, optional
+        The public protocol.
+    endpoints : dict, optional
+        As the engine takes it.
+    engine : {"calibrated", "empirical"}, default "calibrated"
+        The engine to plan for.
+    library : {"pandas", "polars"}, default "pandas"
+        The kind of frame to return.
 
-        spx.preflight(epsilon=0.5, n_subjects=60).verdict
+    Returns
+    -------
+    Preflight
+        The `verdict`, a `table` of the errors to expect, and `notes` that give the reasons.
+
+    Examples
+    --------
+    >>> spx.preflight(epsilon=0.5, n_subjects=20).verdict
+    'worthwhile'
     """
     epsilon = checked_epsilon(epsilon)
     require_whole("n_subjects", n_subjects)
@@ -106,11 +132,39 @@ def preflight_frame(
 ) -> Preflight:
     """How good a private release of this frame would be. It spends no epsilon.
 
-    It uses exact counts, so the result is confidential; choose epsilon from the planned size, with
-    `spx.preflight`. Given the engine's inputs, it also counts the people whom the engine could
-    use, which the engine itself must never reveal, and warns if they are few.
+    It reads the data exactly, so the result is confidential: choose epsilon from the planned size,
+    with `spx.preflight()`. Given the engine's inputs, it also finds what the engine itself must
+    never reveal: people whom it could not use, and values in other units than the model's.
 
-        study.pmx.preflight(0.5)
+    Parameters
+    ----------
+    epsilon : float
+        The privacy budget to try. None of it is spent.
+    priors : Priors, optional
+        For the calibrated engine. By default, one on `pk` from 0.25 to 4.
+    covariates : dict of Covariate, optional
+        Those to be released. Each takes a share of epsilon.
+    model : StructuralModel, optional
+        With `design`, the calibrated engine's error is found by simulating that trial.
+    design : TrialDesign, optional
+        The public protocol.
+    endpoints : dict, optional
+        As the engine takes it.
+    engine : {"calibrated", "empirical"}, default "calibrated"
+        The engine to plan for.
+
+    Returns
+    -------
+    Preflight
+        The `verdict`, a `table` of the errors to expect, the `usable` people for each quantity,
+        and `notes` that give the reasons.
+
+    Examples
+    --------
+    >>> model = spx.StructuralModel("1cmt_oral", {"cl": 5, "v": 70, "ka": 1}, source="label")
+    >>> design = spx.TrialDesign(dose_levels=[50, 200], sampling=[1, 4, 12], source="protocol")
+    >>> spx.example().pmx.preflight(0.5, model=model, design=design).usable
+    {'cp': 45}
     """
     covariates = inputs.named("covariates", covariates, Covariate)
     source = open_confidential(frame, list(covariates))
@@ -144,7 +198,7 @@ def preflight_frame(
         has_too_few = plan.d >= plan.epsilon * fewest
     else:
         has_too_few = plan.g * fewest / n_subjects < empirical.WORTHLESS
-    if found.is_hopeless or has_too_few:
+    if found.is_out_of_reach or has_too_few:
         plan = replace(plan, verdict="worthless")
     if problems:
         warn(" ".join(problems))
@@ -181,7 +235,7 @@ def _plan_calibrated(
     )
     rng = np.random.default_rng(0)
     pools = (
-        rehearsal.simulated_pools(model, design, priors, covariates, rng)
+        expected_error.simulated_pools(model, design, priors, covariates, rng)
         if model and design
         else {}
     )
@@ -189,7 +243,7 @@ def _plan_calibrated(
     for name, prior in priors.given.items():
         search = calibrated.search_for(priors, name, model)
         span = search.high - search.low
-        truth, released = rehearsal.trials(search, epsilon * share, n, pools.get(name), rng)
+        truth, released = expected_error.trials(search, epsilon * share, n, pools.get(name), rng)
         errors = np.exp(np.abs(released - truth))
         rows.append(
             {

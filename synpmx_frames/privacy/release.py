@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import PrivacyError
 from synpmx_frames.io.whole_files import read_text, write_text
 from synpmx_frames.numeric import apportion
 from synpmx_frames.options import require_whole
-from synpmx_frames.privacy.generation import Population, population_of, with_equations
+from synpmx_frames.privacy.generation import ReleasedPopulation, population_of, with_equations
 from synpmx_frames.privacy.report import PrivacyReport, report_of
 from synpmx_frames.progress import progress
 from synpmx_frames.simulate import protocol
@@ -23,7 +22,7 @@ from synpmx_frames.simulate.model import OdeSystem
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import load_versioned
-from synpmx_frames.table.provenance import chosen_seed, mark_synthetic, provenance_of
+from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.results import Result, plain
 from synpmx_frames.table.study import MAX_ROWS
 
@@ -34,14 +33,50 @@ FORMAT_VERSION = 1
 class Release(Result):
     """The noisy values of one private run, with its public inputs and its accounts.
 
-    Get one from `syn.pmx.release()` or `spx.Release.load(path)`. It is held as JSON text, so it
-    cannot be changed and can hold no object of the source.
+    Get one from `syn.pmx.release()` or `spx.Release.load(path)`. `values` is what was learned from
+    the data. A release is held as JSON text, so it cannot be changed and can hold no object of the
+    source.
+
+    Examples
+    --------
+    >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+    >>> spx.enable_dp_engines()
+    >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+    >>> release = private.pmx.release()
+    >>> release.engine, release.epsilon
+    ('empirical', 4.0)
     """
 
     _json: str
 
     @classmethod
     def from_json(cls, text: str) -> Release:
+        """Open a release from the text that `to_json()` gave.
+
+        Parameters
+        ----------
+        text : str
+            The JSON.
+
+        Returns
+        -------
+        Release
+            The release, checked whole.
+
+        Raises
+        ------
+        FileError
+            If it is damaged, contradicts itself, or comes from a later version.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> release = private.pmx.release()
+        >>> spx.Release.from_json(release.to_json()) == release
+        True
+        """
         from synpmx_frames.privacy.stored import require_valid  # pydantic is slow to load
 
         stored = load_versioned(text, "release", FORMAT_VERSION)
@@ -50,14 +85,66 @@ class Release(Result):
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Release:
-        """Open a saved release. Neither the data nor OpenDP is needed."""
+        """Open a saved release. Neither the data nor OpenDP is needed.
+
+        Parameters
+        ----------
+        path : str or Path
+            The JSON file.
+
+        Returns
+        -------
+        Release
+            The release, checked whole.
+
+        Raises
+        ------
+        FileError
+            If it is damaged, contradicts itself, or comes from a later version.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> private.pmx.release().save("release.json")
+        >>> spx.Release.load("release.json").engine
+        'empirical'
+        """
         return cls.from_json(read_text(path, "release"))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the release as JSON that a person can review."""
+        """Write the release as JSON that a person can review.
+
+        Parameters
+        ----------
+        path : str or Path
+            The JSON file.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> private.pmx.release().save("release.json")
+        """
         write_text(path, self.to_json())
 
     def to_json(self) -> str:
+        """The release as indented JSON.
+
+        Returns
+        -------
+        str
+            What `save()` writes.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> text = private.pmx.release().to_json()
+        """
         return json.dumps(self.to_dict(), indent=2) + "\n"
 
     def to_dict(self) -> dict[str, Any]:
@@ -100,9 +187,34 @@ class Release(Result):
         library: str = "pandas",
         ode: OdeSystem | None = None,
     ) -> Frame:
-        """A synthetic frame, or a list of `n_datasets` above 1, at no further cost in privacy.
+        """Generate a synthetic table, at no further cost in privacy.
 
-        `ode` gives the equations again, if the model had its own.
+        Parameters
+        ----------
+        seed : int, optional
+            The same seed gives the same table. Without one, each call differs.
+        n_subjects : int, optional
+            By default, the size that the release arrived at.
+        n_datasets : int, default 1
+            How many tables to generate from the one release, at no further cost.
+        library : {"pandas", "polars"}, default "pandas"
+            The kind of frame to return.
+        ode : OdeSystem, optional
+            The equations again, if the model had its own. A release stores no code.
+
+        Returns
+        -------
+        DataFrame or list of DataFrame
+            A synthetic table that carries its release, or a list if `n_datasets` is above 1.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> release = private.pmx.release()
+        >>> release.generate(seed=1, n_subjects=5).pmx.summary().subjects
+        5
         """
         frames.require_library(library)
         require_whole("n_datasets", n_datasets)
@@ -122,11 +234,53 @@ class Release(Result):
         return datasets if n_datasets > 1 else datasets[0]
 
     def privacy_report(self, library: str = "pandas") -> PrivacyReport:
-        """The guarantee, every query and released value, the sources and the assumptions."""
+        """The guarantee behind this release, set out for whoever must approve it.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars"}, default "pandas"
+            The kind of frame to return.
+
+        Returns
+        -------
+        PrivacyReport
+            The epsilon, every query and released value, the sources of the public inputs, and the
+            assumptions.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> release = private.pmx.release()
+        >>> release.privacy_report().epsilon
+        4.0
+        """
         return report_of(self.to_dict(), library)
 
     def sampling_summary(self, library: str = "pandas") -> Frame:
-        """Per endpoint and dose: the samples that are planned, and how many a subject gives."""
+        """The samples that this release plans, for each endpoint and dose.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars"}, default "pandas"
+            The kind of frame to return.
+
+        Returns
+        -------
+        DataFrame
+            `endpoint`, `occasion`, the `planned` samples, those `expected` of a subject after
+            missed visits and drop-out, and the `basis` of that figure.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> release = private.pmx.release()
+        >>> release.sampling_summary()["planned"].tolist()
+        [2]
+        """
         population = self._population()
         design, parts = population.design, []
         for name in population.endpoints:
@@ -140,7 +294,28 @@ class Release(Result):
         return frames.to_library(summary.with_columns(basis=pl.lit(basis)), library)
 
     def strata_summary(self, library: str = "pandas") -> Frame:
-        """Per arm: its regimen, and the share and number of subjects that are generated in it."""
+        """The arms that this release generates.
+
+        Parameters
+        ----------
+        library : {"pandas", "polars"}, default "pandas"
+            The kind of frame to return.
+
+        Returns
+        -------
+        DataFrame
+            `arm`, `first_dose`, `last_dose`, `n_doses`, its `probability` and `n_subjects`, and
+            the `basis` of that share.
+
+        Examples
+        --------
+        >>> design = spx.TrialDesign(dose_levels=[100], sampling=[1, 4], source="protocol")
+        >>> spx.enable_dp_engines()
+        >>> private = spx.example().pmx.empirical(design, {"cp": spx.Endpoint((0.01, 9))}, 4)
+        >>> release = private.pmx.release()
+        >>> release.strata_summary()["first_dose"].tolist()
+        [100.0]
+        """
         population = self._population()
         design, shares = population.design, population.arm_shares
         table = {
@@ -154,7 +329,7 @@ class Release(Result):
         }
         return frames.to_library(pl.DataFrame(table), library)
 
-    def _population(self) -> Population:
+    def _population(self) -> ReleasedPopulation:
         return population_of(self.to_dict()["inputs"], self.values)
 
 
@@ -166,47 +341,3 @@ def _seeds(seed: int | None, count: int) -> Iterator[int]:
     """Each dataset records a seed that gives it again by itself."""
     yield (first := chosen_seed(seed))
     yield from np.random.default_rng([first, 1]).integers(2**53, size=count - 1).tolist()
-
-
-def release(frame: Frame) -> Release:
-    """The private release that this frame was generated from, to save or to generate from."""
-    if not (stored := frames.metadata_of(frame).provenance.release):
-        raise PrivacyError(
-            "This frame carries no private release. Either calibrated() or empirical() did not "
-            "make it, or a format such as CSV lost the release. Keep it with "
-            "syn.pmx.release().save(path), and open it with spx.Release.load(path)."
-        )
-    return Release.from_json(json.dumps(stored))
-
-
-def regenerate(
-    frame: Frame,
-    seed: int | None = None,
-    *,
-    n_subjects: int | None = None,
-    n_datasets: int = 1,
-    ode: OdeSystem | None = None,
-) -> Frame:
-    """Another dataset from this frame's release. It reads no data and spends no epsilon."""
-    if n_subjects is None:
-        n_subjects = frames.metadata_of(frame).provenance.options.get("n_subjects")
-    library = frames.library_of(frame)
-    return release(frame).generate(
-        seed, n_subjects=n_subjects, n_datasets=n_datasets, library=library, ode=ode
-    )
-
-
-def privacy_report(frame: Frame) -> PrivacyReport:
-    """The guarantee behind this frame: every query and released value, sources and assumptions."""
-    report = release(frame).privacy_report(frames.library_of(frame))
-    return replace(report, unchanged=provenance_of(frame).unchanged)
-
-
-def sampling_summary(frame: Frame) -> Frame:
-    """Per endpoint and dose of this frame's release: the planned and expected samples."""
-    return release(frame).sampling_summary(frames.library_of(frame))
-
-
-def strata_summary(frame: Frame) -> Frame:
-    """Per arm of this frame's release: its regimen and its share of the subjects."""
-    return release(frame).strata_summary(frames.library_of(frame))

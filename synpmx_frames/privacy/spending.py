@@ -24,9 +24,23 @@ _lock = threading.Lock()
 def ledger(library: str = "pandas") -> Frame:
     """Every private release that this process has begun, oldest first.
 
-    `running_total` is the epsilon spent so far on the same IDs, times and values, in any row order
-    and by either engine. Other processes and edited or filtered copies are counted apart, although
-    their epsilons add up just the same.
+    Other processes, and edited or filtered copies of a table, are counted apart, although their
+    epsilons add up just the same.
+
+    Parameters
+    ----------
+    library : {"pandas", "polars"}, default "pandas"
+        The kind of frame to return.
+
+    Returns
+    -------
+    DataFrame
+        `release_id`, `time`, `engine`, `epsilon` and `running_total`, which is the epsilon spent
+        so far on the same IDs, times and values, in any row order and by either engine.
+
+    Examples
+    --------
+    >>> spent = spx.ledger()["epsilon"].sum()
     """
     return frames.to_library(pl.DataFrame(_entries, COLUMNS, orient="row"), library)
 

@@ -11,8 +11,8 @@ from synpmx_frames.errors import FileError, PmxError, listing
 from synpmx_frames.privacy.calibrated import checked_priors
 from synpmx_frames.privacy.curves import visit_bins
 from synpmx_frames.privacy.declarations import Priors
-from synpmx_frames.privacy.generation import Population, population_of
-from synpmx_frames.simulate.inputs import LARGEST
+from synpmx_frames.privacy.generation import ReleasedPopulation, population_of
+from synpmx_frames.simulate.inputs import LARGEST, instance
 from synpmx_frames.simulate.protocol import require_consistent
 from synpmx_frames.simulate.trial import require_compatible
 
@@ -138,7 +138,7 @@ def _damaged(reason: str) -> str:
     return f"This release is damaged ({reason.rstrip('.')}). Open the file as it was first saved."
 
 
-def _require_fitting(release: _StoredRelease, population: Population) -> None:
+def _require_fitting(release: _StoredRelease, population: ReleasedPopulation) -> None:
     """The released values have the shapes and ranges that the public inputs imply."""
     values, design = release.values, population.design
     _require(
@@ -147,7 +147,8 @@ def _require_fitting(release: _StoredRelease, population: Population) -> None:
     )
     if population.model:
         require_compatible(population.model, design, population.covariates)
-        priors = checked_priors(Priors(**release.inputs.priors or {}), population.model).given
+        declared = instance("priors", release.inputs.priors, Priors)
+        priors = checked_priors(declared, population.model).given
         corrections = values.corrections or {}
         _require(set(corrections) == set(priors), "each prior needs its correction")
         for name, prior in priors.items():

@@ -19,10 +19,26 @@ ROW_KINDS = ("all", "doses", "observations")
 
 
 def check(frame: Frame, *, ignore: str | Iterable[str] = ()) -> Frame:
-    """List what the table does wrong, one line per rule and offending row, errors first.
+    """List the rules that the table breaks.
 
-    The columns are `rule`, `severity`, `column`, `row` (a position, from 0), `count`, `message`
-    and `remedy`. A sound table gives no lines. `ignore` names rules to leave out.
+    Parameters
+    ----------
+    ignore : str or list of str, optional
+        The names of rules to leave out.
+
+    Returns
+    -------
+    DataFrame
+        One line per rule and offending row, errors first, and no lines for a sound table. The
+        columns are `rule`, `severity`, `column`, `row` (a position, from 0), `count`, `message`
+        and `remedy`.
+
+    Examples
+    --------
+    >>> rows = {"ID": 1, "TIME": [0, 4, 2], "AMT": [100, 0, 0], "DV": [None, 2.5, 4.1]}
+    >>> found = pd.DataFrame(rows).pmx.check()
+    >>> list(zip(found["rule"], found["row"]))
+    [('time_falls', 2)]
     """
     frame, rules = frames.collected(frame), _chosen(ignore)
     if repeated := frames.repeated_names(frame):
@@ -36,10 +52,29 @@ def check(frame: Frame, *, ignore: str | Iterable[str] = ()) -> Frame:
 
 
 def validate(frame: Frame, *, strict: bool = False, ignore: str | Iterable[str] = ()) -> Frame:
-    """Return the frame if it breaks no error-level rule, and raise `ValidationError` if it does.
+    """Return the frame if it breaks no error-level rule, so that a chain can go on.
 
-    With `strict`, warnings count too. `ignore` names rules to leave out. The error's `findings`
-    has the same form as the result of `check()`.
+    Parameters
+    ----------
+    strict : bool, default False
+        Whether warnings count as failures too.
+    ignore : str or list of str, optional
+        The names of rules to leave out.
+
+    Returns
+    -------
+    DataFrame
+        The frame itself, collected if it was lazy.
+
+    Raises
+    ------
+    ValidationError
+        If a rule is broken. Its `findings` has the same form as the result of `check()`.
+
+    Examples
+    --------
+    >>> spx.example().pmx.validate().pmx.summary().subjects
+    60
     """
     study = open_study(frame, strict=False)
     if (found := findings(study, _chosen(ignore, strict))).height:
@@ -54,11 +89,26 @@ def validate(frame: Frame, *, strict: bool = False, ignore: str | Iterable[str] 
 def schema(
     frame: Frame, rows: str = "all", *, strict: bool = False, ignore: str | Iterable[str] = ()
 ) -> Any:
-    """The rules as a Pandera `DataFrameSchema` for this frame's library and column roles.
+    """The rules as a Pandera schema, for tables laid out like this one.
 
-    `rows` is "all", "doses" or "observations". `strict` and `ignore` are as in `validate()`.
+    Parameters
+    ----------
+    rows : {"all", "doses", "observations"}, default "all"
+        The kind of table that the schema is for. It has only the rules that apply to such rows.
+    strict : bool, default False
+        Whether warnings count as failures too.
+    ignore : str or list of str, optional
+        The names of rules to leave out.
 
-        df.pmx.schema("doses").validate(other.pmx.doses(), lazy=True)
+    Returns
+    -------
+    pandera.DataFrameSchema
+        For this frame's library, column names and roles.
+
+    Examples
+    --------
+    >>> schema = spx.example().pmx.schema("doses")
+    >>> checked = schema.validate(spx.example(8, seed=2).pmx.doses(), lazy=True)
     """
     from synpmx_frames.schema.pandera_schemas import build_schema
 

@@ -28,7 +28,7 @@ FINDINGS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Breach:
+class Violation:
     rule: Rule
     column: str
     rows: np.ndarray
@@ -38,13 +38,13 @@ def findings(study: Study, rules: Iterable[Rule] = RULES) -> pl.DataFrame:
     """One line per rule, column and offending row, errors first. Rows count from 0."""
     if not study.data.height:
         return table_finding("table_empty")
-    found = sorted(breaches(study, rules), key=lambda breach: breach.rule.severity)
+    found = sorted(violations(study, rules), key=lambda violation: violation.rule.severity)
     heads = [
-        (b.rule.name, b.rule.severity, b.column, 0, len(b.rows), _message(study, b), b.rule.remedy)
-        for b in found
+        (v.rule.name, v.rule.severity, v.column, 0, len(v.rows), _message(study, v), v.rule.remedy)
+        for v in found
     ]
     table = pl.DataFrame(heads, FINDINGS, orient="row")
-    rows = np.concatenate([np.empty(0, np.int64), *(breach.rows for breach in found)])
+    rows = np.concatenate([np.empty(0, np.int64), *(violation.rows for violation in found)])
     return table[np.repeat(np.arange(len(found)), table["count"])].with_columns(row=rows)
 
 
@@ -55,7 +55,7 @@ def table_finding(rule: str, column: str | None = None) -> pl.DataFrame:
 
 def broken_rules(study: Study, severity: str = "error") -> set[str]:
     rules = [rule for rule in RULES if rule.severity == severity]
-    return {breach.rule.name for breach in breaches(study, rules)}
+    return {violation.rule.name for violation in violations(study, rules)}
 
 
 def require_unambiguous(study: Study) -> None:
@@ -65,7 +65,7 @@ def require_unambiguous(study: Study) -> None:
 
 def require_kept(study: Study, *names: str) -> None:
     rules = [rule for rule in RULES if rule.name in names]
-    if breaches(study, rules):
+    if violations(study, rules):
         found = findings(study, rules)
         raise ValidationError(
             f"The table is ambiguous.\n{described(found)}", derived(found, study.frame)
@@ -94,7 +94,7 @@ def applications(rules: Iterable[Rule], roles: Roles) -> Iterator[tuple[Rule, st
         yield from ((rule, column) for column in dict.fromkeys(columns) if column)
 
 
-def breaches(study: Study, rules: Iterable[Rule]) -> list[Breach]:
+def violations(study: Study, rules: Iterable[Rule]) -> list[Violation]:
     tests = list(applications(rules, study.roles))
     masks = [
         rule.broken if isinstance(rule.broken, pl.Expr) else rule.broken(column)
@@ -103,27 +103,27 @@ def breaches(study: Study, rules: Iterable[Rule]) -> list[Breach]:
     names = dict.fromkeys(name for mask in masks for name in mask.meta.root_names())
     broken = terms(study, names).select(**{str(i): mask for i, mask in enumerate(masks)})
     found = [
-        Breach(rule, column, mask.arg_true().cast(pl.Int64).to_numpy())
+        Violation(rule, column, mask.arg_true().cast(pl.Int64).to_numpy())
         for (rule, column), mask in zip(tests, broken, strict=True)
         if mask.any()
     ]
-    return _without_echoes(found)
+    return _reported_once(found)
 
 
-def _without_echoes(found: list[Breach]) -> list[Breach]:
+def _reported_once(found: list[Violation]) -> list[Violation]:
     """A cell that holds text is reported as that, and not again as missing."""
-    text = {b.column: b.rows for b in found if b.rule.name == "not_a_number"}
+    text = {v.column: v.rows for v in found if v.rule.name == "not_a_number"}
     kept = (
-        Breach(b.rule, b.column, np.setdiff1d(b.rows, text[b.column]))
-        if b.column in text and b.rule.name != "not_a_number"
-        else b
-        for b in found
+        Violation(v.rule, v.column, np.setdiff1d(v.rows, text[v.column]))
+        if v.column in text and v.rule.name != "not_a_number"
+        else v
+        for v in found
     )
-    return [breach for breach in kept if breach.rows.size]
+    return [violation for violation in kept if violation.rows.size]
 
 
-def _message(study: Study, breach: Breach) -> str:
-    if breach.rule.name != "not_a_number":
-        return breach.rule.message
-    tokens = stray_text(study, breach.column).drop_nulls().unique(maintain_order=True)
-    return f"{breach.rule.message.rstrip('.')}: {listing(map(repr, tokens.str.head(20)))}."
+def _message(study: Study, violation: Violation) -> str:
+    if violation.rule.name != "not_a_number":
+        return violation.rule.message
+    tokens = stray_text(study, violation.column).drop_nulls().unique(maintain_order=True)
+    return f"{violation.rule.message.rstrip('.')}: {listing(map(repr, tokens.str.head(20)))}."

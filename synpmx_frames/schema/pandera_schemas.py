@@ -14,7 +14,7 @@ import polars as pl
 from pandera import Check
 from pandera.config import ValidationDepth, config_context
 
-from synpmx_frames.schema.findings import applications, breaches
+from synpmx_frames.schema.findings import applications, violations
 from synpmx_frames.schema.rules import RULES, TABLE_RULES, Rule
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -34,7 +34,7 @@ _passes: ContextVar[dict[int, Broken]] = ContextVar("passes")
 
 
 @dataclass(frozen=True)
-class Judge:
+class RuleSet:
     roles: Roles
     required: tuple[str, ...]
     rules: tuple[str, ...]
@@ -50,18 +50,24 @@ class Judge:
         roles = Metadata(limited_to(vars(self.roles), table.columns))
         study = open_study(frames.marked(table, roles), strict=False)
         rules = [rule for rule in RULES if rule.name in self.rules]
-        return {(b.rule.name, b.column): b.rows for b in breaches(study, rules)}
+        return {(v.rule.name, v.column): v.rows for v in violations(study, rules)}
 
 
 class RuleCheck(Check):
     """A check that reads the whole table but quotes only the offending cells, never whole rows."""
 
+    def __init__(self, rule: Rule, column: str, rule_set: RuleSet) -> None:
+        # Pandera asks that a check have a function. This one is never called.
+        description = f"{rule.message} {rule.remedy}"
+        super().__init__(_has_rows, name=rule.name, description=description, ignore_na=False)
+        self.rule_column, self.rule_set = column, rule_set
+
     def __call__(self, check_obj: Any, column: str | None = None) -> Any:
-        judge, name = self._check_kwargs["judge"], self._check_kwargs["column"]
+        rule_set, name = self.rule_set, self.rule_column
         passes = _passes.get({})
-        if id(judge) not in passes:
-            passes[id(judge)] = judge.broken_rows(check_obj)
-        if (rows := passes[id(judge)].get((str(self.name), name))) is None:
+        if id(rule_set) not in passes:
+            passes[id(rule_set)] = rule_set.broken_rows(check_obj)
+        if (rows := passes[id(rule_set)].get((str(self.name), name))) is None:
             return Check(lambda _: True)(check_obj)
         cells = frames.collected(check_obj.select(name)) if _is_polars(check_obj) else check_obj
         is_sound = np.ones(len(cells), bool)
@@ -102,18 +108,8 @@ class PolarsSchema(_EventSchema, pandera.polars.DataFrameSchema):
 def build_schema(study: Study, rules: list[Rule], rows: str) -> Any:
     held = roles_by_column(vars(study.roles))
     required = tuple(name for name in held if not set(held[name]) <= OPTIONAL_ROLES[rows])
-    judge = Judge(study.roles, required, tuple(rule.name for rule in rules))
-    checks = [
-        RuleCheck(
-            _has_rows,  # never called: Pandera only asks that a check have a function
-            name=rule.name,
-            description=f"{rule.message} {rule.remedy}",
-            ignore_na=False,
-            judge=judge,
-            column=column,
-        )
-        for rule, column in applications(rules, study.roles)
-    ]
+    rule_set = RuleSet(study.roles, required, tuple(rule.name for rule in rules))
+    checks = [RuleCheck(*applied, rule_set) for applied in applications(rules, study.roles)]
     has_rows = Check(_has_rows, name="table_empty", description=TABLE_RULES["table_empty"][0])
     is_pandas = study.library == "pandas"
     column = pandera.pandas.Column if is_pandas else pandera.polars.Column

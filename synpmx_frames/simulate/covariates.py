@@ -18,10 +18,28 @@ from synpmx_frames.table.results import Result, plain
 
 @dataclass(frozen=True, repr=False)
 class Covariate(Result):
-    """A baseline covariate: a `range` of numbers, or a list of `levels`.
+    """The public distribution of a baseline covariate: a `range` of numbers, or `levels`.
 
-    A range draws a normal clipped to it, by default centred mid-range with an `sd` of a sixth of
-    the width. Levels are equally likely unless `probabilities` are given.
+    Parameters
+    ----------
+    range : (float, float), optional
+        The lowest and highest value. Values are normal, clipped to the range.
+    levels : list, optional
+        The categories, all text or all numbers.
+    centre, sd : float, optional
+        Of the normal. By default they are the middle of the range and a sixth of its width.
+    probabilities : list of float, optional
+        One for each level. By default the levels are equally likely.
+    source : str
+        Where the numbers came from, such as a paper, a label or the protocol. It is required, and
+        must not be the confidential data.
+
+    Examples
+    --------
+    >>> spx.Covariate((40, 120), source="inclusion criteria").centre
+    80.0
+    >>> spx.Covariate(levels=["F", "M"], source="protocol").probabilities
+    (0.5, 0.5)
     """
 
     range: Sequence[float] | None = None
@@ -35,25 +53,25 @@ class Covariate(Result):
     def __post_init__(self) -> None:
         inputs.require_source(self)
         if self.range is not None and self.levels is None and self.probabilities is None:
-            self._settle_range()
+            self._store_range()
         elif self.levels is not None and (self.range, self.centre, self.sd) == (None, None, None):
-            self._settle_levels(self.levels)
+            self._store_levels(self.levels)
         else:
             raise OptionError(
                 "A Covariate takes either range= (with centre and sd, if known) or levels= "
                 "(with probabilities, if known)."
             )
 
-    def _settle_range(self) -> None:
+    def _store_range(self) -> None:
         if isinstance(self.range, list | tuple) and any(isinstance(x, str) for x in self.range):
             raise OptionError(f"A range holds two numbers. For labels, use levels={self.range!r}.")
         low, high = inputs.interval("range", self.range)
         centre = (low + high) / 2 if self.centre is None else self.centre
         require_between("centre", centre, low, high)
         sd = (high - low) / 6 if self.sd is None else inputs.number("sd", self.sd, 0)
-        inputs.settle(self, range=(low, high), centre=float(centre), sd=sd)
+        inputs.store(self, range=(low, high), centre=float(centre), sd=sd)
 
-    def _settle_levels(self, given: Sequence[Any]) -> None:
+    def _store_levels(self, given: Sequence[Any]) -> None:
         levels = tuple(plain(list(given))) if inputs.is_list(given) else ()
         kinds = {float if type(level) is int else type(level) for level in levels}
         if kinds not in ({str}, {float}, {bool}) or len(set(levels)) < len(levels):
@@ -62,7 +80,7 @@ class Covariate(Result):
         weights = inputs.number_list("probabilities", weights, 0)
         if len(weights) != len(levels) or not sum(weights):
             raise OptionError("probabilities needs one number for each level, not all zero.")
-        inputs.settle(self, levels=levels, probabilities=tuple(w / sum(weights) for w in weights))
+        inputs.store(self, levels=levels, probabilities=tuple(w / sum(weights) for w in weights))
 
     def level_column(self) -> pl.Series:
         has_fractions = any(isinstance(level, float) for level in self.levels or ())
@@ -78,10 +96,27 @@ class Covariate(Result):
 
 @dataclass(frozen=True, repr=False)
 class Effect(Result):
-    """A covariate x multiplies a parameter.
+    """A covariate x multiplies a parameter. Give one of `power`, `slope` and `multipliers`.
 
-    By `(x / reference) ** power`, by `exp(slope * (x - reference))`, or by the entry for x in
-    `multipliers`, where a level that is not listed has 1.
+    Parameters
+    ----------
+    parameter : str
+        A name in the model's `typical`.
+    covariate : str
+        A name in `covariates`.
+    power : float, optional
+        Multiply by `(x / reference) ** power`.
+    slope : float, optional
+        Multiply by `exp(slope * (x - reference))`.
+    reference : float, optional
+        The x at which the parameter has its typical value. `power` and `slope` need it.
+    multipliers : dict, optional
+        Multiply by the entry for x. A level that is not listed has 1.
+
+    Examples
+    --------
+    >>> allometry = spx.Effect("cl", "WT", power=0.75, reference=70)
+    >>> women = spx.Effect("cl", "SEX", multipliers={"F": 0.85})
     """
 
     parameter: str
@@ -103,7 +138,7 @@ class Effect(Result):
                 label_of(level): inputs.number("Each multiplier", value, positive=True)
                 for level, value in self.multipliers.items()
             }
-            inputs.settle(self, multipliers=by_label)
+            inputs.store(self, multipliers=by_label)
         else:
             raise OptionError("multipliers maps levels to numbers, as in {'F': 0.8}.")
 

@@ -12,7 +12,7 @@ Input = TypeVar("Input")
 LARGEST = 1e15
 
 
-def settle(frozen: Any, **values: Any) -> None:
+def store(frozen: Any, **values: Any) -> None:
     """Store the normalised fields of a frozen dataclass."""
     for name, value in values.items():
         object.__setattr__(frozen, name, value)

@@ -51,8 +51,22 @@ def _checked_cv(name: str, cv: Any) -> float:
 
 @dataclass(frozen=True, repr=False)
 class Residual(Result):
-    """Residual error: `lognormal` or `proportional` with a `cv`, `additive` with an `sd`, or
-    `combined` with both."""
+    """The residual error of one endpoint.
+
+    Parameters
+    ----------
+    kind : {"lognormal", "proportional", "additive", "combined"}, default "lognormal"
+        How the error enters. A combined error has a proportional and an additive part.
+    cv : float, default 0.15
+        The coefficient of variation, as a fraction. An additive error has none.
+    sd : float, optional
+        The standard deviation of an additive or combined error, in the unit of DV.
+
+    Examples
+    --------
+    >>> spx.Residual("combined", cv=0.1, sd=0.05).sd
+    0.05
+    """
 
     kind: str = "lognormal"
     cv: float | None = None
@@ -64,7 +78,7 @@ class Residual(Result):
         if (self.cv and not has_cv) or (self.sd and not has_sd):
             raise OptionError("For an error with both cv and sd, use Residual('combined', ...).")
         cv = _checked_cv("cv", 0.15 if self.cv is None else self.cv) if has_cv else None
-        inputs.settle(self, cv=cv, sd=inputs.number("sd", self.sd, 0) if has_sd else None)
+        inputs.store(self, cv=cv, sd=inputs.number("sd", self.sd, 0) if has_sd else None)
 
     @property
     def mean_ratio(self) -> float:
@@ -80,12 +94,32 @@ class Residual(Result):
 
 @dataclass(frozen=True, repr=False)
 class OdeSystem(Result):
-    """A PK model of your own. `rhs(t, y, params)` returns the derivative of each state.
+    """A PK model of your own, to give to `StructuralModel` as `pk`.
 
-    Compartments count from 0. `cp` is the output compartment's amount over the parameter named by
-    `volume`, or the amount itself if that is None. `clearance` names the parameter that the
-    calibrated engine corrects. `initial(params)` gives starting states other than zero. Set
-    `vectorised` if the functions also work on arrays with one column per subject: far faster.
+    Parameters
+    ----------
+    rhs : callable
+        `rhs(t, y, params)` returns a list with the derivative of each state. `params` maps the
+        names in `typical` to the subject's values.
+    n_states : int
+        The number of compartments. They count from 0.
+    dose_compartment, output_compartment : int, default 0
+        Where doses go, and where `cp` is measured.
+    volume : str or None, default "v"
+        The parameter that the output amount is divided by. With None, `cp` is the amount.
+    clearance : str, default "cl"
+        The parameter that `calibrated()` corrects.
+    initial : callable, optional
+        `initial(params)` returns the starting states, if they are not all zero.
+    vectorised : bool, default False
+        Whether the functions also work on arrays with one column per subject, which is far faster.
+
+    Examples
+    --------
+    >>> def oral(t, y, p):
+    ...     return [-p["ka"] * y[0], p["ka"] * y[0] - p["cl"] / p["v"] * y[1]]
+    >>> system = spx.OdeSystem(oral, 2, output_compartment=1, vectorised=True)
+    >>> model = spx.StructuralModel(system, {"cl": 5, "v": 70, "ka": 1}, source="label")
     """
 
     rhs: Callable[..., Any] | None
@@ -112,13 +146,44 @@ class OdeSystem(Result):
 
 @dataclass(frozen=True, repr=False)
 class StructuralModel(Result):
-    """A population PK or PK/PD model whose numbers come from a public `source`.
+    """A population PK or PK/PD model whose numbers are public.
 
-    `typical` holds medians and `iiv` their coefficients of variation. `correlation` is a matrix in
-    the order of `iiv`, or pairs such as `{("cl", "v"): 0.5}`. `residual` is one `Residual`, or one
-    each for `cp` and `pd`. `docs/simulation.md` lists the models and their parameters.
+    Each subject's parameter is its typical value, times any covariate effects, times exp(eta).
 
-        spx.StructuralModel(pk="1cmt_oral", typical={"cl": 10, "v": 70, "ka": 1}, source="label")
+    Parameters
+    ----------
+    pk : str or OdeSystem
+        "1cmt_oral" and the like: 1, 2 or 3 compartments, and "iv", "oral" or "infusion".
+    typical : dict
+        The median of each parameter: `cl` and `v`; `q`, `v2`, `q3` and `v3` for further
+        compartments; `ka` if oral; optionally `f`, `tlag`, and `vmax` with `km`; and those of the
+        PD model, which an error lists if any is missing.
+    pd : str, optional
+        "constant", "linear", "exponential", "emax", "inhibit_input", "inhibit_output",
+        "stimulate_input" or "stimulate_output".
+    iiv : dict, default {"cl": 0.3, "v": 0.2}
+        The between-subject coefficient of variation of each parameter that varies.
+    correlation : dict or matrix, optional
+        Between the etas: pairs such as `{("cl", "v"): 0.5}`, or a matrix in the order of `iiv`.
+    residual : Residual or dict, default lognormal with CV 0.15
+        One for both endpoints, or one each for "cp" and "pd".
+    effects : list of Effect, optional
+        How covariates change parameters.
+    concentration_scale : float, default 1
+        DV over amount per volume: 1000 for doses in mg, volumes in L and DV in ng/mL. `km`, `ec50`
+        and `ic50` are in the unit of DV.
+    source : str
+        Where the numbers came from, such as a paper, a label or the protocol. It is required, and
+        must not be the confidential data.
+
+    Examples
+    --------
+    >>> typical = {"cl": 5, "v": 70, "ka": 1, "baseline": 100, "emax": -40, "ec50": 600}
+    >>> model = spx.StructuralModel(
+    ...     "1cmt_oral", typical, pd="emax", concentration_scale=1000, source="label"
+    ... )
+    >>> model.endpoints
+    ('cp', 'pd')
     """
 
     pk: str | OdeSystem
@@ -137,16 +202,16 @@ class StructuralModel(Result):
         if isinstance(self.pk, str):
             require_choice("pk", self.pk, PK_MODELS)
         else:
-            inputs.settle(self, pk=inputs.instance("pk", self.pk, OdeSystem))
+            inputs.store(self, pk=inputs.instance("pk", self.pk, OdeSystem))
         if self.pd is not None:
             require_choice("pd", self.pd, tuple(PD_PARAMETERS))
-        inputs.settle(self, typical=self._checked_typical())
+        inputs.store(self, typical=self._checked_typical())
         defaults = {name: cv for name, cv in DEFAULT_CVS.items() if name in self.typical}
         iiv = _by_parameter("iiv", defaults if self.iiv is None else self.iiv)
         effects = [self.effects] if isinstance(self.effects, Effect) else self.effects
         effects = tuple(inputs.instance("Each of effects", effect, Effect) for effect in effects)
         _require_known([*iiv, *(effect.parameter for effect in effects)], list(self.typical))
-        inputs.settle(
+        inputs.store(
             self,
             iiv={name: _checked_cv(f"iiv[{name!r}]", cv) for name, cv in iiv.items()},
             correlation=_correlation_matrix(self.correlation, list(iiv)),

@@ -28,7 +28,7 @@ DOSE_ROW = -1
 
 
 @dataclass(frozen=True)
-class Layout:
+class TrialRows:
     """One entry per row, by subject and time."""
 
     design: TrialDesign
@@ -114,7 +114,7 @@ def lay_out(
     covariates: Mapping[str, pl.Series],
     rng: np.random.Generator,
     last_visit: np.ndarray | None = None,
-) -> Layout:
+) -> TrialRows:
     """Every subject's rows. `last_visit`, a nominal time each, replaces the design's drop-out."""
     n_subjects, dose_times = len(cohort), design.times
     planned = [*(design.visits(name) for name in endpoints), dose_times]
@@ -142,7 +142,7 @@ def lay_out(
     amount = design.regimens[cohort[subject], dose_number[slot]]
     if design.per_kg:
         amount *= covariates[design.per_kg].to_numpy()[subject]
-    return Layout(
+    return TrialRows(
         design=design,
         endpoints=tuple(endpoints),
         covariates=covariates,

@@ -34,9 +34,33 @@ def prior(
 ) -> Frame:
     """Simulate an event table from public knowledge alone. No data is read, so none can leak.
 
-    `n_subjects` defaults to the design's planned total. `library` is "pandas" or "polars".
+    Parameters
+    ----------
+    model : StructuralModel
+        The population model.
+    design : TrialDesign
+        The protocol.
+    covariates : dict of Covariate, optional
+        The baseline covariates, by column name.
+    n_subjects : int, optional
+        By default, the design's planned total.
+    seed : int, optional
+        The same seed gives the same table. Without one, each call differs.
+    library : {"pandas", "polars"}, default "pandas"
+        The kind of frame to return.
 
-        spx.prior(model, design, covariates={"WT": spx.Covariate((40, 120), source="protocol")})
+    Returns
+    -------
+    DataFrame
+        A synthetic table with its roles. The columns are ID, TIME, NTIME, TAD, OCC, DV, AMT, RATE,
+        EVID, CMT, DVID, MDV, CENS and DOSE, then the covariates.
+
+    Examples
+    --------
+    >>> model = spx.StructuralModel("1cmt_oral", {"cl": 5, "v": 70, "ka": 1}, source="label")
+    >>> design = spx.TrialDesign(dose_levels=[50, 200], sampling=[1, 4, 12], source="protocol")
+    >>> spx.prior(model, design, n_subjects=10, seed=1).pmx.summary().observations
+    30
     """
     frames.require_library(library)
     model, design, covariates = checked_inputs(model, design, covariates)
@@ -110,7 +134,7 @@ def simulate(
 def observe(
     model: StructuralModel,
     parameters: Parameters,
-    layout: protocol.Layout,
+    layout: protocol.TrialRows,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """The measured value on each row, before censoring; NaN on dose rows."""

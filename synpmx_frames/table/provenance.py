@@ -73,7 +73,23 @@ def reads_real_data(*inputs: Frame) -> bool:
 def concat(tables: Iterable[Frame]) -> Frame:
     """Stack frames and keep their roles, which `pl.concat` loses.
 
-    The result is synthetic only if every part is synthetic and unchanged.
+    Parameters
+    ----------
+    tables : list of DataFrame
+        Frames of one library, whose declared roles agree. IDs are left as they are.
+
+    Returns
+    -------
+    DataFrame
+        All rows, with every column that any frame has. It is marked synthetic only if every part
+        is synthetic and unchanged.
+
+    Examples
+    --------
+    >>> study = spx.example(library="polars")
+    >>> parts = [study.filter(SEX="F"), study.filter(SEX="M")]
+    >>> spx.concat(parts).pmx.roles.strata
+    ('ARM',)
     """
     parts = list(tables)
     if not parts:

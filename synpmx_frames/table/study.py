@@ -154,9 +154,26 @@ def with_roles(frame: Frame, roles: Roles | None = None, /, **declared: Any) -> 
     """Declare what columns are for, and return a copy that carries those roles.
 
     Standard names (ID, TIME, DV, AMT, ...) need no declaration. A declaration wins over them and
-    adds to earlier ones; `role=None` switches a role off.
+    adds to earlier ones.
 
-        study = df.pmx.with_roles(dv="CONC", covariates=["WT", "SEX"], strata="ARM")
+    Parameters
+    ----------
+    roles : Roles, optional
+        Another frame's `.pmx.roles`, to declare all of them again.
+    **declared
+        A column name, or a list of names, for each role that `help(spx.Roles)` lists. None
+        switches a role off.
+
+    Returns
+    -------
+    DataFrame
+        The same rows and columns, with the roles. A LazyFrame stays lazy.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"ID": 1, "TIME": [1, 2], "LEVEL": [4.1, 2.5], "WT": 70})
+    >>> table.pmx.with_roles(dv="LEVEL", covariates=["WT"]).pmx.roles.dv
+    'LEVEL'
     """
     given = {role: value for role, value in vars(roles).items() if value} if roles else {}
     declared = normalised(given | declared)

@@ -33,10 +33,20 @@ class Summary(Result):
 
 
 def subjects(frame: Frame) -> Frame:
-    """One row per subject: ID, covariates and strata at their first value, and what was recorded.
+    """One row per subject: who they are, and what was recorded.
 
-    The added columns are `n_doses` (ADDL repeats included), `total_amount`, `n_observations`,
-    `first_time` and `last_time`.
+    Returns
+    -------
+    DataFrame
+        The ID, the covariates and strata at their first value, `n_doses` (ADDL repeats included),
+        `total_amount`, `n_observations`, `first_time` and `last_time`.
+
+    Examples
+    --------
+    >>> rows = {"ID": 1, "TIME": [0, 2, 30], "AMT": [100, 0, 0], "DV": [None, 4.1, 2.5]}
+    >>> study = pd.DataFrame(rows).assign(ADDL=[2, 0, 0], II=[12, 0, 0])
+    >>> study.pmx.subjects()["total_amount"].tolist()
+    [300.0]
     """
     study = open_unambiguous(frame)
     events, n = study.events, study.events.n_subjects
@@ -52,7 +62,19 @@ def subjects(frame: Frame) -> Frame:
 
 
 def summary(frame: Frame) -> Summary:
-    """Counts of subjects, doses and observations, with a line for each endpoint and covariate."""
+    """Count the subjects, doses and observations, and describe each endpoint and covariate.
+
+    Returns
+    -------
+    Summary
+        The counts `rows`, `subjects`, `dose_rows`, `doses` and `observations`; `time_range` and
+        `amount_range`; and the tables `endpoints` and `covariates`.
+
+    Examples
+    --------
+    >>> spx.example().pmx.summary().endpoints["endpoint"].tolist()
+    ['cp', 'pd']
+    """
     study = open_study(frame)
     events = study.events
     return Summary(

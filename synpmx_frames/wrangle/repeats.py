@@ -21,7 +21,20 @@ def expand_doses(frame: Frame) -> Frame:
     """Give every ADDL repeat a row of its own, placed by time among the existing rows.
 
     A repeat is a plain dose: EVID 1, with SS, ADDL and II at 0. It follows a sample at the same
-    time, and takes its occasion and time-varying covariates from the row before it.
+    time, and takes its occasion and time-varying covariates from the row before it. Repeats that a
+    reset or an SS=1 dose cancels get no row.
+
+    Returns
+    -------
+    DataFrame
+        The longer table, with the same columns.
+
+    Examples
+    --------
+    >>> rows = {"ID": 1, "TIME": [0, 2, 30], "AMT": [100, 0, 0], "DV": [None, 4.1, 2.5]}
+    >>> study = pd.DataFrame(rows).assign(ADDL=[2, 0, 0], II=[12, 0, 0])
+    >>> study.pmx.expand_doses()["TIME"].tolist()
+    [0, 2, 12, 24, 30]
     """
     study = open_unambiguous(frame)
     _require_expandable(study)
@@ -66,11 +79,22 @@ def expand_doses(frame: Frame) -> Frame:
 
 
 def compress_doses(frame: Frame) -> Frame:
-    """Fold evenly spaced, identical doses into one row with ADDL and II, which are added if absent.
+    """Fold evenly spaced, identical doses into one row with ADDL and II.
 
     Doses and times after dose stay as they were: nothing folds across a reset, a steady-state dose
     or a change in any role column, nor where a sample at the same time follows the dose. Rows that
     already have ADDL are left alone.
+
+    Returns
+    -------
+    DataFrame
+        The shorter table. ADDL and II are added if it lacked them.
+
+    Examples
+    --------
+    >>> doses = pd.DataFrame({"ID": 1, "TIME": [0, 12, 24], "AMT": 100, "DV": 0})
+    >>> doses.pmx.compress_doses()[["ADDL", "II"]].to_numpy().tolist()
+    [[2.0, 12.0]]
     """
     study = open_unambiguous(frame)
     names = {role: _column_for(study, role) for role in ("addl", "ii")}
@@ -119,7 +143,7 @@ def _column_for(study: Study, role: str) -> str:
     return name
 
 
-def _holds_its_place(study: Study) -> np.ndarray:
+def _must_stay_a_row(study: Study) -> np.ndarray:
     """Rows that would mean something else as a repeat, which goes last among its ties."""
     events, order = study.events, study.events.order
     subject, period, time = (a[order] for a in (events.subject, events.period, events.time))
@@ -152,7 +176,7 @@ def _series(study: Study) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     before = ragged.previous(rows)
     gap = np.round(events.time[rows] - events.time[before], TIME_DECIMALS)
     keeps_interval = ~is_steady[before] | (ii[before] == gap)
-    can_fold = ~ragged.opens(kind) & (gap > 0) & ~_holds_its_place(study)[rows] & keeps_interval
+    can_fold = ~ragged.opens(kind) & (gap > 0) & ~_must_stay_a_row(study)[rows] & keeps_interval
     # Three or more doses make a series; so do two that have no like neighbour.
     continues = can_fold & np.roll(can_fold, 1) & (gap == ragged.previous(gap))
     is_pair = can_fold & ~np.roll(can_fold, 1) & ~np.roll(can_fold, -1)

@@ -20,22 +20,63 @@ ID_CHOICES = ("merge", "split")
 
 
 def doses(frame: Frame) -> Frame:
-    """The dose rows, as they stand. Call `expand_doses()` first for one row per dose given."""
+    """The dose rows, as they stand. Call `expand_doses()` first for one row per dose given.
+
+    Returns
+    -------
+    DataFrame
+        Those rows, with every column.
+
+    Examples
+    --------
+    >>> rows = {"ID": 1, "TIME": [0, 2, 30], "AMT": [100, 0, 0], "DV": [None, 4.1, 2.5]}
+    >>> pd.DataFrame(rows).pmx.doses()["AMT"].tolist()
+    [100]
+    """
     study = open_study(frame)
     return rows_of(study, np.flatnonzero(study.events.is_dose))
 
 
 def observations(frame: Frame) -> Frame:
-    """The observation rows that have a value which MDV does not exclude, censored ones included."""
+    """The rows that have a value which MDV does not exclude, censored ones included.
+
+    Returns
+    -------
+    DataFrame
+        Those rows, with every column.
+
+    Examples
+    --------
+    >>> rows = {"ID": 1, "TIME": [0, 2, 30], "AMT": [100, 0, 0], "DV": [None, 4.1, 2.5]}
+    >>> pd.DataFrame(rows).pmx.observations()["DV"].tolist()
+    [4.1, 2.5]
+    """
     study = open_study(frame)
     return rows_of(study, np.flatnonzero(study.events.is_observation))
 
 
 def with_tad(frame: Frame, name: str | None = None) -> Frame:
-    """Add the time after the latest dose, as column `name` (default: the `tad` column, or TAD).
+    """Add the time after the latest dose.
 
     ADDL repeats and EVID 4 count as doses, row order settles ties, and no row moves. The value is
     missing before a subject's first dose, and after a reset until the next dose.
+
+    Parameters
+    ----------
+    name : str, optional
+        The column to write. By default it is the one with the role `tad`, or else TAD.
+
+    Returns
+    -------
+    DataFrame
+        The table with that column, which has the role `tad`.
+
+    Examples
+    --------
+    >>> rows = {"ID": 1, "TIME": [0, 2, 30], "AMT": [100, 0, 0], "DV": [None, 4.1, 2.5]}
+    >>> study = pd.DataFrame(rows).assign(ADDL=[2, 0, 0], II=[12, 0, 0])
+    >>> study.pmx.with_tad()["TAD"].tolist()
+    [0.0, 2.0, 6.0]
     """
     study = open_unambiguous(frame)
     held = roles_by_column(vars(study.roles))
@@ -49,7 +90,19 @@ def with_tad(frame: Frame, name: str | None = None) -> Frame:
 
 
 def sort_events(frame: Frame) -> Frame:
-    """Order each subject's rows by time. Ties keep their order, and no row crosses a reset."""
+    """Order each subject's rows by time. Ties keep their order, and no row crosses a reset.
+
+    Returns
+    -------
+    DataFrame
+        The same rows, with subjects in the order that they had.
+
+    Examples
+    --------
+    >>> rows = {"ID": 1, "TIME": [0, 4, 2], "AMT": [100, 0, 0], "DV": [None, 2.5, 4.1]}
+    >>> pd.DataFrame(rows).pmx.sort_events()["TIME"].tolist()
+    [0, 2, 4]
+    """
     study = open_unambiguous(frame)
     return rows_of(study, study.events.order)
 
@@ -57,8 +110,25 @@ def sort_events(frame: Frame) -> Frame:
 def resolve_ids(frame: Frame, how: str) -> Frame:
     """Settle IDs that come back after another subject's rows.
 
-    "merge" takes them as one person and brings the rows together, in the order that they had.
-    "split" takes them as new people, as NONMEM does, and gives each later block an unused ID.
+    Parameters
+    ----------
+    how : {"merge", "split"}
+        "merge" takes them as one person, as Monolix and rxode2 do. It brings that person's rows
+        together and orders them as `sort_events()` does. "split" takes them as new people, as
+        NONMEM does, and gives each later block an unused ID.
+
+    Returns
+    -------
+    DataFrame
+        The table, with each ID in one block of rows.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"ID": [1, 2, 1], "TIME": [4, 1, 2], "DV": [2.5, 3.0, 4.1]})
+    >>> table.pmx.resolve_ids("merge")["TIME"].tolist()
+    [2, 4, 1]
+    >>> table.pmx.resolve_ids("split")["ID"].tolist()
+    [1, 2, 3]
     """
     require_choice("how", how, ID_CHOICES)
     study = open_study(frame, strict=False)

@@ -9,9 +9,9 @@ from privacy_audit import epsilon_lower_bound, histogram_hits, median_hits, with
 
 import synpmx_frames as spx
 from synpmx_frames.privacy import mechanisms
-from synpmx_frames.privacy.mechanisms import LAPLACE, Budget, Search
+from synpmx_frames.privacy.mechanisms import LAPLACE, Budget, MedianSearch
 
-SEARCH = Search(-1, 1, 0.2)
+SEARCH = MedianSearch(-1, 1, 0.2)
 
 
 def scores(values, window):

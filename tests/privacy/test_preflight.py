@@ -6,8 +6,8 @@ import pytest
 from public_inputs import COVARIATES, CP, FOURFOLD, NO_NOISE, PK_PRIOR, oral, simulated, three_arms
 
 import synpmx_frames as spx
-from synpmx_frames.privacy import rehearsal
-from synpmx_frames.privacy.mechanisms import Budget, Search
+from synpmx_frames.privacy import expected_error
+from synpmx_frames.privacy.mechanisms import Budget, MedianSearch
 from synpmx_frames.table.frames import library_of, to_polars
 
 
@@ -57,9 +57,9 @@ def test_a_poor_design_shows_in_the_simulated_error():
     assert error(sampling=[1, 2]) > 2  # nobody has three samples
 
 
-def test_the_rehearsal_foretells_opendp():
-    search, rng = Search(*FOURFOLD.log_range, 0.29), np.random.default_rng(0)
-    truths, foretold = rehearsal.trials(search, 0.25, 10, None, rng)
+def test_the_simulated_error_is_that_of_opendp():
+    search, rng = MedianSearch(*FOURFOLD.log_range, 0.29), np.random.default_rng(0)
+    truths, foretold = expected_error.trials(search, 0.25, 10, None, rng)
     real = [Budget(0.25).median("x", rng.normal(t, 0.29, 10), search, 10, 1) for t in truths]
     near = [np.mean(np.abs(released - truths) < 0.35) for released in (foretold, real)]
     assert near[0] == pytest.approx(near[1], abs=0.11)  # five standard errors

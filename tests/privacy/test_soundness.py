@@ -234,9 +234,9 @@ def test_2_3_4_any_added_person_moves_each_query_by_one_and_nothing_else(
 def test_3_4_7_unlike_tables_give_the_same_output_and_the_same_searches(
     make, engine, capfd, caplog, monkeypatch
 ):
-    windows, scores = [], mechanisms.Search.scores
+    windows, scores = [], mechanisms.MedianSearch.scores
     monkeypatch.setattr(
-        mechanisms.Search, "scores", lambda *a: windows.append((a[0], a[2])) or scores(*a)
+        mechanisms.MedianSearch, "scores", lambda *a: windows.append((a[0], a[2])) or scores(*a)
     )
 
     def everything(table):

@@ -11,7 +11,7 @@ import numpy as np
 
 from synpmx_frames.privacy import calibrated, corrections
 from synpmx_frames.privacy.declarations import Priors
-from synpmx_frames.privacy.mechanisms import Search
+from synpmx_frames.privacy.mechanisms import MedianSearch
 from synpmx_frames.privacy.reading import open_confidential
 from synpmx_frames.simulate import protocol
 from synpmx_frames.simulate.covariates import Covariate, draw_covariates
@@ -25,7 +25,7 @@ POOL_ROWS = 40_000
 
 
 def trials(
-    search: Search, epsilon: float, n: int, pool: np.ndarray | None, rng: np.random.Generator
+    search: MedianSearch, epsilon: float, n: int, pool: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """True and released log multipliers, with the truths spread evenly over the prior.
 
