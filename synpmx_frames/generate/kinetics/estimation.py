@@ -21,8 +21,10 @@ USUAL_SD = 0.2
 LARGEST_SD = 1.5  # a 400-fold range in 95% of subjects: more is a sign of a wrong model
 TYPICAL_SD = 3.0  # about its start, which keeps an unidentified typical value finite
 LONGEST_STEP = 1.0  # in a log parameter, beyond which the linearisation is not trusted
-SMALLEST_SIGMA = 1e-3  # simulated data may have no residual error at all
-FLOOR_CHOSEN_AT = (3, 6)  # iterations
+FIRST_DAMPING = 3.0  # per subject; it then falls while the deviance does, as in Marquardt's method
+SETBACK = 1.0  # a step is taken back if it raises the deviance by this much per subject
+FEWEST_ITERATIONS = 5
+PATIENCE = 3  # iterations over which progress is judged
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Effects:
     def after_intercepts(self, p: int) -> Effects:
         ones = np.ones((len(self.values), p))
         return Effects(np.append(np.arange(p), self.parameter), np.hstack([ones, self.values]))
+
+    def means(self, coefficients: np.ndarray, p: int) -> np.ndarray:
+        return (self.values * coefficients) @ (self.parameter[:, None] == np.arange(p))
 
     def information(self, precision: np.ndarray) -> np.ndarray:
         between = precision[:, self.parameter[:, None], self.parameter]
@@ -63,8 +68,11 @@ class Estimate(Start):
     covariances: np.ndarray  # of each subject's parameters, given their samples
     scores: np.ndarray  # per subject, the slope of the log-likelihood in the typical values
     precision: np.ndarray  # and minus its curvature
-    residual_df: float
     deviance: float  # minus twice the log-likelihood
+    predicted: np.ndarray  # as `Predictor` gives them
+    leverage: np.ndarray  # per sample, how far the subject's own parameters follow it
+    cost: np.ndarray  # per subject, the deviance of their residuals
+    gradient: np.ndarray  # and minus half its slope in their parameters
 
     @property
     def bic(self) -> float:
@@ -81,83 +89,92 @@ def estimate(
     iterations: int,
     to_beat: float = np.inf,
 ) -> Estimate | None:
-    """The estimate once its deviance moves by less than `tolerance`, or None if it is not finite.
+    """The likeliest estimate met before the deviance stops falling by `tolerance`, if any.
 
     It is given up early if, at its current pace, its BIC would stay above `to_beat`.
     """
-    (n, p), floors = start.modes.shape, residuals.floors(profiles)
+    n, p = start.modes.shape
     terms = (effects or Effects(np.zeros(0, int), np.zeros((n, 0)))).after_intercepts(p)
-    placement = np.eye(p)[terms.parameter]
-    restraint = (np.arange(len(placement)) < p) / TYPICAL_SD**2 + 1e-9
-    coefficients, omega, sigma, floor = start.coefficients, start.omega, start.sigma, start.floor
-    predictor, modes, reach = Predictor(start.structure, profiles), start.modes, np.ones(n)
-    predicted = np.nan_to_num(predictor(modes), posinf=0, neginf=0)
-    observed = np.arcsinh(profiles.value / floor)
-    means = (terms.values * coefficients) @ placement
-    result, history = None, [np.inf, np.inf]
-
+    predictor = Predictor(start.structure, profiles)
+    predicted = np.nan_to_num(predictor(start.modes), posinf=0, neginf=0)
+    best = now = _linearised(profiles, start, predicted, terms)
+    damping, reach, lowest = FIRST_DAMPING * n, np.ones(n), []
     for iteration in range(iterations):
-        z = (observed - np.arcsinh(predicted[:, 0] / floor)) / sigma
-        cost, pull, weight = residuals.weighed(z, profiles)
-        slopes = predicted[:, 1:] / (sigma * np.sqrt(predicted[:, :1] ** 2 + floor**2))
-        information = (slopes * weight[:, None]) @ slopes.transpose(0, 2, 1)
-        inverse = np.linalg.inv(omega)
-        covariances = np.linalg.inv(information + inverse)
-        deviations = modes - means
-        gradient = _times(slopes, pull) - deviations @ inverse
-        step = _times(covariances, gradient)
-        scores = (deviations + step) @ inverse
-        precision = inverse - inverse @ covariances @ inverse
-        residual_df = profiles.is_measured.sum() - (covariances * information).sum()
-
-        deviance = cost.sum() + (deviations @ inverse * deviations).sum()
-        deviance += residuals.log_scale(profiles, sigma, floor)
-        deviance -= np.linalg.slogdet(covariances @ inverse)[1].sum()
-        if not np.isfinite(deviance):
-            break
-        population = (start.structure, coefficients, omega, sigma, floor)
-        result = Estimate(*population, modes, covariances, scores, precision, residual_df, deviance)
-        history.append(deviance)
-        if iteration > FLOOR_CHOSEN_AT[-1]:
-            pace = np.ptp(history[-3:])
-            if pace < tolerance or result.bic - 5 * pace > to_beat:
-                break
-
-        slope = terms.score(scores) - restraint * (coefficients - start.coefficients)
-        change = np.linalg.solve(terms.information(precision) + np.diag(restraint), slope)
-        change /= max(np.abs(change).max() / LONGEST_STEP, 1)
-        coefficients, shift = coefficients + change, (terms.values * change) @ placement
-        means = means + shift
-        step += _times(covariances, shift @ inverse)
-
-        # A subject whose step makes their fit worse stays put, and next tries a shorter one.
-        step *= (reach / np.maximum(np.abs(step).max(axis=1) / LONGEST_STEP, 1))[:, None]
-        tried = predictor(modes + step)
-        z_tried = (observed - np.arcsinh(tried[:, 0] / floor)) / sigma
-        cost_tried, pull_tried, _ = residuals.weighed(z_tried, profiles)
-        loss = (cost_tried - cost).sum(axis=1) + (
-            (2 * (modes - means) + step) @ inverse * step
-        ).sum(axis=1)
-        is_better = (loss < 1e-3) & np.isfinite(tried.sum(axis=(1, 2)))
-        modes = (
-            modes + step * is_better[:, None]
-            if is_better.all()
-            else np.where(is_better[:, None], modes + step, modes)
+        coefficients = _next_coefficients(now, start, terms, damping)
+        modes, predicted, reach = _next_modes(now, predictor, terms.means(coefficients, p), reach)
+        omega = now.omega
+        if iteration:  # before that, the subjects have not yet moved apart
+            omega = _next_omega(omega, modes - terms.means(coefficients, p), now.precision)
+        sigma, floor = residuals.next_error(
+            profiles, predicted[:, 0], now.leverage, now.sigma, now.floor, iteration % 2 == 1
         )
-        tried[~is_better] = predicted[~is_better]
-        predicted, reach = tried, np.where(is_better, np.minimum(2 * reach, 1), reach / 4)
+        proposal = Start(start.structure, coefficients, omega, sigma, floor, modes)
+        before, now = now, _linearised(profiles, proposal, predicted, terms)
+        rise = now.deviance - before.deviance
+        damping = damping / 3 if rise < tolerance else max(damping * 8, 0.2 * n)
+        if not rise < SETBACK * n:
+            now, reach = before, reach / 2
+        if not best.deviance < now.deviance:
+            best = now
+        lowest.append(best.deviance)
+        if iteration >= FEWEST_ITERATIONS:
+            pace = lowest[-1 - PATIENCE] - lowest[-1]
+            if not pace > tolerance or best.bic - 3 * pace > to_beat:
+                break
+    return best if np.isfinite(best.deviance) else None
 
-        if iteration:
-            omega = _next_omega(omega, modes - means, precision)
-        if iteration in FLOOR_CHOSEN_AT:
-            variance = (covariances @ predicted[:, 1:] * predicted[:, 1:]).sum(axis=1)
-            floor, sigma = residuals.best_floor(profiles, predicted[:, 0], variance, floors)
-            observed = np.arcsinh(profiles.value / floor)
-        else:
-            squares = np.where(is_better[:, None], z_tried * pull_tried, z * pull).sum()
-            sigma *= np.sqrt(np.clip(squares / max(residual_df, 1), 0.1, 4))
-        sigma = max(sigma, SMALLEST_SIGMA)
-    return result
+
+def _linearised(profiles: Profiles, at: Start, predicted: np.ndarray, terms: Effects) -> Estimate:
+    z = residuals.standardised(profiles.value, predicted[:, 0], at.sigma, at.floor)
+    cost, pull, weight = residuals.weighed(z, profiles)
+    slopes = predicted[:, 1:] / (at.sigma * np.sqrt(predicted[:, :1] ** 2 + at.floor**2))
+    weighted, inverse = slopes * weight[:, None], np.linalg.inv(at.omega)
+    covariances = np.linalg.inv(weighted @ slopes.transpose(0, 2, 1) + inverse)
+    deviations = at.modes - terms.means(at.coefficients, len(inverse))
+    gradient = _times(slopes, pull)
+    step = _times(covariances, gradient - deviations @ inverse)
+    shrinkage, cost = covariances @ inverse, cost.sum(axis=1)
+    deviance = cost.sum() + (deviations @ inverse * deviations).sum()
+    deviance += residuals.log_scale(profiles, at.sigma, at.floor)
+    return Estimate(
+        *(at.structure, at.coefficients, at.omega, at.sigma, at.floor, at.modes),
+        covariances=covariances,
+        scores=(deviations + step) @ inverse,
+        precision=inverse - inverse @ shrinkage,
+        deviance=deviance - np.linalg.slogdet(shrinkage)[1].sum(),
+        predicted=predicted,
+        leverage=np.einsum("ipt,ipt->it", covariances @ slopes, weighted),
+        cost=cost,
+        gradient=gradient,
+    )
+
+
+def _next_coefficients(now: Estimate, start: Start, terms: Effects, damping: float) -> np.ndarray:
+    """A step of generalised least squares. `damping` shortens it most where the data say least."""
+    restraint = (np.arange(len(now.coefficients)) < len(now.omega)) / TYPICAL_SD**2
+    slope = terms.score(now.scores) - restraint * (now.coefficients - start.coefficients)
+    diagonal = restraint + damping * (terms.values**2).mean(axis=0)
+    change = np.linalg.solve(terms.information(now.precision) + np.diag(diagonal), slope)
+    return now.coefficients + change / max(np.abs(change).max() / LONGEST_STEP, 1)
+
+
+def _next_modes(
+    now: Estimate, predictor: Predictor, means: np.ndarray, reach: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each subject's parameters, their predictions, and how much of their next step to take.
+
+    A subject whose step makes their fit worse stays put, and next tries a shorter one.
+    """
+    profiles, inverse, deviations = predictor.profiles, np.linalg.inv(now.omega), now.modes - means
+    step = _times(now.covariances, now.gradient - deviations @ inverse)
+    step *= (reach / np.maximum(np.abs(step).max(axis=1) / LONGEST_STEP, 1))[:, None]
+    predicted = predictor(now.modes + step)
+    z = residuals.standardised(profiles.value, predicted[:, 0], now.sigma, now.floor)
+    loss = residuals.weighed(z, profiles)[0].sum(axis=1) - now.cost
+    loss += ((2 * deviations + step) @ inverse * step).sum(axis=1)
+    is_worse = ~((loss < 1e-3) & np.isfinite(predicted.sum(axis=(1, 2))))
+    step[is_worse], predicted[is_worse] = 0, now.predicted[is_worse]
+    return now.modes + step, predicted, np.where(is_worse, reach / 4, np.minimum(2 * reach, 1))
 
 
 def omega_information(precision: np.ndarray) -> np.ndarray:
@@ -171,9 +188,13 @@ def _next_omega(omega: np.ndarray, deviations: np.ndarray, precision: np.ndarray
     """A Fisher scoring step, in coordinates where the present omega is the identity."""
     p, root = len(omega), np.linalg.cholesky(omega)
     whitening, precision = np.linalg.inv(root), root.T @ precision @ root
-    scatter = deviations.T @ deviations + USUAL_SD**2 * np.eye(p)
-    score = whitening @ scatter @ whitening.T - precision.sum(axis=0) - np.eye(p)
-    change = np.linalg.solve(omega_information(precision) + np.eye(p * p), score.ravel())
+    deviations, usual = deviations @ whitening.T, USUAL_SD**2 * whitening @ whitening.T
+    score = deviations.T @ deviations - precision.sum(axis=0) + usual - np.eye(p)
+    # The added subject's information is the larger, the further omega is below the usual.
+    sizes, directions = np.linalg.eigh(usual)
+    added = (directions * np.sqrt(np.maximum(2 * sizes, 1))) @ directions.T
+    information = omega_information(np.concatenate([precision, added[None]]))
+    change = np.linalg.solve(information, score.ravel())
     sizes, directions = np.linalg.eigh(change.reshape(p, p))
     root = root @ directions * np.sqrt(np.clip(1 + 0.7 * sizes, 0.5, 2))
     root /= np.maximum(np.sqrt((root * root).sum(axis=1, keepdims=True)) / LARGEST_SD, 1)

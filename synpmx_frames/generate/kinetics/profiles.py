@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -36,6 +37,12 @@ class Profiles:
         self.is_measured = self.is_present & (self.cens == 0)
         doses = doses[np.isin(doses.subject, self.subjects)]
         self.doses = replace(doses, subject=self.subjects.searchsorted(doses.subject))
+
+    @cached_property
+    def range_of_floors(self) -> np.ndarray:
+        """Below it, the residual error is as good as lognormal, and above it as good as additive."""
+        sizes = np.abs(self.samples.value)
+        return np.quantile(sizes[sizes > 0], [0.01, 0.99]) * [0.1, 3]
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         table = np.zeros(self.shape, values.dtype)

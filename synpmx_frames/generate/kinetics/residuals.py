@@ -11,7 +11,15 @@ import numpy as np
 from synpmx_frames.generate.kinetics.profiles import Profiles
 
 OUTLYING = 3.0  # SDs, beyond which a residual's pull falls off as in a t distribution
+SMALLEST_SIGMA = 1e-3  # simulated data may have no residual error at all
+FLOOR_STEPS = np.array([1, 1 / 5, 1 / 2, 1 / 1.25, 1.25, 2, 5])
 LOG_ROOT_2PI = np.log(2 * np.pi) / 2
+
+
+def standardised(
+    value: np.ndarray, predicted: np.ndarray, sigma: float | np.ndarray, floor: float | np.ndarray
+) -> np.ndarray:
+    return (np.arcsinh(value / floor) - np.arcsinh(predicted / floor)) / sigma
 
 
 def weighed(z: np.ndarray, profiles: Profiles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -42,25 +50,35 @@ def log_scale(profiles: Profiles, sigma: float, floor: float) -> float:
     return np.log(2 * np.pi * sigma**2 * (values**2 + floor**2)).sum()
 
 
-def floors(profiles: Profiles) -> np.ndarray:
-    """The floors to choose from, between lognormal and additive error."""
-    sizes = np.abs(profiles.value[profiles.is_present])
-    low, high = np.quantile(sizes[sizes > 0], [0.02, 0.98])
-    return np.geomspace(low / 4, high * 4, 14)
-
-
-def best_floor(
-    profiles: Profiles, predicted: np.ndarray, variance: np.ndarray, choices: np.ndarray
+def next_error(
+    profiles: Profiles,
+    predicted: np.ndarray,
+    leverage: np.ndarray,
+    sigma: float,
+    floor: float,
+    move_floor: bool,
 ) -> tuple[float, float]:
-    """The likeliest floor and its sigma, given individual predictions and their variance."""
-    y, f, variance = (x[profiles.is_measured] for x in (profiles.value, predicted, variance))
-    floor = choices[:, None]
-    squares = (np.arcsinh(y / floor) - np.arcsinh(f / floor)) ** 2
-    squares += variance / (f * f + floor * floor)
-    spread = squares.mean(axis=1, keepdims=True)
-    for _ in range(2):
-        spread = np.minimum(squares, OUTLYING**2 * spread).mean(axis=1, keepdims=True)
-    excess = np.maximum(squares / (OUTLYING**2 * spread), 1)
-    cost = np.log(spread * (y * y + floor * floor)) + OUTLYING**2 * np.log(excess)
-    best = np.argmin(cost.sum(axis=1))
-    return choices[best], np.sqrt(spread[best, 0])
+    """A likelier sigma and floor. A sample counts for less, the more its prediction follows it."""
+    rows = profiles.is_measured
+    y, f, df = profiles.value[rows], predicted[rows], 1 - leverage[rows]
+    total_df = max(len(y) - leverage.sum(), 1)
+    z = standardised(profiles.value, predicted, sigma, floor)
+    squares = (z * weighed(z, profiles)[1]).sum()
+    sigma = max(sigma * np.sqrt(np.clip(squares / total_df, 0.1, 4)), SMALLEST_SIGMA)
+    if not move_floor:
+        return sigma, floor
+
+    floors = np.clip(floor * FLOOR_STEPS, *profiles.range_of_floors)[:, None]
+    squares = standardised(y, f, 1, floors) ** 2
+    # Outliers are told at the present floor, and keep their lower weight at the others.
+    squares /= np.maximum(squares[0] / (OUTLYING * sigma) ** 2, 1)
+    sums = squares.sum(axis=1) + SMALLEST_SIGMA**2
+    sigmas = sigma * np.sqrt(sums / sums[0])
+    cost = df.sum() * np.log(sums) + np.log(y * y + floors * floors) @ df
+    if (rows := profiles.cens != 0).any():
+        from scipy.special import log_ndtr
+
+        z = standardised(profiles.value[rows], predicted[rows], sigmas[:, None], floors)
+        cost -= 2 * log_ndtr(np.maximum(z * profiles.cens[rows], -OUTLYING)).sum(axis=1)
+    best = np.argmin(cost)
+    return sigmas[best], floors[best, 0]

@@ -165,8 +165,10 @@ def _after_a_dose(doses: Dosing, samples: Concentrations) -> Concentrations | No
     if len(measured) < FEWEST_SAMPLES:
         return None
     low, high = np.quantile(measured, [0.05, 0.9])
-    before = np.abs(values[~is_dosed])
-    has_baseline = len(before) >= 3 and np.median(before) > 0.2 * high
+    before = ragged.group_mean(
+        np.abs(values[~is_dosed]), samples.subject[~is_dosed], samples.subject.max() + 1
+    )
+    has_baseline = (before > 0.2 * high).sum() > max((before <= 0.2 * high).sum(), 2)
     return None if has_baseline or low <= -0.2 * high else samples[is_dosed]
 
 

@@ -44,15 +44,16 @@ def pooled_curves(
     )
     early, late = np.quantile(times, [0.05, 0.95])
     rates = np.geomspace(0.3 / np.clip(span, late, 30 * late), 4 / early, N_RATES)
-    used = np.flatnonzero((samples.cens == 0) & (samples.value > 0))
     held = {}
     for route in np.unique(doses.route[doses.amount > 0]).tolist():
         given = doses[doses.route == route]
         sampling = sampling_of(given, samples.profile, samples.time, samples.follows)
         at_samples = np.repeat(rates[:, None], len(samples.time), axis=1)
-        held[route] = linear.amounts(at_samples, inflow_of(changes_of(given), sampling))[:, used]
+        held[route] = linear.amounts(at_samples, inflow_of(changes_of(given), sampling))
 
-    logs, owner = np.log(samples.value[used]), profiles.owner[used]
+    values, owner = samples.value.clip(0) / np.where(samples.cens == 1, 2, 1), profiles.owner
+    shift = _low_value(profiles)  # so that the least precise values do not decide
+    logs = np.log(values + shift)
     level_line = _deviance(logs[None], owner)[0]
     slow, fast = np.triu_indices(N_RATES, 1)
     infused = set(doses.route[doses.duration > 0].tolist())
@@ -69,13 +70,16 @@ def pooled_curves(
             grid = {name: np.tile(values, len(FRACTIONS)) for name, values in grid.items()}
             grid["f"] = np.repeat(FRACTIONS, len(slow))
             amounts = np.concatenate([direct[slow] + f * amounts for f in FRACTIONS])
-        errors = logs - np.log(np.maximum(amounts, 1e-3 * amounts.mean(axis=1, keepdims=True)))
+        # The ratio of the means of square roots is swayed neither by zeros nor by the peaks.
+        amounts = np.maximum(amounts, 0)
+        volumes = (np.sqrt(amounts).sum(axis=1) / np.sqrt(values).sum()) ** 2
+        errors = logs - np.log(amounts / volumes[:, None] + shift)
         deviance = np.nan_to_num(_deviance(errors, owner), nan=np.inf)
         best = np.argmin(deviance)
         typical = {name: np.log(values[best]) for name, values in grid.items()}
-        typical["v"] = -np.median(errors[best])
+        typical["v"] = np.log(volumes[best])
         typical["cl"] = typical.pop("k") + typical["v"]
-        curves.append(Curve(structure, typical, (level_line - deviance[best]) / len(used)))
+        curves.append(Curve(structure, typical, (level_line - deviance[best]) / len(logs)))
     return sorted(curves, key=lambda curve: -curve.gain)
 
 
@@ -103,9 +107,13 @@ def _deviance(errors: np.ndarray, owner: np.ndarray) -> np.ndarray:
     return df * np.log(within + 0.01) + len(starts) * np.log(means.var(axis=1) + 0.01)
 
 
+def _low_value(profiles: Profiles) -> float:
+    return np.quantile(profiles.value[profiles.value > 0], 0.1)
+
+
 def first_start(curve: Curve, profiles: Profiles) -> Start:
     typical = np.array([curve.typical[name] for name in curve.structure.names])
-    floor = np.quantile(profiles.value[profiles.value > 0], 0.1)
+    floor = _low_value(profiles)
     modes = np.tile(typical, (profiles.shape[0], 1))
     return Start(curve.structure, typical, START_SD**2 * np.eye(len(typical)), 0.4, floor, modes)
 
