@@ -39,6 +39,12 @@ class Profiles:
         self.doses = replace(doses, subject=self.subjects.searchsorted(doses.subject))
 
     @cached_property
+    def span(self) -> float:
+        """The longest time from a subject's first dose to a sample."""
+        first = ragged.group_min(self.doses.time, self.doses.subject, self.shape[0])
+        return float(np.nanmax(self.samples.time - first[self.owner]))
+
+    @cached_property
     def range_of_floors(self) -> np.ndarray:
         """Below it, the residual error is as good as lognormal, and above it as good as additive."""
         sizes = np.abs(self.samples.value)

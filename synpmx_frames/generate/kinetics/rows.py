@@ -37,9 +37,9 @@ def dose_rows(study: Study, mask: np.ndarray) -> Dosing:
     events, rows = study.events, np.flatnonzero(mask)
     time, amount, interval = events.time[rows], events.amount[rows], events.interval[rows]
     amount = np.where(np.isfinite(amount) & np.isfinite(time), amount, 0)
-    ss, rate = study.zero_filled("ss")[rows], study.zero_filled("rate")[rows]
+    ss, rate = events.steady_state[rows], study.zero_filled("rate")[rows]
     is_constant = (ss > 0) & (interval == 0) & (amount == 0) & (rate > 0)
-    is_steady = np.isin(ss, (1, 2, 3)) & ((interval > 0) | is_constant)
+    is_steady = (interval > 0) | is_constant
     return Dosing(
         profile=events.segment[rows],
         time=np.where(np.isfinite(time), time, 0),

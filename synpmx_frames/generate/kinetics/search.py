@@ -1,4 +1,4 @@
-"""Decide whether an endpoint is a concentration, of which doses, and under which model."""
+"""Decide which doses an endpoint follows, and under which model."""
 
 from __future__ import annotations
 
@@ -8,17 +8,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from synpmx_frames.generate.kinetics import starts
-from synpmx_frames.generate.kinetics.estimation import Estimate, Start, estimate
+from synpmx_frames.generate.kinetics import screen, starts
+from synpmx_frames.generate.kinetics.estimation import Effects, Estimate, Start, estimate
 from synpmx_frames.generate.kinetics.profiles import Profiles
 from synpmx_frames.generate.kinetics.rows import Concentrations
 from synpmx_frames.generate.kinetics.structure import Structure, is_by, predict
 from synpmx_frames.simulate.course import Dosing
-from synpmx_frames.table import ragged
 
-FEWEST_SAMPLES = 12
+FEWEST_SAMPLES = 12  # measured after a dose
 SEARCH_SAMPLES = 800  # what so many cannot tell apart does not show in a synthetic table either
+SEARCH_SUBJECTS = 24  # at least, so that omega can be estimated however rich the sampling
 LEAST_GAIN = 0.15  # of a pooled curve over a level line: about that share of the variance
+NEAR_GAIN = 0.3  # a pooled curve this close to the best is a candidate too
+LARGEST_SIGMA = 0.9  # with a 30-fold range about each subject's own curve, it explains nothing
+LEAST_ELIMINATED = 0.02  # by the last sample; a running total loses less
 
 
 @dataclass(frozen=True)
@@ -39,22 +42,148 @@ class KineticFit:
     candidates: dict[str, float]  # each one's BIC, on the subjects that the search used
 
 
+@dataclass(frozen=True)
+class Selection:
+    profiles: Profiles
+    estimate: Estimate
+    candidates: list[Estimate]
+
+
 def fit_endpoint(doses: Dosing, samples: Concentrations, n_subjects: int) -> KineticFit | None:
     """Fit the endpoint to whichever routes it follows, or None if it is no concentration."""
-    return _fit(doses, samples, n_subjects, choose_routes=True)
+    found = select_model(doses, samples)
+    return found and _for_everyone(found, doses, samples, n_subjects)
 
 
 def fit_kinetics(doses: Dosing, samples: Concentrations, n_subjects: int) -> KineticFit | None:
     """As `fit_endpoint`, for doses that are known to be all of one drug."""
-    return _fit(doses, samples, n_subjects, choose_routes=False)
+    found = select_model(doses, samples, choose_routes=False)
+    return found and _for_everyone(found, doses, samples, n_subjects)
 
 
-def _fit(doses: Dosing, samples: Concentrations, n: int, choose_routes: bool) -> KineticFit | None:
-    if not (found := search(doses, samples, choose_routes=choose_routes)):
+def select_model(
+    doses: Dosing,
+    samples: Concentrations,
+    *,
+    choose_routes: bool = True,
+    wanted: Structure | None = None,
+) -> Selection | None:
+    """Choose a structure on some of the subjects, and estimate it on all.
+
+    A `wanted` structure is fitted however badly it suits. Only its label matters, not its routes.
+    """
+    with np.errstate(all="ignore"):
+        return _select(doses, screen.with_limits(samples), choose_routes, wanted)
+
+
+def refine(profiles: Profiles, start: Start, effects: Effects | None = None) -> Estimate | None:
+    tolerance = 0.1 + profiles.shape[0] / 500
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        return estimate(profiles, start, effects, tolerance=tolerance, iterations=40)
+    return None
+
+
+def _select(
+    doses: Dosing, samples: Concentrations, choose_routes: bool, wanted: Structure | None
+) -> Selection | None:
+    since_dose = screen.since_dose(doses, samples)
+    is_dosed = ~np.isnan(since_dose)
+    is_telling = (since_dose > 0) & (samples.cens == 0) & (samples.value > 0)
+    if is_telling.sum() < FEWEST_SAMPLES or not (wanted or screen.starts_from_zero(samples, is_dosed)):
         return None
-    profiles, best, candidates = found
+    is_searched = is_dosed & np.isin(samples.subject, _some_subjects(samples.subject, is_telling))
+    few = Profiles(doses, samples[is_searched])
+    early, late = np.quantile(since_dose[is_telling], [0.03, 0.97])
+    curves = starts.pooled_curves(few, early, late, choose_routes=choose_routes)
+    if wanted:
+        curves = [c for c in curves if c.structure.absorption == wanted.absorption]
+    if not curves or not curves[0].gain > (-np.inf if wanted else LEAST_GAIN):
+        return None
+    routes = curves[0].structure.routes
+    if not is_by(doses, routes)[doses.amount > 0].all() and choose_routes:
+        return _select(doses[is_by(doses, routes)], samples, False, wanted)
+
+    firsts = [
+        starts.first_start(curve, few)
+        for curve in curves
+        if set(curve.structure.routes) == set(routes) and curve.gain > curves[0].gain - NEAR_GAIN
+    ]
+    candidates = _search(few, firsts[:2], early, wanted)
+    suitable = [c for c in candidates if not wanted or c.structure.label == wanted.label]
+    if not suitable:
+        return None
+    best = min(suitable, key=lambda candidate: candidate.bic)
+    everyone = few if (is_searched == is_dosed).all() else Profiles(doses, samples[is_dosed])
+    final = refine(everyone, starts.for_subjects(best, few.subjects, everyone))
+    if not final or not (wanted or _is_plausible(final, everyone)):
+        return None
+    return Selection(everyone, final, candidates)
+
+
+def _search(
+    profiles: Profiles, firsts: list[Start], early: float, wanted: Structure | None
+) -> list[Estimate]:
+    """Add one part at a time to the best model so far, while that lowers the BIC."""
+    tried: dict[Structure, Estimate | None] = {}
+    best: Estimate | None = None
+
+    def is_better(start: Start) -> bool:
+        nonlocal best
+        to_beat, fitted = best.bic if best else np.inf, None
+        if wanted and best and start.structure.label != best.structure.label:
+            to_beat = np.inf
+        with suppress(np.linalg.LinAlgError):
+            fitted = estimate(profiles, start, tolerance=0.5, iterations=25, to_beat=to_beat)
+        tried[start.structure] = fitted
+        if fitted and fitted.bic < to_beat:
+            best = fitted
+        return bool(fitted) and best is fitted
+
+    for start in firsts:
+        is_better(start)
+    while best and any(
+        is_better(starts.start_from(best, structure, profiles, early))
+        for structure in _larger(best.structure, profiles, wanted)
+        if structure not in tried
+    ):
+        pass
+    return [fitted for fitted in tried.values() if fitted]
+
+
+def _larger(structure: Structure, profiles: Profiles, wanted: Structure | None) -> Iterator[Structure]:
+    # The lag comes first, since a missing lag distorts every other parameter.
+    if structure.oral and (not wanted or wanted.lag):
+        yield replace(structure, lag=True)
+    if structure.compartments < (wanted.compartments if wanted else 3):
+        yield replace(structure, compartments=structure.compartments + 1)
+    # With fast absorption, the depot may show only once the distribution phase is fitted.
+    is_infused = (profiles.doses.duration[is_by(profiles.doses, structure.routes)] > 0).any()
+    if not (wanted or structure.oral or is_infused):
+        yield replace(structure, direct=(), oral=structure.direct)
+
+
+def _some_subjects(subject: np.ndarray, is_telling: np.ndarray) -> np.ndarray:
+    """Subjects taken evenly through the table, so that every arm and pooled study has some."""
+    subjects = np.unique(subject[is_telling])
+    n = max(len(subjects) * SEARCH_SAMPLES // is_telling.sum(), SEARCH_SUBJECTS)
+    if n > 0.8 * len(subjects):
+        return subject
+    # Steps of the golden ratio fall in with no repeating pattern of arms.
+    return subjects[np.argsort(np.arange(len(subjects)) * 0.6180339887 % 1)[:n]]
+
+
+def _is_plausible(fitted: Estimate, profiles: Profiles) -> bool:
+    typical = fitted.structure.parameters(fitted.typical)
+    eliminated = typical["cl"] / typical["v"] * profiles.span
+    return bool(fitted.sigma < LARGEST_SIGMA and eliminated > LEAST_ELIMINATED)
+
+
+def _for_everyone(found: Selection, doses: Dosing, samples: Concentrations, n: int) -> KineticFit:
+    best, subjects = found.estimate, found.profiles.subjects
     modes, covariances = np.tile(best.typical, (n, 1)), np.tile(best.omega, (n, 1, 1))
-    modes[profiles.subjects], covariances[profiles.subjects] = best.modes, best.covariances
+    modes[subjects], covariances[subjects] = best.modes, best.covariances
+    at = (samples.profile, samples.time, samples.follows)
+    by_bic = sorted(found.candidates, key=lambda candidate: -candidate.bic)
     return KineticFit(
         structure=best.structure,
         typical=best.typical,
@@ -63,135 +192,9 @@ def _fit(doses: Dosing, samples: Concentrations, n: int, choose_routes: bool) ->
         floor=float(best.floor),
         modes=modes,
         covariances=covariances,
-        informed=np.isin(np.arange(n), profiles.subjects),
-        predicted=predict(
-            best.structure, modes, doses, samples.profile, samples.time, samples.follows
-        ),
+        informed=np.isin(np.arange(n), subjects),
+        predicted=predict(best.structure, modes, doses, *at),
         log_likelihood=float(-best.deviance / 2),
         bic=float(best.bic),
-        candidates=candidates,
+        candidates={candidate.structure.label: float(candidate.bic) for candidate in by_bic},
     )
-
-
-def search(
-    doses: Dosing, samples: Concentrations, *, choose_routes: bool
-) -> tuple[Profiles, Estimate, dict[str, float]] | None:
-    """The samples used, the best model's estimate, and the BIC of each candidate."""
-    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        return _search(doses, _with_limits(samples), choose_routes)
-    return None
-
-
-def _search(
-    doses: Dosing, samples: Concentrations, choose_routes: bool
-) -> tuple[Profiles, Estimate, dict[str, float]] | None:
-    if (dosed := _after_a_dose(doses, samples)) is None:
-        return None
-    few = Profiles(doses, _of_some_subjects(dosed))
-    since_dose = _since_dose(few.doses, few.samples)
-    if not (since_dose > 0).any() or (few.value[few.is_measured] > 0).sum() < FEWEST_SAMPLES:
-        return None
-    curves = starts.pooled_curves(few, since_dose, choose_routes=choose_routes)
-    routes = curves[0].structure.routes
-    if not curves[0].gain > LEAST_GAIN:
-        return None
-    if set(routes) != set(doses.route[doses.amount > 0].tolist()):
-        return _search(doses[is_by(doses, routes)], samples, False)
-
-    early = np.quantile(since_dose[since_dose > 0], 0.03)
-    tried: dict[Structure, Estimate | None] = {}
-    best = None
-
-    def attempt(start: Start) -> bool:
-        nonlocal best
-        to_beat = best.bic if best else np.inf
-        fitted = tried[start.structure] = None
-        with suppress(np.linalg.LinAlgError):
-            fitted = estimate(few, start, tolerance=0.5, iterations=25, to_beat=to_beat)
-        tried[start.structure] = fitted
-        if is_best := bool(fitted and fitted.bic < to_beat):
-            best = fitted
-        return is_best
-
-    for curve in [curve for curve in curves if set(curve.structure.routes) == set(routes)][:2]:
-        if curve.gain > curves[0].gain - 0.3:
-            attempt(starts.first_start(curve, few))
-    infused = set(doses.route[doses.duration > 0].tolist())
-    while best and any(
-        attempt(starts.start_from(best, structure, early))
-        for structure in _larger(best.structure, infused)
-        if structure not in tried
-    ):
-        pass
-    if not best:
-        return None
-    everyone = few if len(few.subjects) == len(np.unique(dosed.subject)) else Profiles(doses, dosed)
-    start = best if everyone is few else starts.for_subjects(best, everyone.shape[0])
-    final = estimate(everyone, start, tolerance=0.1 + everyone.shape[0] / 500, iterations=40)
-    candidates = {s.label: float(fitted.bic) for s, fitted in tried.items() if fitted}
-    return (everyone, final, candidates) if final else None
-
-
-def _larger(structure: Structure, infused: set[int]) -> Iterator[Structure]:
-    if structure.compartments < 3:
-        yield replace(structure, compartments=structure.compartments + 1)
-    if structure.oral:
-        yield replace(structure, lag=True)
-    elif not infused & set(structure.direct):
-        yield replace(structure, direct=(), oral=structure.direct)
-
-
-def _with_limits(samples: Concentrations) -> Concentrations:
-    """Values piled at the lowest, and zeros, stand for anything below the next lowest."""
-    samples = samples[np.isfinite(samples.value) & np.isfinite(samples.time)]
-    value, is_measured = samples.value, samples.cens == 0
-    lowest = value[is_measured].min(initial=np.inf)
-    is_lowest = is_measured & (value == lowest)
-    limit = value[is_measured & (value > max(lowest, 0))].min(initial=np.inf)
-    is_piled = is_lowest.sum() >= max(3, 0.02 * len(value))
-    is_below = (is_lowest & (is_piled or lowest == 0)) | ((samples.cens == 1) & (value <= 0))
-    if np.isinf(limit):
-        return samples
-    return replace(
-        samples, value=np.where(is_below, limit, value), cens=np.where(is_below, 1, samples.cens)
-    )
-
-
-def _after_a_dose(doses: Dosing, samples: Concentrations) -> Concentrations | None:
-    """None if the values before any dose, or the negative ones, rule out a concentration."""
-    is_dosed = ~np.isnan(_since_dose(doses, samples))
-    values = np.where(samples.cens == 1, 0, samples.value)
-    measured = values[is_dosed & (samples.cens == 0)]
-    if len(measured) < FEWEST_SAMPLES:
-        return None
-    low, high = np.quantile(measured, [0.05, 0.9])
-    before = ragged.group_mean(
-        np.abs(values[~is_dosed]), samples.subject[~is_dosed], samples.subject.max() + 1
-    )
-    has_baseline = (before > 0.2 * high).sum() > max((before <= 0.2 * high).sum(), 2)
-    return None if has_baseline or low <= -0.2 * high else samples[is_dosed]
-
-
-def _since_dose(doses: Dosing, samples: Concentrations) -> np.ndarray:
-    """The time since the latest dose that gave any drug, or NaN."""
-    given = doses[doses.amount > 0]
-    given = given[np.lexsort((given.time, given.profile))]
-    time = np.where(samples.follows, np.nextafter(samples.time, np.inf), samples.time)
-    last = ragged.last_before(given.profile, given.time, samples.profile, time)
-    since, interval = (
-        samples.time - ragged.pick(given.time, last),
-        ragged.pick(given.interval, last),
-    )
-    repeats = np.fmin(np.ceil(since / interval) - 1, ragged.pick(given.repeats, last)).clip(0)
-    return since - repeats * interval
-
-
-def _of_some_subjects(samples: Concentrations) -> Concentrations:
-    """Subjects taken evenly through the table, so that every arm and pooled study has some."""
-    subjects = np.unique(samples.subject)
-    wanted = max(int(len(subjects) * SEARCH_SAMPLES / len(samples.time)), 24)
-    if wanted > 0.8 * len(subjects):
-        return samples
-    # Steps of the golden ratio fall in with no repeating pattern of arms.
-    chosen = np.argsort(np.arange(len(subjects)) * 0.6180339887 % 1)[:wanted]
-    return samples[np.isin(samples.subject, subjects[chosen])]

@@ -8,6 +8,7 @@ from itertools import combinations, product
 
 import numpy as np
 
+from synpmx_frames.generate.kinetics import screen
 from synpmx_frames.generate.kinetics.estimation import Start
 from synpmx_frames.generate.kinetics.profiles import Profiles
 from synpmx_frames.generate.kinetics.structure import Structure
@@ -31,19 +32,15 @@ class Curve:
 
 
 def pooled_curves(
-    profiles: Profiles, since_dose: np.ndarray, *, choose_routes: bool
+    profiles: Profiles, early: float, late: float, *, choose_routes: bool
 ) -> list[Curve]:
     """A curve for each way that the routes could enter, best first.
 
-    They are compared on the log scale, where each subject may lie higher or lower.
+    They are compared on the log scale, where each subject may lie higher or lower. `early` and
+    `late` are the times after a dose between which most samples lie.
     """
     doses, samples = profiles.doses, profiles.samples
-    times = since_dose[since_dose > 0]
-    span = (
-        ragged.group_max(samples.time, profiles.owner, profiles.shape[0]).max() - doses.time.min()
-    )
-    early, late = np.quantile(times, [0.05, 0.95])
-    rates = np.geomspace(0.3 / np.clip(span, late, 30 * late), 4 / early, N_RATES)
+    rates = np.geomspace(0.3 / np.clip(profiles.span, late, 30 * late), 4 / early, N_RATES)
     held = {}
     for route in np.unique(doses.route[doses.amount > 0]).tolist():
         given = doses[doses.route == route]
@@ -118,34 +115,50 @@ def first_start(curve: Curve, profiles: Profiles) -> Start:
     return Start(curve.structure, typical, START_SD**2 * np.eye(len(typical)), 0.4, floor, modes)
 
 
-def start_from(fitted: Start, structure: Structure, early: float) -> Start:
+def start_from(fitted: Start, structure: Structure, profiles: Profiles, early: float) -> Start:
     """A start for a structure with one part more. `early` is a short time after a dose."""
-    old = dict(zip(fitted.structure.names, fitted.typical, strict=True))
-    new = {"ka": np.log(3 / early), "tlag": np.log(early / 2), "f": np.log(FRACTIONS[0])} | old
-    if structure.lag and not fitted.structure.lag:
-        new["ka"] += np.log(1.5)
+    old = fitted.structure.parameters(fitted.typical)
+    new = {"ka": 3 / early, "tlag": 1.0} | old
     if structure.compartments == 2 and "q" not in old:
         # Part of the volume moves to the periphery. With less in the centre, absorption is slower.
-        new |= {
-            "v": old["v"] + np.log(0.6),
-            "v2": old["v"] + np.log(0.6),
-            "q": old["cl"] + np.log(1.5),
-        }
-        new["ka"] += np.log(0.7)
+        new |= {"v": 0.6 * old["v"], "v2": 0.6 * old["v"], "q": 1.5 * old["cl"], "ka": 0.7 * new["ka"]}
     if structure.compartments == 3 and "q3" not in old:
         # The peripheral compartment splits into a faster and a slower one.
-        new |= {"v": old["v"] + np.log(0.8), "v2": old["v2"] + np.log(0.5)}
-        new |= {"q3": old["q"] + np.log(0.3), "v3": old["v2"] + np.log(0.8)}
-    typical = np.array([new[name] for name in structure.names])
+        new |= {"v": 0.8 * old["v"], "v2": 0.5 * old["v2"], "q3": 0.3 * old["q"], "v3": 0.8 * old["v2"]}
+    typical = np.log([new[name] for name in structure.names])
     shared = np.array([[a == b for b in structure.names] for a in fitted.structure.names], float)
-    omega = shared.T @ fitted.omega @ shared * 0.7 + np.diag(
-        START_SD**2 * (1 - 0.8 * shared.sum(axis=0))
-    )
+    # Every parameter gets some room to move, and a new one the most.
+    room = START_SD**2 * np.diag(1 - 0.8 * shared.sum(axis=0))
+    omega = 0.7 * shared.T @ fitted.omega @ shared + room
     modes = typical + (fitted.modes - fitted.typical) @ shared
+    if structure.lag and not fitted.structure.lag:
+        typical[-1], modes[:, -1] = _log_lags(profiles, early)
     return Start(structure, typical, omega, fitted.sigma, fitted.floor, modes)
 
 
-def for_subjects(fitted: Start, n_subjects: int) -> Start:
-    """The same population, with every subject typical."""
-    start = Start(*(getattr(fitted, name) for name in Start.__dataclass_fields__))
-    return replace(start, modes=np.tile(fitted.typical, (n_subjects, 1)))
+def for_subjects(fitted: Start, subjects: np.ndarray, everyone: Profiles) -> Start:
+    """The same population, in which those who were not among the fitted `subjects` are typical."""
+    modes = np.tile(fitted.typical, (len(everyone.subjects), 1))
+    if fitted.structure.lag:
+        modes[:, -1] = np.minimum(modes[:, -1], np.log(0.7 * _onsets(everyone)[1]))
+    modes[everyone.subjects.searchsorted(subjects)] = fitted.modes
+    return Start(fitted.structure, fitted.typical, fitted.omega, fitted.sigma, fitted.floor, modes)
+
+
+def _log_lags(profiles: Profiles, early: float) -> tuple[float, np.ndarray]:
+    """The typical lag, and each subject's: a little before the drug first shows in them.
+
+    A later start could not recover, since a sample before the lag has no slope to follow.
+    """
+    first, onset = _onsets(profiles)
+    seen = onset[(first <= 2 * early) & np.isfinite(onset)]
+    typical = 0.6 * (np.median(seen) if len(seen) else early)
+    return np.log(typical), np.log(np.minimum(typical, 0.7 * onset))
+
+
+def _onsets(profiles: Profiles) -> tuple[np.ndarray, np.ndarray]:
+    """Per subject, the shortest time after a dose with a sample, and with a sample showing drug."""
+    since = profiles.padded(screen.since_dose(profiles.doses, profiles.samples))
+    since[~(since > 0)] = np.inf
+    shows = profiles.is_measured & (profiles.value > 0.02 * profiles.value.max(axis=1)[:, None])
+    return since.min(axis=1), np.where(shows, since, np.inf).min(axis=1)

@@ -19,6 +19,10 @@ class Structure:
     oral: tuple[int, ...]  # the routes that pass through a depot
     lag: bool = False
 
+    def __post_init__(self) -> None:
+        for name in ("direct", "oral"):  # JSON gives lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
     @property
     def routes(self) -> tuple[int, ...]:
         return (*self.direct, *self.oral)
@@ -36,9 +40,12 @@ class Structure:
         return tuple(names)
 
     @property
+    def absorption(self) -> str:
+        return "iv" if not self.oral else "mixed" if self.direct else "oral"
+
+    @property
     def label(self) -> str:
-        route = "iv" if not self.oral else "mixed" if self.direct else "oral"
-        return f"{self.compartments}cmt_{route}" + "_lag" * self.lag
+        return f"{self.compartments}cmt_{self.absorption}" + "_lag" * self.lag
 
     def parameters(self, logs: np.ndarray) -> Parameters:
         return dict(zip(self.names, np.exp(logs.T), strict=True))
