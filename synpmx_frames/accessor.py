@@ -20,6 +20,7 @@ from synpmx_frames.evaluate.strata import strata_endpoints, strata_sizes
 from synpmx_frames.evaluate.structure import compare_structure, endpoint_types
 from synpmx_frames.generate.avatar import avatar
 from synpmx_frames.generate.avatar.masking import masking_report
+from synpmx_frames.generate.kinetics.result import fit_pk
 from synpmx_frames.generate.summary import pca, trial_summary
 from synpmx_frames.io import writer
 from synpmx_frames.privacy import frame_release
@@ -92,6 +93,7 @@ class Accessor(Bound[FrameT]):
     masking_report = frame_method(masking_report)
     trial_summary = method(trial_summary)
     pca = frame_method(pca)
+    fit_pk = method(fit_pk)
 
     # Differential privacy
     preflight = method(preflight_frame)

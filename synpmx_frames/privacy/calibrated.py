@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from synpmx_frames.errors import OptionError, RoleError, listing, warn
+from synpmx_frames.errors import OptionError, PrivacyError, RoleError, listing, warn
 from synpmx_frames.privacy import corrections, engine
 from synpmx_frames.privacy.declarations import Prior, Priors
 from synpmx_frames.privacy.gate import require_backend
@@ -95,6 +95,7 @@ def calibrated(
     status = require_backend(backend, public_source)
     epsilon = engine.checked_epsilon(epsilon)
     model, design, covariates = checked_inputs(model, design, covariates)
+    require_public(model)
     priors = checked_priors(priors, model)
     engine.require_output_options(design, model.endpoints, n_subjects, seed, n_datasets)
     simulate(model, design, covariates, 1, np.random.default_rng(0))  # a faulty model fails here
@@ -117,6 +118,14 @@ def calibrated(
         library = frames.library_of(frame)
         return release.generate(
             seed, n_subjects=n_subjects, n_datasets=n_datasets, library=library, ode=model.ode
+        )
+
+
+def require_public(model: StructuralModel | None) -> None:
+    if model and model.fitted:
+        raise PrivacyError(
+            "This model was fitted to real data by fit_pk(), so its numbers would leave with no "
+            "guarantee. Build a StructuralModel from a public source, or use empirical()."
         )
 
 

@@ -227,6 +227,7 @@ def _plan_calibrated(
         model, design, covariates = checked_inputs(model, design, covariates)
     model = model and inputs.instance("model", model, StructuralModel)
     design = design and inputs.instance("design", design, TrialDesign)
+    calibrated.require_public(model)
     priors = calibrated.checked_priors(_priors_or_default(given), model)
     d = 1 + len(priors.given) + len(covariates)
     f = d / (epsilon * n)

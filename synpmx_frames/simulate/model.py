@@ -196,6 +196,7 @@ class StructuralModel(Result):
     effects: Sequence[Effect] = ()
     concentration_scale: float = 1
     source: str = ""
+    fitted: bool = False  # by `fit_pk()`, so that its numbers are not public
 
     def __post_init__(self) -> None:
         inputs.require_source(self)

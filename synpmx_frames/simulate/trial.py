@@ -32,7 +32,9 @@ def prior(
     seed: int | None = None,
     library: str = "pandas",
 ) -> Frame:
-    """Simulate an event table from public knowledge alone. No data is read, so none can leak.
+    """Simulate an event table from public knowledge alone. No data is read.
+
+    Nothing can leak unless the model came from `fit_pk()`, which the provenance then records.
 
     Parameters
     ----------

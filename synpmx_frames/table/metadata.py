@@ -43,6 +43,8 @@ class Provenance(Result):
             return "Restricted result, derived from real data: not releasable"
         if self.unchanged is False:
             return "Synthetic data, changed since it was generated"
+        if self.options.get("model", {}).get("fitted"):
+            return "Synthetic data from a model fitted to real data, with no privacy guarantee"
         return "Synthetic data"
 
     def shown(self) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,9 +22,12 @@ from synpmx_frames.table.study import Study
 FALSE_ALARM = 0.01  # the chance of any false effect, shared among all the pairs tested
 FEWEST_SUBJECTS = 5  # who have a level, or differ from the reference
 SUBJECTS_PER_EFFECT = 10
+# In deviance, chi-squared at 5%. Of covariates that the data cannot tell apart, such as weight and
+# BMI, the one that is already in the model is taken.
+NEAR_TIE = 3.84
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     """One covariate as a regressor: a power, a slope, or one level against the commonest."""
 
@@ -42,21 +47,12 @@ Found = list[tuple[int, Term]]  # with the position of the parameter that each a
 
 
 def covariate_terms(study: Study, subjects: np.ndarray) -> list[Term]:
-    """From the declared covariates or, without any, every numeric column fixed within subjects."""
-    roles, events = study.roles, study.events
-    if names := [*roles.covariates, *roles.time_varying]:
-        columns = [(study.baseline[name], study.is_categorical(name)) for name in dict.fromkeys(names)]
-    else:
-        columns = []
-        for name in frames.column_names(study.frame):
-            if name in roles.columns():
-                continue
-            column = frames.read_column(study.frame, name)
-            if column.dtype.is_numeric() or is_numeric_text(column):
-                values = finite_numbers(column).to_numpy()
-                low, high = (f(values, events.subject, events.n_subjects) for f in (ragged.group_min, ragged.group_max))
-                if np.array_equal(low, high, equal_nan=True):
-                    columns.append((pl.Series(name, low, nan_to_null=True), False))
+    """From the covariates and, unless the user listed those, from the columns with no role."""
+    roles = study.roles
+    names = dict.fromkeys([*roles.covariates, *roles.time_varying])
+    columns = [(study.baseline[name], study.is_categorical(name)) for name in names]
+    if "covariates" not in study.metadata.declared:
+        columns += [(column, False) for column in _numbers_per_subject(study)]
     # A simulated table has columns of its own by these names, so no model can refer to them.
     taken = (*COLUMN_ROLES.values(), "DOSE")
     return [
@@ -68,12 +64,28 @@ def covariate_terms(study: Study, subjects: np.ndarray) -> list[Term]:
     ]
 
 
+def _numbers_per_subject(study: Study) -> Iterator[pl.Series]:
+    """The numeric columns with no role that are constant within each subject."""
+    subject, n, with_role = study.events.subject, study.events.n_subjects, study.roles.columns()
+    for name in frames.column_names(study.frame):
+        if name in with_role:
+            continue
+        column = frames.read_column(study.frame, name)
+        if column.dtype.is_numeric() or is_numeric_text(column):
+            values = finite_numbers(column).to_numpy()
+            low, high = ragged.group_min(values, subject, n), ragged.group_max(values, subject, n)
+            if np.array_equal(low, high, equal_nan=True):
+                yield pl.Series(name, low, nan_to_null=True)
+
+
 def _terms_of(column: pl.Series, is_categorical: bool) -> list[Term]:
     if is_categorical or column.drop_nulls().n_unique() <= 2:
         text = as_text(column).fill_null("").to_numpy().astype(str)
         levels, counts = np.unique(text[text != ""], return_counts=True)
         common = levels[np.argsort(-counts, kind="stable")][: (counts >= FEWEST_SUBJECTS).sum()]
-        return [Term(column.name, "level", str(level), (text == level) * 1.0) for level in common[1:]]
+        return [
+            Term(column.name, "level", str(level), (text == level) * 1.0) for level in common[1:]
+        ]
     values = finite_numbers(column).to_numpy()
     median = float(f"{np.nanmedian(values):.3g}")
     if np.nanmin(values) > 0:
@@ -81,10 +93,12 @@ def _terms_of(column: pl.Series, is_categorical: bool) -> list[Term]:
     return [Term(column.name, "slope", median, np.nan_to_num(values - median))]
 
 
-def search_covariates(profiles: Profiles, fitted: Estimate, terms: list[Term]) -> tuple[Estimate, Found]:
-    """Add the strongest effect while it is clear, then drop any that the others have made unclear.
+def search_covariates(
+    profiles: Profiles, fitted: Estimate, terms: list[Term]
+) -> tuple[Estimate, Found]:
+    """Add the strongest effect while it is clear. Then keep, replace or drop each, given the rest.
 
-    Effects are tested in the linearised model, so that only those added need a new fit.
+    Effects are tested in the linearised model, so that only a change needs a new fit.
     """
     from scipy.special import chdtri
 
@@ -93,24 +107,26 @@ def search_covariates(profiles: Profiles, fitted: Estimate, terms: list[Term]) -
     if not pairs:
         return fitted, found
     threshold = chdtri(1, FALSE_ALARM / len(pairs))
-    while pairs and len(found) < n // SUBJECTS_PER_EFFECT:
-        evidence = _score_tests(fitted, design_of(found, n).after_intercepts(p), design_of(pairs, n))
-        if evidence.max() < threshold / 2:
-            break
-        larger = [*found, pairs.pop(np.argmax(evidence))]
-        refitted = _refit(profiles, fitted, larger, np.append(fitted.coefficients, 0))
+
+    def strongest(kept: Found, scores: np.ndarray) -> Found:
+        present = design_of(kept, n).after_intercepts(p)
+        evidence = _score_tests(scores, fitted.precision, present, design_of(pairs, n))
+        in_use = {term.covariate for _, term in kept}
+        best = np.argmax(evidence + NEAR_TIE * np.array([t.covariate in in_use for _, t in pairs]))
+        return [pairs[best]] if evidence[best] > threshold else []
+
+    while len(found) < n // SUBJECTS_PER_EFFECT and (more := strongest(found, fitted.scores)):
+        refitted = _refit(profiles, fitted, found, found + more)
         if not refitted or fitted.deviance - refitted.deviance < threshold:
             break
-        fitted, found = refitted, larger
-    while found:
-        evidence = (fitted.coefficients / standard_errors(fitted, found))[p:] ** 2
-        weakest = int(np.argmin(evidence))
-        smaller = found[:weakest] + found[weakest + 1 :]
-        if evidence[weakest] > threshold:
-            break
-        if not (refitted := _refit(profiles, fitted, smaller, np.delete(fitted.coefficients, p + weakest))):
-            break
-        fitted, found = refitted, smaller
+        fitted, found = refitted, found + more
+    for pair in list(found):
+        (parameter, term), kept = pair, [other for other in found if other != pair]
+        shift = term.values * fitted.coefficients[p + found.index(pair)]
+        best = strongest(kept, fitted.scores + fitted.precision[:, parameter] * shift[:, None])
+        refitted = None if best == [pair] else _refit(profiles, fitted, found, kept + best)
+        if refitted and refitted.deviance - fitted.deviance < (NEAR_TIE if best else threshold):
+            fitted, found = refitted, kept + best
     return fitted, found
 
 
@@ -130,23 +146,31 @@ def standard_errors(fitted: Estimate, found: Found) -> np.ndarray:
 
 def as_effect(parameter: str, term: Term, coefficient: float) -> Effect:
     if term.form == "level":
-        return Effect(parameter, term.covariate, multipliers={term.reference: float(np.exp(coefficient))})
-    size = {term.form: float(coefficient)}
+        return Effect(
+            parameter, term.covariate, multipliers={term.reference: float(np.exp(coefficient))}
+        )
+    size: dict[str, Any] = {term.form: float(coefficient)}
     return Effect(parameter, term.covariate, reference=float(term.reference), **size)
 
 
-def _refit(profiles: Profiles, fitted: Start, found: Found, coefficients: np.ndarray) -> Estimate | None:
+def _refit(profiles: Profiles, fitted: Start, old: Found, new: Found) -> Estimate | None:
+    sizes = dict(zip(old, fitted.coefficients[len(fitted.omega) :], strict=True))
+    coefficients = np.append(fitted.typical, [sizes.get(pair, 0) for pair in new])
     start = replace(fitted, coefficients=coefficients)
-    return refine(profiles, start, design_of(found, len(fitted.modes)))
+    return refine(profiles, start, design_of(new, len(fitted.modes)))
 
 
-def _score_tests(fitted: Estimate, present: Effects, others: Effects) -> np.ndarray:
+def _score_tests(
+    scores: np.ndarray, precision: np.ndarray, present: Effects, others: Effects
+) -> np.ndarray:
     """For each of `others`, about how far the deviance would fall if it were added alone."""
-    precision, shared = fitted.precision, np.zeros((len(present.parameter), len(others.parameter)))
+    shared = np.zeros((len(present.parameter), len(others.parameter)))
     for row, parameter in enumerate(present.parameter):
-        shared[row] = present.values[:, row] @ (precision[:, parameter, others.parameter] * others.values)
+        shared[row] = present.values[:, row] @ (
+            precision[:, parameter, others.parameter] * others.values
+        )
     own = (precision[:, others.parameter, others.parameter] * others.values**2).sum(axis=0)
     explained = np.linalg.lstsq(present.information(precision), shared, rcond=None)[0]
-    score = others.score(fitted.scores) - present.score(fitted.scores) @ explained
+    score = others.score(scores) - present.score(scores) @ explained
     left = own - (shared * explained).sum(axis=0)
     return np.divide(score**2, left, out=np.zeros(len(left)), where=left > 1e-6 * np.abs(own))

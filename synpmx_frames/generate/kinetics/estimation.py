@@ -18,12 +18,16 @@ from synpmx_frames.generate.kinetics.structure import Structure
 # Omega counts one more subject, this far from typical in each parameter apart. That is then the SD
 # of a parameter that the data say nothing about, and omega cannot become singular.
 USUAL_SD = 0.2
-LARGEST_SD = 1.5  # a 400-fold range in 95% of subjects: more is a sign of a wrong model
+# More than these is a few subjects' misfit, which new subjects would spread to both sides. An SD of
+# 1.5 is a 400-fold range in 95% of subjects, as from infants to adults, and 0.6 is ten-fold.
+LARGEST_SD = 1.5
+LARGEST_SDS = {"ka": 1.2, "f": 0.6, "tlag": 0.6}
 TYPICAL_SD = 3.0  # about its start, which keeps an unidentified typical value finite
 LONGEST_STEP = 1.0  # in a log parameter, beyond which the linearisation is not trusted
 FIRST_DAMPING = 3.0  # per subject; it then falls while the deviance does, as in Marquardt's method
 SETBACK = 1.0  # a step is taken back if it raises the deviance by this much per subject
 FEWEST_ITERATIONS = 5
+SKEW_EVERY = 3  # iterations: it changes slowly, and costs a prediction for each parameter
 PATIENCE = 3  # iterations over which progress is judged
 
 
@@ -88,6 +92,7 @@ def estimate(
     tolerance: float,
     iterations: int,
     to_beat: float = np.inf,
+    is_final: bool = False,
 ) -> Estimate | None:
     """The likeliest estimate met before the deviance stops falling by `tolerance`, if any.
 
@@ -99,12 +104,15 @@ def estimate(
     predicted = np.nan_to_num(predictor(start.modes), posinf=0, neginf=0)
     best = now = _linearised(profiles, start, predicted, terms)
     damping, reach, lowest = FIRST_DAMPING * n, np.ones(n), []
+    skew = np.zeros((n, p))
     for iteration in range(iterations):
-        coefficients = _next_coefficients(now, start, terms, damping)
+        if is_final and iteration % SKEW_EVERY == 1:
+            skew = _skew(now, predictor)
+        coefficients = _next_coefficients(now, start, terms, skew, damping)
         modes, predicted, reach = _next_modes(now, predictor, terms.means(coefficients, p), reach)
         omega = now.omega
         if iteration:  # before that, the subjects have not yet moved apart
-            omega = _next_omega(omega, modes - terms.means(coefficients, p), now.precision)
+            omega = _next_omega(now, modes - terms.means(coefficients, p), skew)
         sigma, floor = residuals.next_error(
             profiles, predicted[:, 0], now.leverage, now.sigma, now.floor, iteration % 2 == 1
         )
@@ -127,7 +135,7 @@ def estimate(
 def _linearised(profiles: Profiles, at: Start, predicted: np.ndarray, terms: Effects) -> Estimate:
     z = residuals.standardised(profiles.value, predicted[:, 0], at.sigma, at.floor)
     cost, pull, weight = residuals.weighed(z, profiles)
-    slopes = predicted[:, 1:] / (at.sigma * np.sqrt(predicted[:, :1] ** 2 + at.floor**2))
+    slopes = _slopes(predicted, at)
     weighted, inverse = slopes * weight[:, None], np.linalg.inv(at.omega)
     covariances = np.linalg.inv(weighted @ slopes.transpose(0, 2, 1) + inverse)
     deviations = at.modes - terms.means(at.coefficients, len(inverse))
@@ -149,10 +157,38 @@ def _linearised(profiles: Profiles, at: Start, predicted: np.ndarray, terms: Eff
     )
 
 
-def _next_coefficients(now: Estimate, start: Start, terms: Effects, damping: float) -> np.ndarray:
+def _slopes(predicted: np.ndarray, at: Start) -> np.ndarray:
+    """Of the standardised predictions, in each log parameter."""
+    return predicted[:, 1:] / (at.sigma * np.sqrt(predicted[:, :1] ** 2 + at.floor**2))
+
+
+def _skew(now: Estimate, predictor: Predictor) -> np.ndarray:
+    """Per subject, about how far their posterior mean lies from its mode.
+
+    It lies towards where the samples say less. Steps that ignore this end short of FOCE's optimum,
+    by over 10% in ka with three samples a subject.
+    """
+    z = residuals.standardised(predictor.profiles.value, now.predicted[:, 0], now.sigma, now.floor)
+    slopes, step = _slopes(now.predicted, now), 1e-3
+    weighted = now.covariances @ slopes * residuals.weighed(z, predictor.profiles)[2][:, None]
+    changes = (
+        _slopes(predictor(now.modes + step * e), now) - slopes for e in np.eye(len(now.omega))
+    )
+    rise = np.array([np.einsum("ipt,ipt->i", weighted, change) for change in changes]).T / step
+    skew = np.nan_to_num(_times(now.covariances, -rise))
+    # A sample just after the lag makes a corner, where the slope says nothing of the whole.
+    sds = np.sqrt(np.diagonal(now.covariances, axis1=1, axis2=2))
+    return skew / np.maximum(np.abs(skew / sds).max(axis=1, keepdims=True), 1)
+
+
+def _next_coefficients(
+    now: Estimate, start: Start, terms: Effects, skew: np.ndarray, damping: float
+) -> np.ndarray:
     """A step of generalised least squares. `damping` shortens it most where the data say least."""
     restraint = (np.arange(len(now.coefficients)) < len(now.omega)) / TYPICAL_SD**2
-    slope = terms.score(now.scores) - restraint * (now.coefficients - start.coefficients)
+    slope = terms.score(now.scores + skew @ np.linalg.inv(now.omega)) - restraint * (
+        now.coefficients - start.coefficients
+    )
     diagonal = restraint + damping * (terms.values**2).mean(axis=0)
     change = np.linalg.solve(terms.information(now.precision) + np.diag(diagonal), slope)
     return now.coefficients + change / max(np.abs(change).max() / LONGEST_STEP, 1)
@@ -184,20 +220,23 @@ def omega_information(precision: np.ndarray) -> np.ndarray:
     return (flat.T @ flat).reshape(p, p, p, p).transpose(0, 2, 1, 3).reshape(p * p, p * p)
 
 
-def _next_omega(omega: np.ndarray, deviations: np.ndarray, precision: np.ndarray) -> np.ndarray:
+def _next_omega(now: Estimate, deviations: np.ndarray, skew: np.ndarray) -> np.ndarray:
     """A Fisher scoring step, in coordinates where the present omega is the identity."""
-    p, root = len(omega), np.linalg.cholesky(omega)
-    whitening, precision = np.linalg.inv(root), root.T @ precision @ root
+    p, root = len(now.omega), np.linalg.cholesky(now.omega)
+    whitening, precision = np.linalg.inv(root), root.T @ now.precision @ root
     deviations, usual = deviations @ whitening.T, USUAL_SD**2 * whitening @ whitening.T
-    score = deviations.T @ deviations - precision.sum(axis=0) + usual - np.eye(p)
+    moved = deviations.T @ skew @ whitening.T
+    score = deviations.T @ deviations + moved + moved.T - precision.sum(axis=0) + usual - np.eye(p)
     # The added subject's information is the larger, the further omega is below the usual.
     sizes, directions = np.linalg.eigh(usual)
     added = (directions * np.sqrt(np.maximum(2 * sizes, 1))) @ directions.T
     information = omega_information(np.concatenate([precision, added[None]]))
     change = np.linalg.solve(information, score.ravel())
     sizes, directions = np.linalg.eigh(change.reshape(p, p))
+    # A full step overshoots, since sigma and the subjects' parameters move at the same time.
     root = root @ directions * np.sqrt(np.clip(1 + 0.7 * sizes, 0.5, 2))
-    root /= np.maximum(np.sqrt((root * root).sum(axis=1, keepdims=True)) / LARGEST_SD, 1)
+    largest = [LARGEST_SDS.get(name, LARGEST_SD) for name in now.structure.names]
+    root /= np.maximum(np.linalg.norm(root, axis=1) / largest, 1)[:, None]
     return root @ root.T
 
 

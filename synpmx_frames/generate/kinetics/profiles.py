@@ -45,10 +45,11 @@ class Profiles:
         return float(np.nanmax(self.samples.time - first[self.owner]))
 
     @cached_property
-    def range_of_floors(self) -> np.ndarray:
-        """Below it, the residual error is as good as lognormal, and above it as good as additive."""
+    def range_of_floors(self) -> tuple[float, float]:
+        """Below it, the residual error is in effect lognormal, and above it additive."""
         sizes = np.abs(self.samples.value)
-        return np.quantile(sizes[sizes > 0], [0.01, 0.99]) * [0.1, 3]
+        low, high = np.quantile(sizes[sizes > 0], [0.01, 0.99])
+        return max(low / 10, high * 1e-7), 3 * high
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         table = np.zeros(self.shape, values.dtype)

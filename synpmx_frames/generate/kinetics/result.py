@@ -151,9 +151,9 @@ def _concentration(study: Study, endpoint: Any, wanted: Structure | None) -> tup
             return name, found
     raise GenerationError(
         f"No {wanted.label if wanted else 'compartment'} model fits "
-        f"{listing(map(repr, names or types)) or 'the table'}. A fit needs at least {FEWEST_SAMPLES} "
-        "concentrations after a dose, on their own scale and not as logs, which rise from zero with "
-        "the doses in the table. Infusions cannot be oral, and mixed routes need CMT or ADM."
+        f"{listing(map(repr, names or types)) or 'the table'}. A fit needs at least "
+        f"{FEWEST_SAMPLES} concentrations after a dose, not as logs, which rise from zero with the "
+        "doses in the table. An infusion cannot be oral, and mixed routes need CMT or ADM."
     )
 
 
@@ -191,7 +191,9 @@ def _residual_rows(fitted: Estimate, profiles: Profiles) -> list[Row]:
         name = list(parts)[kept]
         size = parts[name] / np.sqrt(shares[kept].mean())
         return [("residual", name, size, size / np.sqrt(2 * df.sum()))]
-    return [("residual", name, x, x * e) for (name, x), e in zip(parts.items(), errors, strict=True)]
+    return [
+        ("residual", name, x, x * e) for (name, x), e in zip(parts.items(), errors, strict=True)
+    ]
 
 
 def _structural_model(
@@ -210,7 +212,7 @@ def _structural_model(
         correlation=(fitted.omega / np.outer(sds, sds)).tolist(),
         residual=Residual(kind, cv, sd),
         effects=[covariates.as_effect(names[i], term, size) for (i, term), size in sizes],
-        source="fit_pk()",
+        source="fitted to real data by fit_pk(), with no privacy guarantee",
         fitted=True,
     )
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from synpmx_frames.generate.kinetics.rows import Concentrations
-from synpmx_frames.simulate.course import Dosing
+from synpmx_frames.simulate.course import TIE, Dosing
 from synpmx_frames.table import ragged
 
 PILE = 0.02  # the share of samples at the lowest value that marks it as a limit
+FEWEST_FALLS = 0.04  # for each rise
 NEGLIGIBLE = 0.2  # of the mean after a dose: assay noise, or what an earlier dose left
 
 
@@ -37,16 +38,27 @@ def since_dose(doses: Dosing, samples: Concentrations) -> np.ndarray:
     last = ragged.last_before(given.profile, given.time, samples.profile, time)
     since = samples.time - ragged.pick(given.time, last)
     interval = ragged.pick(np.where(given.interval > 0, given.interval, 1), last)
-    repeats = np.clip(np.ceil(since / interval) - 1, 0, ragged.pick(given.repeats, last))
+    repeats = np.clip(np.ceil(since / interval - TIE) - 1, 0, ragged.pick(given.repeats, last))
     return since - repeats * interval
 
 
-def starts_from_zero(samples: Concentrations, is_dosed: np.ndarray) -> bool:
-    """False if most subjects have a value without the drug, or values go well below zero."""
+def has_baseline(samples: Concentrations, is_dosed: np.ndarray) -> bool:
+    """Whether there are usually values without the drug, or values go well below zero."""
     values = np.where(samples.cens == 1, 0, samples.value)
     after = values[is_dosed & (samples.cens == 0)]
     small = NEGLIGIBLE * after.mean()
     subject = samples.subject[~is_dosed]
     before = ragged.group_mean(values[~is_dosed], subject, subject.max(initial=0) + 1)
-    has_baseline = (before > small).sum() > max((before <= small).sum(), 2)
-    return not has_baseline and np.quantile(after, 0.05) > -3 * small
+    # A marker that starts at zero may still rise on placebo, whose subjects have most such samples.
+    n_high = (before > small).sum()
+    is_usual = (
+        n_high > (before <= small).sum() or (before[subject] > small).sum() > len(subject) / 2
+    )
+    return bool(n_high >= 3 and is_usual) or np.quantile(after, 0.05) < -3 * small
+
+
+def never_falls(samples: Concentrations) -> bool:
+    """As a running total does, but for a recording error."""
+    samples = samples[np.lexsort((samples.time, samples.profile))]
+    steps = np.diff(samples.value)[np.diff(samples.profile) == 0]
+    return (steps < 0).sum() < FEWEST_FALLS * (steps > 0).sum()

@@ -21,7 +21,6 @@ SEARCH_SUBJECTS = 24  # at least, so that omega can be estimated however rich th
 LEAST_GAIN = 0.15  # of a pooled curve over a level line: about that share of the variance
 NEAR_GAIN = 0.3  # a pooled curve this close to the best is a candidate too
 LARGEST_SIGMA = 0.9  # with a 30-fold range about each subject's own curve, it explains nothing
-LEAST_ELIMINATED = 0.02  # by the last sample; a running total loses less
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,13 @@ class Selection:
 def fit_endpoint(doses: Dosing, samples: Concentrations, n_subjects: int) -> KineticFit | None:
     """Fit the endpoint to whichever routes it follows, or None if it is no concentration."""
     found = select_model(doses, samples)
-    return found and _for_everyone(found, doses, samples, n_subjects)
+    return _for_everyone(found, doses, samples, n_subjects) if found else None
 
 
 def fit_kinetics(doses: Dosing, samples: Concentrations, n_subjects: int) -> KineticFit | None:
     """As `fit_endpoint`, for doses that are known to be all of one drug."""
     found = select_model(doses, samples, choose_routes=False)
-    return found and _for_everyone(found, doses, samples, n_subjects)
+    return _for_everyone(found, doses, samples, n_subjects) if found else None
 
 
 def select_model(
@@ -79,7 +78,7 @@ def select_model(
 def refine(profiles: Profiles, start: Start, effects: Effects | None = None) -> Estimate | None:
     tolerance = 0.1 + profiles.shape[0] / 500
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        return estimate(profiles, start, effects, tolerance=tolerance, iterations=40)
+        return estimate(profiles, start, effects, tolerance=tolerance, iterations=40, is_final=True)
     return None
 
 
@@ -89,9 +88,13 @@ def _select(
     since_dose = screen.since_dose(doses, samples)
     is_dosed = ~np.isnan(since_dose)
     is_telling = (since_dose > 0) & (samples.cens == 0) & (samples.value > 0)
-    if is_telling.sum() < FEWEST_SAMPLES or not (wanted or screen.starts_from_zero(samples, is_dosed)):
+    if is_telling.sum() < FEWEST_SAMPLES:
         return None
-    is_searched = is_dosed & np.isin(samples.subject, _some_subjects(samples.subject, is_telling))
+    if not wanted and (screen.has_baseline(samples, is_dosed) or screen.never_falls(samples)):
+        return None
+    is_searched = is_dosed & np.isin(
+        samples.subject, _some_subjects(doses, samples.subject[is_telling])
+    )
     few = Profiles(doses, samples[is_searched])
     early, late = np.quantile(since_dose[is_telling], [0.03, 0.97])
     curves = starts.pooled_curves(few, early, late, choose_routes=choose_routes)
@@ -115,7 +118,7 @@ def _select(
     best = min(suitable, key=lambda candidate: candidate.bic)
     everyone = few if (is_searched == is_dosed).all() else Profiles(doses, samples[is_dosed])
     final = refine(everyone, starts.for_subjects(best, few.subjects, everyone))
-    if not final or not (wanted or _is_plausible(final, everyone)):
+    if not final or (final.sigma > LARGEST_SIGMA and not wanted):
         return None
     return Selection(everyone, final, candidates)
 
@@ -123,7 +126,7 @@ def _select(
 def _search(
     profiles: Profiles, firsts: list[Start], early: float, wanted: Structure | None
 ) -> list[Estimate]:
-    """Add one part at a time to the best model so far, while that lowers the BIC."""
+    """Change one part at a time in the best model so far, while that lowers the BIC."""
     tried: dict[Structure, Estimate | None] = {}
     best: Estimate | None = None
 
@@ -143,39 +146,43 @@ def _search(
         is_better(start)
     while best and any(
         is_better(starts.start_from(best, structure, profiles, early))
-        for structure in _larger(best.structure, profiles, wanted)
+        for structure in _neighbours(best.structure, profiles, wanted)
         if structure not in tried
     ):
         pass
     return [fitted for fitted in tried.values() if fitted]
 
 
-def _larger(structure: Structure, profiles: Profiles, wanted: Structure | None) -> Iterator[Structure]:
-    # The lag comes first, since a missing lag distorts every other parameter.
-    if structure.oral and (not wanted or wanted.lag):
-        yield replace(structure, lag=True)
+def _neighbours(
+    structure: Structure, profiles: Profiles, wanted: Structure | None
+) -> Iterator[Structure]:
+    # The lag comes first, since a missing lag distorts every other parameter. It may go again.
+    if structure.oral and (not wanted or wanted.lag > structure.lag):
+        yield replace(structure, lag=not structure.lag)
     if structure.compartments < (wanted.compartments if wanted else 3):
         yield replace(structure, compartments=structure.compartments + 1)
-    # With fast absorption, the depot may show only once the distribution phase is fitted.
-    is_infused = (profiles.doses.duration[is_by(profiles.doses, structure.routes)] > 0).any()
-    if not (wanted or structure.oral or is_infused):
-        yield replace(structure, direct=(), oral=structure.direct)
+    # Fast absorption and a distribution phase look alike until both are in the model.
+    infused = set(profiles.doses.route[profiles.doses.duration > 0].tolist())
+    if not wanted and len(structure.routes) <= starts.MOST_ROUTES:
+        for route in sorted(set(structure.routes) - infused):
+            direct, oral = (
+                tuple(sorted({*own} ^ {route})) for own in (structure.direct, structure.oral)
+            )
+            if oral:
+                yield replace(structure, direct=direct, oral=oral)
 
 
-def _some_subjects(subject: np.ndarray, is_telling: np.ndarray) -> np.ndarray:
-    """Subjects taken evenly through the table, so that every arm and pooled study has some."""
-    subjects = np.unique(subject[is_telling])
-    n = max(len(subjects) * SEARCH_SAMPLES // is_telling.sum(), SEARCH_SUBJECTS)
+def _some_subjects(doses: Dosing, sample_subject: np.ndarray) -> np.ndarray:
+    """Subjects taken evenly through the table, and a few with each route, however rare it is."""
+    subjects = np.unique(sample_subject)
+    n = max(len(subjects) * SEARCH_SAMPLES // len(sample_subject), SEARCH_SUBJECTS)
     if n > 0.8 * len(subjects):
-        return subject
+        return np.unique(doses.subject)
     # Steps of the golden ratio fall in with no repeating pattern of arms.
-    return subjects[np.argsort(np.arange(len(subjects)) * 0.6180339887 % 1)[:n]]
-
-
-def _is_plausible(fitted: Estimate, profiles: Profiles) -> bool:
-    typical = fitted.structure.parameters(fitted.typical)
-    eliminated = typical["cl"] / typical["v"] * profiles.span
-    return bool(fitted.sigma < LARGEST_SIGMA and eliminated > LEAST_ELIMINATED)
+    chosen = subjects[np.argsort(np.arange(len(subjects)) * 0.6180339887 % 1)[:n]]
+    given = doses[(doses.amount > 0) & np.isin(doses.subject, subjects)]
+    by_route = (np.unique(given.subject[given.route == r])[:3] for r in np.unique(given.route))
+    return np.concatenate([chosen, *by_route])
 
 
 def _for_everyone(found: Selection, doses: Dosing, samples: Concentrations, n: int) -> KineticFit:

@@ -1,0 +1,52 @@
+"""Time pynlme for `fit_pk_peers.py`: python fit_pk_pynlme.py DATA STARTING_VALUES RESULT
+
+It gets its fastest settings: all subjects in one call, a diagonal omega, constant error, and no
+covariates or censoring.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from pynlme import fit_nlme
+
+data, start = np.genfromtxt(sys.argv[1], delimiter=",", names=True), json.loads(sys.argv[2])
+samples, doses = data[data["EVID"] == 0], data[data["EVID"] == 1]
+is_earlier = (samples["ID"][:, None] == doses["ID"]) & (samples["TIME"][:, None] > doses["TIME"])
+earlier = np.argsort(~is_earlier, axis=1, kind="stable")[:, : is_earlier.sum(axis=1).max()]
+amount = doses["AMT"][earlier] * np.take_along_axis(is_earlier, earlier, axis=1)
+elapsed = (samples["TIME"][:, None] - doses["TIME"][earlier]) * (amount > 0)
+is_infused = doses["RATE"].any()
+duration = (doses["AMT"] / doses["RATE"])[earlier] if is_infused else 0 * amount
+
+
+def concentration(phi, x):
+    p = dict(zip(start, np.exp(np.atleast_2d(phi)).T[:, :, None], strict=True))
+    (amount, t, duration), k = np.split(x, 3, axis=1), p["cl"] / p["v"]
+    modes = [(k, 1)]
+    if "q" in p:
+        k21 = p["q"] / p["v2"]
+        total = k + p["q"] / p["v"] + k21
+        gap = np.sqrt(total**2 - 4 * k * k21)
+        fast, slow = (total + gap) / 2, (total - gap) / 2
+        modes = [(fast, (fast - k21) / gap), (slow, (k21 - slow) / gap)]
+
+    def held(k):
+        if is_infused:
+            return (np.exp(-k * (t - duration).clip(0)) - np.exp(-k * t)) / (k * duration)
+        if "ka" in p:
+            return p["ka"] / (p["ka"] - k) * (np.exp(-k * t) - np.exp(-p["ka"] * t))
+        return np.exp(-k * t)
+
+    return (amount * sum(weight * held(k) for k, weight in modes) / p["v"]).sum(axis=1)
+
+
+for _ in range(2):
+    began = time.process_time()
+    given = (np.hstack([amount, elapsed, duration]), samples["DV"], samples["ID"], None)
+    beta, *_ = fit_nlme(*given, concentration, np.log([*start.values()]), vectorization="full")
+    seconds = time.process_time() - began
+result = dict(zip(start, np.exp(beta).tolist(), strict=True)) | {"seconds": seconds}
+Path(sys.argv[3]).write_text(json.dumps(result))
