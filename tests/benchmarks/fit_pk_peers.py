@@ -120,9 +120,14 @@ def run_nlmixr2(model, data, result, rscript):
 
 
 def run_pynlme(model, data, result, python):
-    start = json.dumps({name: rough(value) for name, value in model.typical.items()})
+    kinds = {"additive": "constant", "lognormal": "exponential", "combined": "combined"}
+    start = {
+        "typical": {name: rough(value) for name, value in model.typical.items()},
+        "effects": [(effect.parameter, rough(coefficient(effect))) for effect in model.effects],
+        "error": kinds[model.residual["cp"].kind],
+    }
     script = Path(__file__).with_name("fit_pk_pynlme.py")
-    subprocess.run([python, script, data, start, result], check=True)
+    subprocess.run([python, script, data, json.dumps(start), result], check=True)
 
 
 def compared(fit, peer):
@@ -163,6 +168,7 @@ def main():
             peers[peer] = json.loads(result.read_text())
             seconds[peer] = peers[peer]["seconds"]
             misses += seconds[peer] < SPEEDUP[peer] * seconds["fit_pk"]
+        seconds["pynlme, plainest"] = peers["pynlme"]["plainest"]
         timings[name], table = seconds, compared(fit, peers["nlmixr2"])
         misses += table.miss.sum()
         print(f"\n{name}: {fit.name}", table.to_string(index=False, float_format="%.4g"), sep="\n")

@@ -1,7 +1,7 @@
-"""Time pynlme for `fit_pk_peers.py`: python fit_pk_pynlme.py DATA STARTING_VALUES RESULT
+"""Time pynlme for `fit_pk_peers.py`: python fit_pk_pynlme.py DATA MODEL RESULT
 
-It gets its fastest settings: all subjects in one call, a diagonal omega, constant error, and no
-covariates or censoring.
+All subjects are predicted in one call, which is its fastest way. It is timed on the same model, but
+for censoring, and on the plainest one: a diagonal omega, constant error and no covariates.
 """
 
 import json
@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from pynlme import fit_nlme
 
-data, start = np.genfromtxt(sys.argv[1], delimiter=",", names=True), json.loads(sys.argv[2])
+data, model = np.genfromtxt(sys.argv[1], delimiter=",", names=True), json.loads(sys.argv[2])
+start, effects = model["typical"], model["effects"]
 samples, doses = data[data["EVID"] == 0], data[data["EVID"] == 1]
 is_earlier = (samples["ID"][:, None] == doses["ID"]) & (samples["TIME"][:, None] > doses["TIME"])
 earlier = np.argsort(~is_earlier, axis=1, kind="stable")[:, : is_earlier.sum(axis=1).max()]
@@ -23,8 +24,11 @@ duration = (doses["AMT"] / doses["RATE"])[earlier] if is_infused else 0 * amount
 
 
 def concentration(phi, x):
-    p = dict(zip(start, np.exp(np.atleast_2d(phi)).T[:, :, None], strict=True))
-    (amount, t, duration), k = np.split(x, 3, axis=1), p["cl"] / p["v"]
+    phi, width = np.atleast_2d(phi).T[:, :, None], 3 * earlier.shape[1]
+    p = dict(zip(start, np.exp(phi), strict=False))
+    for i, size in enumerate(phi[len(start) :]):
+        p[effects[i][0]] = p[effects[i][0]] * np.exp(size * x[:, [width + i]])
+    (amount, t, duration), k = np.split(x[:, :width], 3, axis=1), p["cl"] / p["v"]
     modes = [(k, 1)]
     if "q" in p:
         k21 = p["q"] / p["v2"]
@@ -43,10 +47,18 @@ def concentration(phi, x):
     return (amount * sum(weight * held(k) for k, weight in modes) / p["v"]).sum(axis=1)
 
 
-for _ in range(2):
-    began = time.process_time()
-    given = (np.hstack([amount, elapsed, duration]), samples["DV"], samples["ID"], None)
-    beta, *_ = fit_nlme(*given, concentration, np.log([*start.values()]), vectorization="full")
-    seconds = time.process_time() - began
-result = dict(zip(start, np.exp(beta).tolist(), strict=True)) | {"seconds": seconds}
-Path(sys.argv[3]).write_text(json.dumps(result))
+def timed(beta, **options):
+    x = np.column_stack(
+        [amount, elapsed, duration, *(samples[f"x{i}"] for i in range(len(effects)))]
+    )
+    for _ in range(2):
+        began = time.process_time()
+        given = (x, samples["DV"], samples["ID"], None, concentration, beta)
+        fit_nlme(*given, vectorization="full", re_params_select=[*range(len(start))], **options)
+    return time.process_time() - began
+
+
+logs = np.log([*start.values()])
+same = {"error_model": model["error"], "cov_pattern": np.ones((len(start), len(start)))}
+seconds = timed(np.append(logs, [size for _, size in effects]), **same)
+Path(sys.argv[3]).write_text(json.dumps({"seconds": seconds, "plainest": timed(logs)}))

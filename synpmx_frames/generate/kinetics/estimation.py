@@ -105,6 +105,7 @@ def estimate(
     best = now = _linearised(profiles, start, predicted, terms)
     damping, reach, lowest = FIRST_DAMPING * n, np.ones(n), []
     skew = np.zeros((n, p))
+    patience = 5 if is_final and start.structure.lag else PATIENCE  # a lag makes progress uneven
     for iteration in range(iterations):
         if is_final and iteration % SKEW_EVERY == 1:
             skew = _skew(now, predictor)
@@ -126,7 +127,7 @@ def estimate(
             best = now
         lowest.append(best.deviance)
         if iteration >= FEWEST_ITERATIONS:
-            pace = lowest[-1 - PATIENCE] - lowest[-1]
+            pace = lowest[-1 - patience] - lowest[-1]
             if not pace > tolerance or best.bic - 3 * pace > to_beat:
                 break
     return best if np.isfinite(best.deviance) else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from synpmx_frames.generate.kinetics.profiles import Profiles
 
-OUTLYING = 3.0  # SDs, beyond which a residual's pull falls off as in a t distribution
+OUTLYING = 4.0  # SDs, beyond which a residual's pull falls as the inverse square
 SMALLEST_SIGMA = 1e-3  # simulated data may have no residual error at all
 FLOOR_STEPS = np.array([1, 1 / 5, 1 / 2, 1 / 1.25, 1.25, 2, 5])
 LOG_ROOT_2PI = np.log(2 * np.pi) / 2
@@ -24,10 +24,9 @@ def standardised(
 
 def weighed(z: np.ndarray, profiles: Profiles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For residuals in SDs: minus twice the log density, and half its slope and its curvature."""
-    squares = z * z
-    excess = np.maximum(squares / OUTLYING**2, 1)
-    cost = squares / excess + OUTLYING**2 * np.log(excess)
-    pull, weight = z / excess, 1 / excess
+    within = OUTLYING / np.maximum(np.abs(z), OUTLYING)  # 1 unless the residual is outlying
+    weight = within * within * within
+    cost, pull = (z * within) ** 2 + 2 * OUTLYING**2 * (1 - within), z * weight
     if (censored := np.flatnonzero(profiles.cens)).size:
         from scipy.special import log_ndtr
 
@@ -37,10 +36,10 @@ def weighed(z: np.ndarray, profiles: Profiles) -> tuple[np.ndarray, np.ndarray, 
         log_chance = log_ndtr(room)
         hazard = np.exp(-room * room / 2 - LOG_ROOT_2PI - log_chance)
         beyond = is_outlying * (cost.ravel()[censored] - OUTLYING**2)
-        fading = np.where(is_outlying, weight.ravel()[censored], 1)
+        fading = np.where(is_outlying, within.ravel()[censored], 1)
         cost.ravel()[censored] = beyond - 2 * log_chance
-        pull.ravel()[censored] = -side * hazard * np.sqrt(fading) ** is_outlying
-        weight.ravel()[censored] = hazard * (hazard + room) * fading
+        pull.ravel()[censored] = -side * hazard * fading**2
+        weight.ravel()[censored] = hazard * (hazard + room) * fading**3
     return cost, pull, weight
 
 
@@ -71,7 +70,7 @@ def next_error(
     floors = np.clip(floor * FLOOR_STEPS, *profiles.range_of_floors)[:, None]
     squares = standardised(y, f, 1, floors) ** 2
     # Outliers are told at the present floor, and keep their lower weight at the others.
-    squares /= np.maximum(squares[0] / (OUTLYING * sigma) ** 2, 1)
+    squares /= np.maximum(squares[0] / (OUTLYING * sigma) ** 2, 1) ** 1.5
     sums = squares.sum(axis=1) + SMALLEST_SIGMA**2
     sigmas = sigma * np.sqrt(sums / sums[0])
     cost = df.sum() * np.log(sums) + np.log(y * y + floors * floors) @ df

@@ -103,8 +103,9 @@ def fit_pk(frame: Frame, endpoint: Any = None, model: str | None = None) -> PkFi
     columns = ["kind", "parameter", "estimate", "se"]
     ids = study.data[study.roles.id].gather(study.events.first_rows[profiles.subjects])
     individual = pl.DataFrame(structure.parameters(fitted.modes)).insert_column(0, ids)
+    tried = [found.estimate] if model else found.candidates
     candidates = pl.DataFrame(
-        [(_label(c.structure, profiles), len(c.modes), c.bic) for c in found.candidates],
+        [(_label(c.structure, profiles), len(c.modes), c.bic) for c in tried],
         ["model", "subjects", "bic"],
         orient="row",
     )
@@ -135,20 +136,18 @@ def _concentration(study: Study, endpoint: Any, wanted: Structure | None) -> tup
         require_choice("endpoint", names[0], list(types))
     doses = dose_rows(study, events.is_dose)
 
-    def selected(name: str, wanted: Structure | None = None) -> Selection | None:
+    fits, is_known = {}, bool(wanted) and len(names) == 1
+    for name in names:
         samples = concentration_rows(study, events.is_observation & events.is_endpoint(name))
-        return select_model(doses, samples, wanted=wanted)
-
-    fits = {name: selected(name, wanted if len(names) == 1 else None) for name in names}
-    fitting = [name for name, found in fits.items() if found]
-    if len(fitting) > 1:
+        if found := select_model(doses, samples, wanted=wanted, is_known=is_known):
+            fits[name] = found
+    if len(fits) == 1:
+        return fits.popitem()
+    if fits:
         raise OptionError(
-            f"Endpoints {listing(map(repr, fitting))} all look like concentrations. "
-            f"Choose one, as in fit_pk(endpoint={fitting[0]!r})."
+            f"Endpoints {listing(map(repr, fits))} all look like concentrations. "
+            f"Choose one, as in fit_pk(endpoint={next(iter(fits))!r})."
         )
-    for name in fitting:
-        if found := selected(name, wanted) if wanted and len(names) > 1 else fits[name]:
-            return name, found
     raise GenerationError(
         f"No {wanted.label if wanted else 'compartment'} model fits "
         f"{listing(map(repr, names or types)) or 'the table'}. A fit needs at least "

@@ -66,13 +66,15 @@ def select_model(
     *,
     choose_routes: bool = True,
     wanted: Structure | None = None,
+    is_known: bool = False,
 ) -> Selection | None:
     """Choose a structure on some of the subjects, and estimate it on all.
 
-    A `wanted` structure is fitted however badly it suits. Only its label matters, not its routes.
+    Of a `wanted` structure only the label matters, not the routes. If the endpoint `is_known` to
+    be a concentration, it is fitted however unlike one it looks.
     """
     with np.errstate(all="ignore"):
-        return _select(doses, screen.with_limits(samples), choose_routes, wanted)
+        return _select(doses, screen.with_limits(samples), choose_routes, wanted, is_known)
 
 
 def refine(profiles: Profiles, start: Start, effects: Effects | None = None) -> Estimate | None:
@@ -83,14 +85,18 @@ def refine(profiles: Profiles, start: Start, effects: Effects | None = None) -> 
 
 
 def _select(
-    doses: Dosing, samples: Concentrations, choose_routes: bool, wanted: Structure | None
+    doses: Dosing,
+    samples: Concentrations,
+    choose_routes: bool,
+    wanted: Structure | None,
+    is_known: bool,
 ) -> Selection | None:
     since_dose = screen.since_dose(doses, samples)
     is_dosed = ~np.isnan(since_dose)
     is_telling = (since_dose > 0) & (samples.cens == 0) & (samples.value > 0)
     if is_telling.sum() < FEWEST_SAMPLES:
         return None
-    if not wanted and (screen.has_baseline(samples, is_dosed) or screen.never_falls(samples)):
+    if not is_known and (screen.has_baseline(samples, is_dosed) or screen.never_falls(samples)):
         return None
     is_searched = is_dosed & np.isin(
         samples.subject, _some_subjects(doses, samples.subject[is_telling])
@@ -98,13 +104,14 @@ def _select(
     few = Profiles(doses, samples[is_searched])
     early, late = np.quantile(since_dose[is_telling], [0.03, 0.97])
     curves = starts.pooled_curves(few, early, late, choose_routes=choose_routes)
-    if wanted:
-        curves = [c for c in curves if c.structure.absorption == wanted.absorption]
-    if not curves or not curves[0].gain > (-np.inf if wanted else LEAST_GAIN):
+    if not (is_known or curves[0].gain > LEAST_GAIN):
+        return None
+    curves = [c for c in curves if not wanted or c.structure.absorption == wanted.absorption]
+    if not curves or not np.isfinite(curves[0].gain):
         return None
     routes = curves[0].structure.routes
     if not is_by(doses, routes)[doses.amount > 0].all() and choose_routes:
-        return _select(doses[is_by(doses, routes)], samples, False, wanted)
+        return _select(doses[is_by(doses, routes)], samples, False, wanted, is_known)
 
     firsts = [
         starts.first_start(curve, few)
@@ -118,7 +125,7 @@ def _select(
     best = min(suitable, key=lambda candidate: candidate.bic)
     everyone = few if (is_searched == is_dosed).all() else Profiles(doses, samples[is_dosed])
     final = refine(everyone, starts.for_subjects(best, few.subjects, everyone))
-    if not final or (final.sigma > LARGEST_SIGMA and not wanted):
+    if not final or (final.sigma > LARGEST_SIGMA and not is_known):
         return None
     return Selection(everyone, final, candidates)
 
@@ -129,6 +136,8 @@ def _search(
     """Change one part at a time in the best model so far, while that lowers the BIC."""
     tried: dict[Structure, Estimate | None] = {}
     best: Estimate | None = None
+    # With nothing to choose, a fit here only gives the final one its start.
+    iterations = 3 if wanted and [s.structure.label for s in firsts] == [wanted.label] else 25
 
     def is_better(start: Start) -> bool:
         nonlocal best
@@ -136,7 +145,9 @@ def _search(
         if wanted and best and start.structure.label != best.structure.label:
             to_beat = np.inf
         with suppress(np.linalg.LinAlgError):
-            fitted = estimate(profiles, start, tolerance=0.5, iterations=25, to_beat=to_beat)
+            fitted = estimate(
+                profiles, start, tolerance=0.5, iterations=iterations, to_beat=to_beat
+            )
         tried[start.structure] = fitted
         if fitted and fitted.bic < to_beat:
             best = fitted
@@ -170,6 +181,8 @@ def _neighbours(
             )
             if oral:
                 yield replace(structure, direct=direct, oral=oral)
+            if oral and not structure.oral and starts.shows_late(profiles):
+                yield replace(structure, direct=direct, oral=oral, lag=True)
 
 
 def _some_subjects(doses: Dosing, sample_subject: np.ndarray) -> np.ndarray:

@@ -160,6 +160,12 @@ def for_subjects(fitted: Start, subjects: np.ndarray, everyone: Profiles) -> Sta
     return Start(fitted.structure, fitted.typical, fitted.omega, fitted.sigma, fitted.floor, modes)
 
 
+def shows_late(profiles: Profiles) -> bool:
+    """Whether some subject's earliest sample after a dose shows no drug."""
+    first, onset = _onsets(profiles)
+    return bool((np.isfinite(onset) & (onset > first)).any())
+
+
 def _without_flip_flop(fitted: Start) -> Start:
     """With one compartment and oral doses, ka and cl / v can swap. Make ka the faster in all."""
     if fitted.structure.compartments > 1 or fitted.structure.direct:
