@@ -27,7 +27,7 @@ LONGEST_STEP = 1.0  # in a log parameter, beyond which the linearisation is not 
 FIRST_DAMPING = 3.0  # per subject; it then falls while the deviance does, as in Marquardt's method
 SETBACK = 1.0  # a step is taken back if it raises the deviance by this much per subject
 FEWEST_ITERATIONS = 5
-SKEW_EVERY = 3  # iterations: it changes slowly, and costs a prediction for each parameter
+SKEW_AT = (1, 6, 14)  # iterations: it changes slowly, and costs a prediction for each parameter
 PATIENCE = 3  # iterations over which progress is judged
 
 
@@ -107,7 +107,7 @@ def estimate(
     skew = np.zeros((n, p))
     patience = 5 if is_final and start.structure.lag else PATIENCE  # a lag makes progress uneven
     for iteration in range(iterations):
-        if is_final and iteration % SKEW_EVERY == 1:
+        if is_final and iteration in SKEW_AT:
             skew = _skew(now, predictor)
         coefficients = _next_coefficients(now, start, terms, skew, damping)
         modes, predicted, reach = _next_modes(now, predictor, terms.means(coefficients, p), reach)

@@ -35,7 +35,9 @@ class Profiles:
         self.value, self.cens = self.padded(self.samples.value), self.padded(self.samples.cens)
         self.is_present = self.padded(np.ones(len(kept), bool))
         self.is_measured = self.is_present & (self.cens == 0)
-        doses = doses[np.isin(doses.subject, self.subjects)]
+        n_profiles = max(doses.profile.max(), samples.profile.max()) + 1
+        last_sample = ragged.group_max(samples.time, samples.profile, n_profiles)
+        doses = doses[doses.time <= last_sample[doses.profile]]
         self.doses = replace(doses, subject=self.subjects.searchsorted(doses.subject))
 
     @cached_property
@@ -66,6 +68,7 @@ class Predictor:
         self.sampling = sampling_of(doses, samples.profile, samples.time, samples.follows)
         self.inputs = structure.inputs(doses)
         self.inflows = [self._inflow(given) for given in self.inputs]
+        self.lag = np.zeros(profiles.shape[0])  # that the last of them was worked out for
 
     def _inflow(self, doses: Dosing, lag: np.ndarray | float = 0.0) -> Inflow:
         return inflow_of(changes_of(doses, lag), self.sampling)
@@ -80,8 +83,8 @@ class Predictor:
         nudged = logs + STEP * np.eye(p + 1, p, -1)[:, None]
         parameters = structure.parameters(nudged.reshape(-1, p))
         inflows, lag = self.inflows, parameters.get("tlag", np.zeros(n))[:n]
-        if structure.lag:
-            inflows = [*inflows[:-1], self._inflow(self.inputs[-1], lag[self.inputs[-1].subject])]
+        if (lag != self.lag).any():
+            self.lag, inflows[-1] = lag, self._inflow(self.inputs[-1], lag[self.inputs[-1].subject])
         result = np.zeros((n, p + 1, profiles.shape[1]))
         for inflow, modes in zip(inflows, structure.modes(parameters), strict=True):
             rates, weights = (x.reshape(-1, p + 1, n) for x in modes)

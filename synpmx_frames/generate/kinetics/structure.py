@@ -8,8 +8,10 @@ from typing import Literal
 import numpy as np
 
 from synpmx_frames.simulate import linear
-from synpmx_frames.simulate.course import Dosing, changes_of, inflow_of, sampling_of
+from synpmx_frames.simulate.course import Dosing, Sampling, changes_of, inflow_of, sampling_of
 from synpmx_frames.simulate.model import PERIPHERALS, Parameters
+
+BLOCK_ROWS = 50_000  # predicted at once, which keeps the working arrays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -85,23 +87,43 @@ def predict(
     `log_parameters` has a column for each of `structure.names`, and a row for each subject or
     profile. A sample that is tied with a dose row is taken before it, unless it `follows` it.
     """
-    doses = doses[is_by(doses, structure.routes)]
     result = np.zeros(len(sample_time))
-    if not len(doses.time) or not len(result):
+    rows = np.flatnonzero(is_by(doses, structure.routes))
+    if not len(rows) or not len(result):
         return result
-    sampling = sampling_of(doses, sample_profile, sample_time, follows)
-    dose_owner = doses.subject if by == "subject" else doses.profile
-    # A profile with no dose predicts 0, whoever's parameters it is given.
-    owner = np.zeros(max(doses.profile.max(), sample_profile.max()) + 1, int)
-    owner[doses.profile] = dose_owner
-    owner = owner[sample_profile[sampling.order]]
-    with np.errstate(all="ignore"):
-        parameters = structure.parameters(log_parameters)
-        inputs = structure.inputs(doses)
-        for given, (rates, weights) in zip(inputs, structure.modes(parameters), strict=True):
-            is_lagged = structure.lag and given is inputs[-1]
-            lag = parameters["tlag"][dose_owner] if is_lagged else 0.0
-            inflow = inflow_of(changes_of(given, lag), sampling)
-            held = linear.amounts(rates.take(owner, axis=1), inflow)
-            result[sampling.order] += (weights.take(owner, axis=1) * held).sum(axis=0)
-    return np.fmax(result, 0)
+    n_profiles = max(doses.profile.max(), sample_profile.max()) + 1
+    size = max(n_profiles * BLOCK_ROWS // (len(rows) + len(result)), 1)
+    edges = np.arange(size, n_profiles, size)
+    blocks = zip(_split(doses.profile[rows], edges), _split(sample_profile, edges), strict=True)
+    for given, taken in blocks:
+        if len(given) and len(taken):
+            own = doses[rows[given]]
+            own = own if by == "subject" else replace(own, subject=own.profile)
+            at = (sample_profile[taken], sample_time[taken])
+            sampling = sampling_of(own, *at, None if follows is None else follows[taken])
+            with np.errstate(all="ignore"):
+                values = _concentrations(structure, log_parameters, own, sampling)
+            result[taken[sampling.order]] = np.fmax(values, 0)
+    return result
+
+
+def _split(profile: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(profile, kind="stable")
+    return np.split(order, profile[order].searchsorted(edges))
+
+
+def _concentrations(
+    structure: Structure, logs: np.ndarray, doses: Dosing, sampling: Sampling
+) -> np.ndarray:
+    subjects, dose_owner = np.unique(doses.subject, return_inverse=True)
+    # A sample in a profile with no dose is 0, whoever's parameters it is given.
+    owner = dose_owner[doses.profile.searchsorted(sampling.key.real).clip(max=len(dose_owner) - 1)]
+    parameters, inputs = structure.parameters(logs[subjects]), structure.inputs(doses)
+    total = np.zeros(len(owner))
+    for given, (rates, weights) in zip(inputs, structure.modes(parameters), strict=True):
+        lag = parameters["tlag"][dose_owner] if structure.lag and given is inputs[-1] else 0.0
+        held = linear.amounts(
+            rates.take(owner, axis=1), inflow_of(changes_of(given, lag), sampling)
+        )
+        total += (weights.take(owner, axis=1) * held).sum(axis=0)
+    return total

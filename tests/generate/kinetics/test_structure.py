@@ -131,6 +131,17 @@ def test_parameters_may_differ_by_profile_and_an_overflow_stays_in_its_own():
     np.testing.assert_allclose(predict(BOLUS, parameters, doses, *at), found[0])
 
 
+def test_blocks_of_profiles_give_the_same_result(monkeypatch):
+    rng, mixed = np.random.default_rng(0), STRUCTURES[5]
+    profile = rng.integers(0, 30, 40)
+    doses = Dosing(profile, rng.random(40), np.ones(40), np.zeros(40), route=rng.integers(0, 3, 40))
+    given = (logs(mixed, 35), doses, rng.integers(0, 35, 200), rng.random(200) * 9)
+    whole = predict(mixed, *given)
+    monkeypatch.setattr("synpmx_frames.generate.kinetics.structure.BLOCK_ROWS", 20)
+    assert whole.any()
+    np.testing.assert_allclose(predict(mixed, *given), whole)
+
+
 def test_a_billion_repeats_cost_one_row():
     doses = dosing([(0, 0.0, 100.0, 0.0, 10**9, 10.0)])
     found = predict(BOLUS, logs(BOLUS), doses, np.array([0]), np.array([1e9]))
