@@ -1,10 +1,14 @@
 import polars as pl
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 import synpmx_frames  # noqa: F401  (registers the accessor)
 
-settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+# Explaining a failure traces every line, which takes minutes.
+PHASES = set(Phase) - {Phase.explain}
+settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None, phases=PHASES
+)
 settings.load_profile("quick")
 
 

@@ -150,7 +150,8 @@ def _must_stay_a_row(study: Study) -> np.ndarray:
     restarts = ragged.opens(period) & ~ragged.opens(subject)
     moment = np.cumsum(ragged.opens(subject) | restarts | ragged.opens(time))
     holds = np.empty(len(order), bool)
-    holds[order] = ragged.upcoming((events.is_sample | events.is_reset)[order], moment) >= 0
+    would_notice = events.is_sample | events.is_reset | (events.steady_state == 1)
+    holds[order] = ragged.upcoming(would_notice[order], moment) >= 0
     # Without the last row of a period, TIME might no longer be seen to start again.
     holds[order[np.roll(restarts, -1)]] = True
     return holds

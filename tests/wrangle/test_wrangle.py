@@ -102,6 +102,11 @@ def test_compressing_keeps_unlike_doses_and_tables_without_any(make):
     assert cells(make(table("ID TIME DV\n1 0 2")).pmx.compress_doses()) == [(1, 0, 2, 0, 0)]
 
 
+def test_a_dose_just_before_a_steady_state_is_not_folded_into_a_repeat_that_it_cancels(make):
+    frame = make(table("ID TIME DV AMT SS II\n1 0 . 9 0 0\n1 12 . 9 0 0\n1 12 . 5 1 24"))
+    assert cells(frame.pmx.compress_doses(), "ADDL") == [0, 0, 0]
+
+
 @settings(max_examples=20)
 @given(study=studies())
 def test_rewriting_doses_changes_no_dose_and_no_time_after_dose(make, study):
