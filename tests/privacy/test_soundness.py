@@ -1,4 +1,4 @@
-"""The properties that the privacy argument rests on, numbered as in docs/privacy-argument.md."""
+"""The properties that the privacy argument rests on, numbered as in docs/private-engines.md."""
 
 import dataclasses
 import datetime
