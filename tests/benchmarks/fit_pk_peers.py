@@ -32,6 +32,7 @@ MODELS = {
     "mavoglurant": "2cmt_infusion",
     "analysis_set": "2cmt_oral",
 }
+WITH_COVARIATES = ["analysis_set"]  # simulated, so its effects are known
 TOLERANCE = {"typical": 0.1, "between-subject SD": 0.25}
 SPEEDUP = {"nlmixr2": 30, "pynlme": 2}
 PERIOD = 10_000  # between the starts of a subject's profiles, since nlmixr2 needs a rising clock
@@ -153,6 +154,8 @@ def main():
     for name in args.only:
         path = next(path for where in args.folders for path in where.glob(f"{name}.csv"))
         roles = json.loads(path.with_suffix(".json").read_text())["roles"]
+        if name not in WITH_COVARIATES:
+            roles |= {"covariates": [], "time_varying": [], "dose_covariate": None}
         frame = pd.read_csv(path).pmx.with_roles(**roles)
         fit, seconds = frame.pmx.fit_pk(model=MODELS[name]), {}
         for label, model in {"fit_pk": MODELS[name], "with search": None}.items():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.kinetics.estimation import Effects, Estimate, Start
+from synpmx_frames.generate.kinetics.estimation import Effects, Estimate
 from synpmx_frames.generate.kinetics.profiles import Profiles
 from synpmx_frames.generate.kinetics.search import refine
 from synpmx_frames.simulate.covariates import Effect
@@ -96,38 +96,93 @@ def _terms_of(column: pl.Series, is_categorical: bool) -> list[Term]:
 def search_covariates(
     profiles: Profiles, fitted: Estimate, terms: list[Term]
 ) -> tuple[Estimate, Found]:
-    """Add the strongest effect while it is clear. Then keep, replace or drop each, given the rest.
+    """Add effects while they are clear. Then keep, replace or drop each, given the rest."""
+    if not terms:
+        return fitted, []
+    search, most = _Stepwise(profiles, fitted, terms), len(fitted.modes) // SUBJECTS_PER_EFFECT
+    while len(search.found) < most and (search.add_effect() or search.add_covariate()):
+        pass
+    for pair in list(search.found):
+        search.reconsider(pair)
+    return search.fitted, search.found
 
-    Effects are tested in the linearised model, so that only a change needs a new fit.
-    """
-    from scipy.special import chdtri
 
-    n, p = fitted.modes.shape
-    pairs, found = list(product(range(p), terms)), Found()
-    if not pairs:
-        return fitted, found
-    threshold = chdtri(1, FALSE_ALARM / len(pairs))
+class _Stepwise:
+    """Effects are tested in the linearised model, so that only a change needs a new fit."""
 
-    def strongest(kept: Found, scores: np.ndarray) -> Found:
-        present = design_of(kept, n).after_intercepts(p)
-        evidence = _score_tests(scores, fitted.precision, present, design_of(pairs, n))
+    def __init__(self, profiles: Profiles, fitted: Estimate, terms: list[Term]) -> None:
+        from scipy.special import chdtri
+
+        self.profiles, self.fitted, self.found = profiles, fitted, Found()
+        self.n, self.p = fitted.modes.shape
+        self.pairs, self.untried = list(product(range(self.p), terms)), list(terms)
+        self.threshold = chdtri(1, FALSE_ALARM / len(self.pairs))
+        self.joint_threshold = chdtri(self.p, FALSE_ALARM / len(terms))
+
+    def add_effect(self) -> bool:
+        more = self._strongest(self.found, self.fitted.scores)
+        return bool(more) and self._change_to(self.found + more, -self.threshold)
+
+    def add_covariate(self) -> bool:
+        """On all parameters, and then only where it is clear.
+
+        Omega can absorb a covariate that moves several parameters, so that no one effect shows.
+        """
+        free = [pair for pair in self.pairs if pair not in self.found]
+        blocks = [[pair for pair in free if pair[1] is term] for term in self.untried]
+        gains = np.array([self._gain(block) for block in blocks]) - self._gain([])
+        if gains.max(initial=0) < self.joint_threshold:
+            return False
+        del self.untried[np.argmax(gains)]
+        if not self._change_to(self.found + blocks[np.argmax(gains)], -self.joint_threshold):
+            return False
+        while self.found and self._drop_weakest():
+            pass
+        return True
+
+    def reconsider(self, pair: tuple[int, Term]) -> None:
+        (parameter, term), kept = pair, [other for other in self.found if other != pair]
+        shift = term.values * self.fitted.coefficients[self.p + self.found.index(pair)]
+        without = self.fitted.scores + self.fitted.precision[:, parameter] * shift[:, None]
+        if (best := self._strongest(kept, without)) != [pair]:
+            self._change_to(kept + best, NEAR_TIE if best else self.threshold)
+
+    def _drop_weakest(self) -> bool:
+        z = (self.fitted.coefficients / standard_errors(self.fitted, self.found))[self.p :]
+        kept = [pair for i, pair in enumerate(self.found) if i != np.argmin(z * z)]
+        return (z * z).min() < self.threshold and self._change_to(kept, self.threshold)
+
+    def _strongest(self, kept: Found, scores: np.ndarray) -> Found:
+        """The effect that would add most to those `kept`, if it is clear."""
+        present, others = design_of(kept, self.n), design_of(self.pairs, self.n)
+        gains = _score_tests(
+            scores, self.fitted.precision, present.after_intercepts(self.p), others
+        )
         in_use = {term.covariate for _, term in kept}
-        best = np.argmax(evidence + NEAR_TIE * np.array([t.covariate in in_use for _, t in pairs]))
-        return [pairs[best]] if evidence[best] > threshold else []
+        best = np.argmax(
+            gains + NEAR_TIE * np.array([t.covariate in in_use for _, t in self.pairs])
+        )
+        return [self.pairs[best]] if gains[best] > self.threshold else []
 
-    while len(found) < n // SUBJECTS_PER_EFFECT and (more := strongest(found, fitted.scores)):
-        refitted = _refit(profiles, fitted, found, found + more)
-        if not refitted or fitted.deviance - refitted.deviance < threshold:
-            break
-        fitted, found = refitted, found + more
-    for pair in list(found):
-        (parameter, term), kept = pair, [other for other in found if other != pair]
-        shift = term.values * fitted.coefficients[p + found.index(pair)]
-        best = strongest(kept, fitted.scores + fitted.precision[:, parameter] * shift[:, None])
-        refitted = None if best == [pair] else _refit(profiles, fitted, found, kept + best)
-        if refitted and refitted.deviance - fitted.deviance < (NEAR_TIE if best else threshold):
-            fitted, found = refitted, kept + best
-    return fitted, found
+    def _gain(self, more: Found) -> float:
+        """About how far the deviance would fall if all of `more` were added."""
+        design = design_of(self.found + more, self.n).after_intercepts(self.p)
+        score, information = (
+            design.score(self.fitted.scores),
+            design.information(self.fitted.precision),
+        )
+        return score @ np.linalg.lstsq(information, score, rcond=None)[0]
+
+    def _change_to(self, other: Found, most_rise: float) -> bool:
+        """Fit these effects, and keep them unless the deviance rises by more than `most_rise`."""
+        sizes = dict(zip(self.found, self.fitted.coefficients[self.p :], strict=True))
+        coefficients = np.append(self.fitted.typical, [sizes.get(pair, 0) for pair in other])
+        start = replace(self.fitted, coefficients=coefficients)
+        refitted = refine(self.profiles, start, design_of(other, self.n))
+        if not refitted or refitted.deviance - self.fitted.deviance > most_rise:
+            return False
+        self.fitted, self.found = refitted, other
+        return True
 
 
 def design_of(found: Found, n_subjects: int) -> Effects:
@@ -151,13 +206,6 @@ def as_effect(parameter: str, term: Term, coefficient: float) -> Effect:
         )
     size: dict[str, Any] = {term.form: float(coefficient)}
     return Effect(parameter, term.covariate, reference=float(term.reference), **size)
-
-
-def _refit(profiles: Profiles, fitted: Start, old: Found, new: Found) -> Estimate | None:
-    sizes = dict(zip(old, fitted.coefficients[len(fitted.omega) :], strict=True))
-    coefficients = np.append(fitted.typical, [sizes.get(pair, 0) for pair in new])
-    start = replace(fitted, coefficients=coefficients)
-    return refine(profiles, start, design_of(new, len(fitted.modes)))
 
 
 def _score_tests(

@@ -61,6 +61,14 @@ def test_the_model_and_its_covariate_effects_are_found(fit):
         assert abs(row["estimate"] - MODEL.iiv[name]) < 3 * row["se"] < 0.15
 
 
+def test_a_covariate_that_moves_several_parameters_is_found(library):
+    effects = [spx.Effect(name, "WT", power=2, reference=85) for name in ("cl", "v", "ka")]
+    model = replace(MODEL, effects=effects, iiv=dict.fromkeys(MODEL.iiv, 0.1))
+    trial = spx.prior(model, DESIGN, covariates=COVARIATES, n_subjects=40, seed=1, library=library)
+    found = {(e.parameter, e.covariate): e.power for e in trial.pmx.fit_pk().model.effects}
+    assert found == pytest.approx({(e.parameter, "WT"): 2 for e in effects}, abs=0.4)
+
+
 def test_declared_covariates_are_the_only_ones_tried(make, table):
     fit = make(table).pmx.with_roles(covariates=["AGE"]).pmx.fit_pk()
     assert fit.model.effects == ()
