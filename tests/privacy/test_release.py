@@ -86,15 +86,20 @@ def test_several_datasets_share_one_release(make, private):
     assert datasets[0].pmx.regenerate(datasets[2].pmx.provenance.seed).equals(datasets[2])
 
 
-def test_a_saved_release_generates_in_a_process_without_data_or_opendp(private, tmp_path):
-    result = private(STUDY, seed=3)
-    result.pmx.release().save(tmp_path / "release.json")
+def test_a_saved_release_generates_in_a_process_without_data_or_opendp(tmp_path):
+    options = {"epsilon": 4, "covariates": COVARIATES, "seed": 3}
+    results = {
+        tmp_path / "a.json": STUDY.pmx.calibrated(oral(), three_arms(), PK_PRIOR, **options),
+        tmp_path / "b.json": STUDY[1:].pmx.empirical(three_arms(), CP, **options),
+    }
+    for path, result in results.items():
+        result.pmx.release().save(path)
     script = (
         "import sys; sys.modules['opendp'] = None; import synpmx_frames as spx; "
-        "print(spx.Release.load(sys.argv[1]).generate(3).pmx.provenance.digest)"
+        "print(*(spx.Release.load(p).generate(3).pmx.provenance.digest for p in sys.argv[1:]))"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "release.json"])
-    assert printed.decode().strip() == result.pmx.provenance.digest
+    printed = subprocess.check_output([sys.executable, "-c", script, *results])
+    assert printed.decode().split() == [result.pmx.provenance.digest for result in results.values()]
 
 
 def test_a_release_cannot_be_changed(private):

@@ -12,7 +12,7 @@ import sys
 import warnings
 import weakref
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -92,6 +92,11 @@ def rigged(engine, frame, epsilon=3):
     provenance["release"] |= {"id": None, "time": None}
     output = (to_polars(result).to_dict(as_series=False), str(result.dtypes), result.pmx.roles)
     return seen, (*output, provenance, [str(warning.message) for warning in caught])
+
+
+@cache
+def on_the_study(engine, make):
+    return rigged(engine, make(STUDY))
 
 
 def assert_one_person_apart(smaller, larger):
@@ -222,7 +227,7 @@ def test_3_numpys_error_settings_do_not_let_a_value_raise():
 def test_2_3_4_any_added_person_moves_each_query_by_one_and_nothing_else(
     make, engine, stranger, comes_first
 ):
-    before, output = rigged(engine, make(STUDY))
+    before, output = on_the_study(engine, make)
     parts = [stranger, STUDY] if comes_first else [STUDY, stranger]
     after, other_output = rigged(engine, make(pl.concat(parts)))
     assert_one_person_apart(before, after)
