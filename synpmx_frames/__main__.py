@@ -1,6 +1,5 @@
 """The `synpmx` command, for those who work in R or NONMEM."""
 
-import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,15 +11,11 @@ import typer
 
 import synpmx_frames as spx
 from synpmx_frames.errors import counted
-from synpmx_frames.io.reader import files_read
-from synpmx_frames.io.writer import require_writable
+from synpmx_frames.io.settings import parse_settings
+from synpmx_frames.io.source_file import SourceFile
 from synpmx_frames.schema.findings import described
-from synpmx_frames.table.roles import LIST_ROLES
 
 FAILED_CHECK, BAD_INPUT = 1, 3  # Typer exits with 2 on a wrong command line
-LISTS = (*LIST_ROLES, "missing")
-NUMBERS = ("lloq", "uloq")
-WORDS = {"none": None, "false": False}
 # Errors give their remedies in Python's terms.
 HINTS = {
     "=": "give a role or reading option as --set NAME=VALUE",
@@ -31,7 +26,7 @@ HINTS = {
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 Source = Annotated[
-    Path, typer.Argument(help="An event table: text, Excel, SAS, Parquet, or a control stream.")
+    Path, typer.Argument(help="An event table: text, Excel, SAS, R, Parquet, or a control stream.")
 ]
 Settings = Annotated[
     list[str] | None,
@@ -89,7 +84,12 @@ def check(
 @app.command()
 def generate(
     source: Source,
-    output: Annotated[Path, typer.Argument(help="The file to write: .csv, .tsv or .parquet.")],
+    output: Annotated[
+        Path,
+        typer.Argument(
+            help="The file to write: text like the source, .csv, .tsv, .xpt or .parquet."
+        ),
+    ],
     settings: Settings = None,
     report: Annotated[
         Path | None, typer.Option(help="Also score the result, and write this HTML report.")
@@ -100,22 +100,26 @@ def generate(
         bool, typer.Option("--standard", help="Use standard names, and add EVID and MDV.")
     ] = False,
     codes: Annotated[
-        bool, typer.Option("--codes", help="The same, and number the labels of text columns.")
+        bool, typer.Option("--codes", help="The same, with only what NONMEM accepts: no text.")
     ] = False,
 ) -> None:
-    """Write a synthetic version of a file, made by the AVATAR generator."""
+    """Write a synthetic version of a file, which scripts and control streams read alike."""
     with _plain_messages():
-        options = _options(settings)
-        targets = [output, *([report] if report else [])]
-        _require_apart(files_read(source, options.get("control")), targets)
-        require_writable(output)
-        study = spx.pmx(spx.read(source, "polars", **options))
+        file = SourceFile.open(
+            source,
+            output,
+            other_outputs=[report] if report else [],
+            standard=standard,
+            codes=codes,
+            **_options(settings),
+        )
+        study = spx.pmx(file.frame)
         synthetic = study.avatar(subjects, seed=seed)
         scored = study.report(synthetic) if report else None
         if scored and report:
             scored.save(report)
+        file.write(synthetic)
         result = spx.pmx(synthetic)
-        result.write(output, standard=standard, codes=codes)
         typer.echo(
             f"Wrote {output}: {len(result.subjects()):,} subjects, {len(synthetic):,} rows, "
             f"seed {result.provenance.seed}."
@@ -149,37 +153,10 @@ def _plain_messages() -> Iterator[None]:
 
 
 def _options(settings: list[str] | None) -> dict[str, Any]:
-    options = {}
-    for setting in settings or ():
-        name, is_pair, text = setting.partition("=")
-        if not is_pair or (name := name.strip().replace("-", "_")) in ("path", "library"):
-            raise typer.BadParameter(f"{setting!r} is no role or reading option as NAME=VALUE.")
-        options[name] = _value(name, text)
-    return options
-
-
-def _value(name: str, text: str) -> Any:
-    if text.lower() in WORDS and name != "missing":
-        return WORDS[text.lower()] if name == "date" else None
-    if name in LISTS:
-        return [item.strip() for item in text.split(",")]
-    if name in NUMBERS or text.startswith("{"):
-        with suppress(ValueError):
-            return json.loads(text) if text.startswith("{") else float(text)
-    return "\t" if text == r"\t" else text
-
-
-def _require_apart(inputs: list[Path], targets: list[Path]) -> None:
-    """No file is written over an input or over the other, under whatever name or link."""
-    for position, target in enumerate(path.expanduser() for path in targets):
-        if not target.resolve().parent.is_dir():
-            raise spx.FileError(f"The folder of {target} does not exist.")
-        for other in (*inputs, *targets[:position]):
-            both_exist = target.exists() and other.exists()
-            if target.samefile(other) if both_exist else target.resolve() == other.resolve():
-                raise spx.FileError(
-                    f"Writing {target} would overwrite {other}. Choose another name."
-                )
+    try:
+        return parse_settings(settings or ())
+    except spx.OptionError as error:
+        raise typer.BadParameter(str(error)) from error
 
 
 def _tally(found: pl.DataFrame) -> str:

@@ -48,12 +48,12 @@ def test_check_exits_by_what_it_finds(run):
 
 
 def test_generate_keeps_the_sources_columns_and_repeats_with_a_seed(run):
-    line = "generate pk.csv {} --set dv=Level --set covariates=WT,SEX --set strata=ARM --seed 3"
+    line = "generate pk.csv {} --set dv=Level --set covariates=WT --set covariates=SEX --seed 3"
     code, output = run(line.format("a.csv"), "--subjects", "25")
     assert (code, "25 subjects" in output) == (0, True)
     run(line.format("b.parquet"), "--subjects", "25")
     text, stored = spx.read("a.csv", dv="Level"), spx.read("b.parquet")
-    assert cells(text) == cells(stored)
+    assert cells(text, *stored.columns) == cells(stored)
     assert (stored.pmx.provenance.seed, stored.pmx.roles.covariates) == (3, ("WT", "SEX"))
     run(line.format("c.csv"), "--codes")
     assert set(cells(spx.read("c.csv"), "SEX")) == {1, 2}
@@ -94,6 +94,9 @@ def test_an_input_is_never_overwritten(run, arguments):
     ("line", "code", "message"),
     [
         ("check absent.csv", 3, "There is no file"),
+        ("check ~nouser/a.csv", 3, "There is no file"),
+        ("generate pk.csv ~nouser/a.csv", 3, "folder"),
+        ("check pk.csv --set dv=Level --set dv=WT", 2, "set twice"),
         ("check .", 3, "There is no file"),
         ("check pk.csv --set dv", 2, "NAME=VALUE"),
         ("check pk.csv --set library=pandas", 2, "NAME=VALUE"),

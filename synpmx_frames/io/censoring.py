@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import FileError, OptionError, suggestion
 from synpmx_frames.io.draft import Draft
+from synpmx_frames.io.settings import Limit, Settings
 from synpmx_frames.io.values import to_numbers
 from synpmx_frames.table.cells import label_of, numbers
 from synpmx_frames.table.recognise import bare_name
 from synpmx_frames.table.study import Study
 
-# A number, the name of a column, or a number for each endpoint.
-Limit: TypeAlias = float | str | Mapping[object, float] | None
 SIDES = {
     1: ("lloq", "<≤", r"<?=?\s*(BLQ|BQL|BLOQ|BLLOQ|L?LOQ)", ("LLOQ", "ALLOQ", "LOQ")),
     -1: ("uloq", ">≥", r">?=?\s*(ALQ|AQL|ALOQ|ULOQ)|>\s*LOQ", ("ULOQ", "AULOQ")),
@@ -25,31 +23,32 @@ SIDES = {
 FLAG_NAMES = ("BLQ", "BQL", "BLOQ", "BLQFL", "BLQFN")
 
 
-def convert_censoring(
-    draft: Draft, study: Study, limits: Mapping[int, Limit], blq: str | None, mark: str
-) -> str | None:
+def convert_censoring(draft: Draft, study: Study, settings: Settings) -> str | None:
     """Returns the name of the CENS column, if any value was censored."""
     written = draft.table[study.roles.dv]
     text, dv, events = written.cast(pl.String), numbers(written), study.events
     cens = pl.zeros(len(dv), pl.Int64, eager=True)
-    is_sample = pl.Series(events.is_sample)
+    is_sample, blq = pl.Series(events.is_sample), settings.blq
     for side, (option, signs, words, limit_names) in SIDES.items():
-        stated = to_numbers(text.str.extract(rf"^[{signs}]=?\s*([-+]?[\d.,].*)$"), mark)
+        stated = to_numbers(text.str.extract(rf"^[{signs}]=?\s*([-+]?[\d.,].*)$"), draft.decimal)
         is_marked = text.str.contains(f"(?i)^({words})$").fill_null(False) | stated.is_not_null()
         has_flags = side == 1 and blq is not None
         if blq and has_flags:
             is_marked |= _flags(draft, draft.column(blq, "blq")) & is_sample
-        given = limits[side]
+        given = getattr(settings, option)
         column = next((c for c in draft.table.columns if bare_name(c) in limit_names), None)
         limit = stated.fill_null(_limits(draft, study, option, column if given is None else given))
-        if given is not None and not has_flags and not is_marked.any():
-            if isinstance(given, Real) and len(events.endpoints) > 1:
-                raise FileError(
-                    f"One {option} cannot suit every endpoint. Give it by endpoint, as in "
-                    f"{option}={{{events.endpoints[0]!r}: {given}}}."
-                )
+        needs_limit = is_marked & stated.is_null()
+        if given is not None and not has_flags and (settings.by_subject or not is_marked.any()):
             is_beyond = ((limit - dv) * side > 0).fill_null(False)
-            is_marked = is_beyond & pl.Series(events.is_observation)
+            is_marked |= is_beyond & pl.Series(events.is_observation)
+            needs_limit = is_sample
+        endpoints = np.unique(events.endpoint[(needs_limit & is_sample).to_numpy()])
+        if isinstance(given, Real) and len(endpoints) > 1:
+            raise FileError(
+                f"One {option} cannot suit every endpoint. Give it by endpoint, as in "
+                f"{option}={{{events.endpoints[endpoints[0]]!r}: {given}}}."
+            )
         draft.refuse(
             written,
             is_marked & limit.is_null(),

@@ -1,213 +1,248 @@
-"""Delimited text. A regular file takes one typed pass; any other is laid out cell by cell."""
+"""Delimited text. Polars splits a regular file, and Python's `csv` module any other."""
 
 from __future__ import annotations
 
 import csv
+import gzip
 import io
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import FileError, OptionError
+from synpmx_frames.errors import FileError, LimitError
 from synpmx_frames.io import layout as layouts
-from synpmx_frames.io.draft import Draft
+from synpmx_frames.io.decoding import decoded
+from synpmx_frames.io.draft import Draft, TextForm
 from synpmx_frames.io.layout import HEAD_ROWS, Layout
+from synpmx_frames.io.settings import Settings
 from synpmx_frames.io.values import EXACT_INTEGERS
 from synpmx_frames.table import ragged
 from synpmx_frames.table.recognise import STANDARD_NAMES, bare_name
 
+MAX_BYTES = 4 << 30
+MIXED = ", "  # as NM-TRAN splits a row: at each comma or tab, and at runs of blanks
 # In order of preference, since the later ones also turn up inside cells. A space is any run of
 # spaces and tabs.
-SEPARATORS = ("\t", ";", "|", ",", " ")
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+SEPARATORS = ("\t", ";", "|", ",", " ", MIXED)
 HEAD_BYTES = 1 << 20
 NEXT_LINE = re.compile(rb"\n([^\r\n]{1,65536})\r?\n")
 IDS = " ".join(STANDARD_NAMES["id"]).split()
-PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[-+]?\d+)?")
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[-+]\d+)?")
 GAPS = [".", "", "NA"]
 
 
-def as_utf8(raw: bytes, encoding: str | None = None) -> bytes:
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(raw, threshold=1e6, cp_isolation=[encoding] if encoding else ENCODINGS)
-    if (best := match.best()) is None:
-        raise FileError(
-            f"The file is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its "
-            "encoding with encoding=, or give it the extension of its format, such as .xlsx."
-        )
-    return str(best).removeprefix("\ufeff").encode()
-
-
-def read_delimited(
-    file: Path,
-    encoding: str | None,
-    names: Sequence[str] | None,
-    separator: str | None,
-    comment: str | None,
-    id_columns: Sequence[str],
-    decimal: str | None,
-) -> tuple[Draft, Layout]:
-    if separator is not None and len(separator) != 1:
-        raise OptionError(f"separator must be one character, not {separator!r}.")
-    if not file.stat().st_size:
-        raise FileError("The file is empty: it has no rows.")
-    # Mapped, so that a plain file goes to Polars without first being copied into memory.
-    data: np.ndarray = np.memmap(file, np.uint8, "r")
-    source: Path | bytes = file
-    if encoding or data.max() > 127:
-        source = as_utf8(data.tobytes(), encoding)
-        data = np.frombuffer(source, np.uint8)
+def read_delimited(file: Path, settings: Settings, whole: bool) -> tuple[Draft, Layout]:
+    """If `whole`, cells stay text and rows that are commented out are kept."""
+    source, data, encoding = _as_utf8(file, settings.encoding)
     start = io.TextIOWrapper(io.BytesIO(data[:HEAD_BYTES].tobytes()), "utf-8", "ignore")
-    head = "".join(islice(start, HEAD_ROWS))
-    if "\0" in head.partition("\n")[0]:
-        raise FileError("The file is not text. If it is UTF-16, pass encoding='utf-16-le'.")
-    if separator is None:
-        present = [mark for mark in SEPARATORS if mark in head or mark == " "]
-        separator = max(present, key=lambda mark: _fit(_rows(head, mark)[0]))
-    rows, lines = _rows(head, separator)
-    rows = [[cell.strip() for cell in row] for row in rows]
-    layout = layouts.find_layout(rows, names)
-    # With decimal commas, 1.250 is not the number that it seems.
-    has_commas = decimal == "," or (separator != "," and re.search(r"\d,\d", head))
-    is_plain = len(rows) > HEAD_ROWS / 2 and not has_commas
-    if is_plain and (draft := _typed(source, data, separator, layout, rows, lines, id_columns)):
-        layouts.leave_out_non_data(draft, layout, comment)
+    head = list(islice(start, HEAD_ROWS))
+    if "\0" in "".join(head[:1]):
+        raise FileError(
+            "The file is not text. If it is UTF-16 or UTF-32, pass encoding=, such as 'utf-16-le'."
+        )
+    separator = settings.separator or _separator("".join(head), settings)
+    records = list(_records("".join(head), separator, settings))
+    rows, lines = [[cell.strip() for cell in row] for row, _ in records], [n for _, n in records]
+    layout = layouts.find_layout(rows, settings)
+
+    table = None
+    if _is_regular(head, rows, separator, layout, settings) and ord("\n") in data[:HEAD_BYTES]:
+        # With decimal commas, 1.250 is not the number that it seems. $DATA compares spellings.
+        has_commas = separator != "," and re.search(r"\d,\d", "".join(head))
+        as_text = whole or has_commas or settings.by_subject or settings.control
+        sample = [] if as_text else rows[layout.first :] + _scattered_rows(data, separator)
+        table = _split_regular(source, separator, lines[layout.first], layout, sample, settings)
+    if table is not None and not _has_short_rows(table, data, separator, rows[: layout.first]):
+        draft = Draft.of(table, "line", lines[layout.first])
+        titles = [
+            i for i in range(layout.header if layout.written else layout.first) if any(rows[i])
+        ]
+        draft.note_left_out(pl.Series("line", [lines[i] for i in titles]), "title row")
+        draft.is_nonmem_output = any(rows[i][0].startswith("TABLE NO.") for i in titles)
+        if whole:
+            draft.table = draft.table.fill_null("")
+            draft.keep_ignored_rows()
+        layouts.leave_out_non_data(draft, layout, settings)
     else:
-        draft = _grid(data.tobytes().decode(), separator, len(layout.names))
-        layouts.apply_layout(draft, layout, comment, can_pad=separator != " " or names is not None)
+        draft = _split_any(data.tobytes().decode(), separator, len(layout.names), settings)
+        if whole:
+            draft.keep_ignored_rows()
+        can_pad = separator not in (" ", MIXED) or settings.names is not None
+        layouts.apply_layout(draft, layout, settings, can_pad=can_pad)
+    header = _header(rows[layout.header], head[lines[layout.header] - 1], separator, layout)
+    draft.form = TextForm(separator[0], encoding, header)
     return draft, layout
 
 
-def _rows(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
+def _as_utf8(file: Path, encoding: str | None) -> tuple[Path | bytes, np.ndarray, str]:
+    """What to hand to Polars, its bytes, and the file's own encoding."""
+    if not file.stat().st_size:
+        raise FileError("The file is empty: it has no rows.")
+    if file.suffix.lower() == ".gz":
+        try:
+            with gzip.open(file) as stream:
+                raw = b"".join(islice(iter(lambda: stream.read(1 << 20), b""), MAX_BYTES >> 20))
+                if stream.read(1):
+                    raise LimitError(f"{file.name} unpacks to over {MAX_BYTES >> 30} GiB.")
+        except (EOFError, zlib.error) as error:
+            raise FileError("The compressed file is damaged or cut short.") from error
+    else:
+        # Mapped, so that an ASCII file goes to Polars without first being copied into memory.
+        data = np.memmap(file, np.uint8, "r")
+        if not encoding and data.max() < 128:
+            return file, data, "utf-8"
+        raw = data.tobytes()
+    text, encoding = decoded(raw, encoding)
+    raw = text.encode(errors="replace")
+    return raw, np.frombuffer(raw, np.uint8), encoding
+
+
+def _records(text: str, separator: str, settings: Settings) -> Iterator[tuple[list[str], int]]:
     """Each row's cells, and the line on which it starts."""
     text = text.removesuffix("\x1a")  # DOS ends a file with Ctrl-Z
-    lines = io.StringIO(text.replace("\t", " ") if separator == " " else text, newline=None)
-    reader = csv.reader(
-        map(str.strip, lines) if separator == " " else lines,
-        delimiter=separator,
-        skipinitialspace=True,
-    )
-    rows, ends = [], [0]
+    lines: Any = io.StringIO(text.replace("\t", " ") if separator == " " else text, newline=None)
+    if separator in (" ", MIXED):
+        lines = (line.strip(" \n") for line in lines)
+    if separator == MIXED:
+        lines = (re.sub(r" *[,\t] *| +", ",", line) for line in lines)
+    quoting: Any = csv.QUOTE_NONE if settings.comment == '"' else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=separator[0], skipinitialspace=True, quoting=quoting)
+    line = 1
     try:
         for row in reader:
-            rows.append(row)
-            ends.append(reader.line_num)
+            yield row, line
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise _open_quote(ends[-1] + 1) from error
-    return rows, [end + 1 for end in ends[:-1]]
+        raise _open_quote(line) from error
 
 
 def _open_quote(line: int) -> FileError:
     return FileError(f"A quote opens on line {line} and is not closed. Close or remove it.")
 
 
-def _fit(rows: list[list[str]]) -> float:
-    """How well a separator suits: the data rows of one width, and a header to match."""
-    data = layouts.first_data_rows(rows)
-    width, count = layouts.usual_width(data.values())
-    return count + 0.5 * any(len(row) == width for row in rows[: min(data, default=0)])
+def _separator(head: str, settings: Settings) -> str:
+    """The one that gives most data rows of one width, and a header to match."""
+
+    def fit(separator: str) -> float:
+        rows = [row for row, _ in _records(head, separator, settings)]
+        data = layouts.first_data_rows(rows)
+        width, count = layouts.usual_width(data.values())
+        return count + 0.5 * any(len(row) == width for row in rows[: min(data, default=0)])
+
+    if settings.control and settings.names and re.search(r"(?m)^[ \d.,+-]*\d *,", head):
+        # Rows may then be of any width, so one item with a blank between numbers settles it.
+        items = rf"(?m)^ *(?=[\d.,])([^,\n]*,){{0,{len(settings.names) - 1}}}"
+        if re.search(items + r" *[\d.:/]+( +[-+]?[\d.][\d.:/eE+-]*)+ *(,|$)", head):
+            return MIXED
+    return max((mark for mark in SEPARATORS if mark[0] in head or mark == " "), key=fit)
 
 
-def _split_plain(text: str, separator: str) -> tuple[pl.Series, np.ndarray, Sequence[int]]:
-    """All cells in one series, with each row's length and line, for text without quotes."""
-    import pyarrow
-    from pyarrow import compute
-
-    text = text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    lines = compute.split_pattern(pyarrow.array([text], pyarrow.large_string()), "\n").flatten()
-    if separator == " ":
-        rows = compute.ascii_split_whitespace(compute.ascii_trim_whitespace(lines))
-    else:
-        rows = compute.split_pattern(lines, separator)
-    lengths = rows.value_lengths().to_numpy().astype(int)
-    return pl.Series(rows.flatten()), lengths, range(1, len(rows) + 1)
-
-
-def _split_quoted(
-    text: str, separator: str, width: int
-) -> tuple[pl.Series, np.ndarray, Sequence[int]]:
-    rows, lines = _rows(text, separator)
-    lengths = np.fromiter(map(len, rows), int, len(rows))
-    cells = pl.Series(list(chain.from_iterable(rows)), dtype=pl.String)
-    # An open quote swallows the rows after it, separators and all.
-    swallowed = cells.str.contains("\n", literal=True)
-    if swallowed.any():
-        swallowed &= cells.str.count_matches(separator, literal=True) >= width - 1
-    if swallowed.any():
-        raise _open_quote(lines[ragged.spread(lengths)[0][swallowed.arg_true()[0]]])
-    return cells, lengths, lines
-
-
-def _grid(text: str, separator: str, width: int) -> Draft:
-    cells, lengths, lines = (
-        _split_quoted(text, separator, width) if '"' in text else _split_plain(text, separator)
+def _header(cells: list[str], line: str, separator: str, layout: Layout) -> tuple[str, ...]:
+    """The header as written. A line that may be a title or a comment must not be copied."""
+    names_columns = layouts.headings(cells) >= 2 or (separator != " " and all(cells))
+    is_used = layout.names[-len(layout.written) :] == layout.written
+    spare = len(layout.names) - len(layout.written)
+    if not layout.written or not (is_used or (names_columns and spare >= 0)):
+        return ()
+    is_quoted = line.startswith('"') and not cells[0].startswith('"')
+    return tuple(
+        '"{}"'.format(cell.replace('"', '""')) if is_quoted or separator[0] in cell else cell
+        for cell in cells
     )
+
+
+def _split_any(text: str, separator: str, width: int, settings: Settings) -> Draft:
+    """All cells as text, with null where a row ends early."""
+    flat, counts, lines = [], [], []
+    for row, line in _records(text, separator, settings):
+        flat += row
+        counts.append(len(row))
+        lines.append(line)
+    cells, lengths = pl.Series(flat, dtype=pl.String), np.array(counts)
+    # An open quote swallows the rows after it, separators and all.
+    if '"' in text and (swallowed := cells.str.contains("\n", literal=True)).any():
+        swallowed &= cells.str.count_matches(separator[0], literal=True) >= width - 1
+        if swallowed.any():
+            raise _open_quote(lines[ragged.spread(lengths)[0][swallowed.arg_true()[0]]])
     rows = pl.DataFrame({"start": np.cumsum(lengths) - lengths, "length": lengths})
     places = (pl.when(pl.col("length") > i).then(pl.col("start") + i) for i in range(lengths.max()))
     columns = {str(i): pl.lit(cells).gather(at).str.strip_chars() for i, at in enumerate(places)}
-    return Draft(rows.select(**columns), pl.Series("line", lines))
-
-
-def _typed(
-    source: Path | bytes,
-    data: np.ndarray,
-    separator: str,
-    layout: Layout,
-    rows: list[list[str]],
-    lines: list[int],
-    id_columns: Sequence[str],
-) -> Draft | None:
-    """The whole file in the types that a sample of rows shows, or None if it departs from them."""
-    width, body = len(layout.names), rows[layout.first :]
-    is_regular = all(len(row) == width for row in body[:-1]) and layout.first == layout.header + 1
-    if separator == " " or not is_regular or ord("\n") not in data[:HEAD_BYTES]:
-        return None
-    sample = [row for row in body + _scattered_rows(data, separator) if len(row) == width]
-    if not sample:
-        return None
-    shown = list(map(_dtype, zip(*sample, strict=True)))
-    # IDs are parsed as text first, so that a late 007 does not become 7.
-    ids = [i for i, name in enumerate(layout.names) if name in id_columns or bare_name(name) in IDS]
-    dtypes = [pl.String if i in ids else dtype for i, dtype in enumerate(shown)]
-    parse = partial(
-        pl.read_csv,
-        source,
-        glob=False,
-        has_header=False,
-        separator=separator,
-        skip_lines=lines[layout.first] - 1,
-        null_values=GAPS[:2] if layout.na_is_label else GAPS,
-    )
-    for attempt in (dtypes, [pl.Float64 if dtype == pl.Int64 else dtype for dtype in dtypes]):
-        with suppress(pl.exceptions.PolarsError):
-            table = parse(schema={str(i): dtype for i, dtype in enumerate(attempt)})
-            break
-    else:
-        return None
-    if any(column.any() for column in table.select(pl.col(pl.Float64).max() >= EXACT_INTEGERS)):
-        return None
-    if table[:, -1].has_nulls():  # Polars pads a short row without a word
-        found = np.count_nonzero(data == ord(separator))
-        before = sum(max(len(row) - 1, 0) for row in rows[: layout.first])
-        if found - before < (width - 1) * table.height:
-            return None
-    for column in (table[:, i] for i in ids if shown[i] == pl.Int64):
-        if not column.str.starts_with("0").any():
-            with suppress(pl.exceptions.InvalidOperationError):
-                table = table.with_columns(column.cast(pl.Int64))
-    draft = Draft.of(table, "line", lines[layout.first])
-    titles = [i for i in range(layout.header) if any(rows[i])]
-    draft.note_left_out(pl.Series("line", [lines[i] for i in titles]), "title row")
-    draft.is_nonmem_output = any(rows[i][0].startswith("TABLE NO.") for i in titles)
+    draft = Draft(rows.select(**columns), pl.Series("line", lines))
+    draft.is_nonmem_input = bool(settings.control)
     return draft
+
+
+def _is_regular(
+    head: list[str], rows: list[list[str]], separator: str, layout: Layout, settings: Settings
+) -> bool:
+    """Whether the file is long, and starts with rows of one width that Polars splits alike."""
+    return (
+        len(rows) > HEAD_ROWS / 2
+        and separator not in (" ", MIXED)
+        and separator.isascii()
+        and settings.comment != '"'
+        and (layout.first == layout.header + 1 or not layout.written)
+        and all(len(row) == len(layout.names) for row in rows[layout.first : -1])
+        and not any(f'{separator} "' in line for line in head)
+    )
+
+
+def _split_regular(
+    source: Path | bytes,
+    separator: str,
+    first_line: int,
+    layout: Layout,
+    sample: list[list[str]],
+    settings: Settings,
+) -> pl.DataFrame | None:
+    """The rows in the types that a sample shows, else as text, or None if they are ragged."""
+    width = len(layout.names)
+    shown = list(map(_dtype, zip(*(row for row in sample if len(row) == width), strict=True)))
+    # IDs are parsed as text first, so that a late 007 does not become 7.
+    declared = (settings.declared.get("id"), settings.declared.get("person"))
+    ids = [i for i, name in enumerate(layout.names) if name in declared or bare_name(name) in IDS]
+    exact = [pl.String if i in ids else dtype for i, dtype in enumerate(shown)]
+    wider = [pl.Float64 if dtype == pl.Int64 else dtype for dtype in exact]
+    for dtypes in (*([exact, wider] if shown else []), None):
+        try:
+            table = pl.read_csv(
+                source,
+                glob=False,
+                has_header=False,
+                separator=separator,
+                skip_lines=first_line - 1,
+                schema={str(i): dtype for i, dtype in enumerate(dtypes or [pl.String] * width)},
+                null_values=(GAPS[:2] if layout.na_is_label else GAPS) if dtypes else None,
+            )
+        except pl.exceptions.PolarsError:
+            continue
+        if not dtypes:
+            return table.select(pl.all().str.strip_chars())
+        if any(column.any() for column in table.select(pl.col(pl.Float64).max() >= EXACT_INTEGERS)):
+            continue
+        for column in (table[:, i] for i in ids if shown[i] == pl.Int64):
+            if not column.str.starts_with("0").any():
+                with suppress(pl.exceptions.InvalidOperationError):
+                    table = table.with_columns(column.cast(pl.Int64))
+        return table
+    return None
+
+
+def _has_short_rows(
+    table: pl.DataFrame, data: np.ndarray, separator: str, above: list[list[str]]
+) -> bool:
+    """Polars pads a short row without a word, so count the separators."""
+    if not table[:, -1].has_nulls():
+        return False
+    found = np.count_nonzero(data == ord(separator)) - sum(max(len(row) - 1, 0) for row in above)
+    return int(found) < (table.width - 1) * table.height
 
 
 def _scattered_rows(data: np.ndarray, separator: str) -> list[list[str]]:

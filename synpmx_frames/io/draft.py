@@ -9,6 +9,24 @@ import polars as pl
 from synpmx_frames.errors import FileError, counted, listing, suggestion
 
 
+@dataclass(frozen=True)
+class TextForm:
+    """How a text file is laid out, apart from its cells."""
+
+    separator: str = ","
+    encoding: str = "utf-8"
+    header: tuple[str, ...] = ()  # its cells, with any quotes; none if there is no header line
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What clock times said before they became elapsed time."""
+
+    date: str | None  # the column that gave the days, which may be TIME itself
+    hours: pl.Series  # from midnight of day 0, which for calendar dates is 1 January 1970
+    is_calendar: bool
+
+
 @dataclass
 class Draft:
     table: pl.DataFrame
@@ -16,6 +34,13 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     is_nonmem_output: bool = False
     is_nonmem_input: bool = False
+    decimal: str = "."
+    # The rest serves to write another file like this one.
+    ignored_by: pl.Series | None = None  # if ignored rows are kept: the column that marks each
+    written: pl.DataFrame | None = None  # the cells before they were parsed
+    positions: list[str | None] = field(default_factory=list)  # each file column's name, if kept
+    form: TextForm | None = None
+    clock: Clock | None = None
 
     @classmethod
     def of(cls, table: pl.DataFrame, unit: str = "row", first: int = 1) -> Draft:
@@ -35,6 +60,22 @@ class Draft:
 
     def keep(self, rows: pl.Series) -> None:
         self.table, self.places = self.table.filter(rows), self.places.filter(rows)
+        if self.ignored_by is not None:
+            self.ignored_by = self.ignored_by.filter(rows)
+
+    def keep_ignored_rows(self) -> None:
+        self.ignored_by = pl.repeat(None, self.table.height, dtype=pl.String, eager=True)
+
+    def ignore(self, rows: pl.Series, what: str, column: str) -> None:
+        """Leave out rows that the analysis does not use, or mark them if such rows are kept."""
+        if self.ignored_by is None:
+            self.leave_out(rows, what)
+        else:
+            self.ignored_by = self.ignored_by.set(rows.fill_null(False) & self.is_used, column)
+
+    @property
+    def is_used(self) -> pl.Series:
+        return self.places > 0 if self.ignored_by is None else self.ignored_by.is_null()
 
     def put(self, *columns: pl.Series) -> None:
         self.table = self.table.with_columns(*columns)

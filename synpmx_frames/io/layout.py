@@ -12,15 +12,18 @@ import polars as pl
 
 from synpmx_frames.errors import FileError, listing
 from synpmx_frames.io.draft import Draft
+from synpmx_frames.io.settings import Settings
 from synpmx_frames.table.recognise import STANDARD_NAMES, bare_name
 
 HEAD_ROWS = 500
 SAMPLE_ROWS = 60
 NUMBER = r"^[-+−]?[.,]?\d[\d.,:]*([eEdD][-+]?\d+)?$"  # noqa: RUF001
+FIGURES = rf"{NUMBER}|^\d+[-/]\d+[-/]\d[\d:T ]*$"  # a number or a date
 ROLE_HEADINGS = {name for tiers in STANDARD_NAMES.values() for name in " ".join(tiers).split()}
 TOTALS = r"(?i)^(grand )?(totals?|sum|mean|average|median|count|min|max|sd):?$"
 # The writer's apostrophe, which keeps a spreadsheet from running text as a formula.
 NEEDS_GUARD = r"'*[-=+@#\t\r]"
+COMMENT = "(comment)"  # what marks a row whose first cell starts with a comment character
 Rows = Sequence[Sequence[str]]
 
 
@@ -48,13 +51,18 @@ def usual_width(rows: Iterable[Sequence[str]]) -> tuple[int, int]:
     return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def find_layout(rows: Rows, names: Sequence[str] | None) -> Layout:
-    """The layout that the first rows of a file show. `names` replace those of a header."""
+def find_layout(rows: Rows, settings: Settings) -> Layout:
+    """The layout that the first rows of a file show. Given names replace those of a header."""
+    names = settings.names
     if not (sample := first_data_rows(rows)):
         raise FileError("The file has no rows of numbers, so it is not an event table.")
     width = usual_width(sample.values())[0]
     named = [i for i in range(max(sample)) if i not in sample and headings(rows[i]) >= 2]
-    data = [i for i, row in sample.items() if named or len(row) == width]
+    data = [
+        i
+        for i, row in sample.items()
+        if named or len(row) == width or (names and _is_number(row[0]))
+    ]
     first = next((i for i in data if not named or i > named[0]), data[0])
     if above := [i for i in named if i < first]:
         header = max(above, key=lambda i: (len(_cells(rows[i])) == width, headings(rows[i]), i))
@@ -64,9 +72,10 @@ def find_layout(rows: Rows, names: Sequence[str] | None) -> Layout:
     body = [row for i, row in sample.items() if i >= first]
     written = _cells(rows[header]) if header >= 0 else []
     if names is not None:
-        if len(names) > max(map(len, body)):
+        if len(names) > max(map(len, body)) and not settings.control:  # NM-TRAN pads the rows
             raise FileError(f"{len(names)} names were given, but the file has {width} columns.")
-        given = [*names, *(written + [""] * (width - len(written)))[len(names) :]]
+        further = (written + [""] * (width - len(written)))[len(names) :]
+        given = [*names, *(f"{name}_" if name in names else name for name in further)]
     elif header >= 0:
         given = written
         if len(given) == width - 1 and _numbers_its_rows(body):  # as R's write.table does
@@ -81,7 +90,7 @@ def find_layout(rows: Rows, names: Sequence[str] | None) -> Layout:
     return Layout(given, header, written, first, _na_is_label(body))
 
 
-def apply_layout(draft: Draft, layout: Layout, comment: str | None, *, can_pad: bool) -> None:
+def apply_layout(draft: Draft, layout: Layout, settings: Settings, *, can_pad: bool) -> None:
     """Turn a whole grid into a table. In the grid, null is a cell that its row does not reach."""
     position = pl.int_range(draft.table.height, eager=True)
     is_filled = draft.table.select(pl.any_horizontal(pl.all() != "").fill_null(False)).to_series()
@@ -91,11 +100,11 @@ def apply_layout(draft: Draft, layout: Layout, comment: str | None, *, can_pad: 
     is_body &= (position >= layout.first) | is_filled
     draft.keep(is_title | is_body)
     draft.leave_out(is_title.filter(is_title | is_body), "title row")
-    leave_out_non_data(draft, layout, comment)
+    leave_out_non_data(draft, layout, settings)
 
     width, grid = len(layout.names), draft.table
     extra = grid.select(pl.any_horizontal(False, pl.nth(range(width, grid.width)) != ""))
-    if (is_long := extra.to_series().fill_null(False)).any():
+    if (is_long := extra.to_series().fill_null(False)).any() and not draft.is_nonmem_input:
         raise FileError(
             f"There are more cells than the {width} column names on {draft.where(is_long)}. Put "
             "quotes round any cell that holds the separator, or name the columns with names=."
@@ -114,25 +123,25 @@ def apply_layout(draft: Draft, layout: Layout, comment: str | None, *, can_pad: 
     draft.table = grid[:, :width].with_columns(absent)
 
 
-def leave_out_non_data(draft: Draft, layout: Layout, comment: str | None) -> None:
+def leave_out_non_data(draft: Draft, layout: Layout, settings: Settings) -> None:
     """Comments, empty rows, repeated headers, units, notes and totals."""
-    draft.leave_out(_is_comment(draft, layout, comment), "comment row")
+    draft.ignore(_is_comment(draft, layout, settings), "comment row", COMMENT)
+    if draft.ignored_by is not None:  # of the comments, only rows that were commented out can stay
+        filled = draft.table.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+        width = filled.filter(draft.is_used).mode().max()
+        draft.leave_out(~draft.is_used & filled.ne_missing(width), "comment row")
     if draft.is_nonmem_output:
         draft.leave_out(_is_table_title(draft.table), "repeated title")
     rows = pl.int_range(draft.table.height, eager=True)
     for column in sorted(draft.table, key=lambda column: column.dtype == pl.String):
         cells = column if len(rows) == len(column) else column.gather(rows)
-        is_number = cells.str.contains(NUMBER) if cells.dtype == pl.String else cells.is_not_null()
+        is_number = cells.str.contains(FIGURES) if cells.dtype == pl.String else cells.is_not_null()
         if not len(rows := rows.filter(~is_number.fill_null(False))):
             break
     else:
         _leave_out_words(draft, rows, layout)
-    first = draft.table.to_series()
-    if first.dtype == pl.String and (is_total := first.tail(10).str.contains(TOTALS)).any():
-        closing = is_total.fill_null(False).cum_min(reverse=True)
-        before = pl.repeat(False, len(first) - len(closing), eager=True)
-        draft.leave_out(before.append(closing), "summary row")
-    if not draft.table.height:
+    draft.leave_out(_is_total(draft.table.to_series(), settings), "summary row")
+    if not draft.is_used.any():
         raise FileError("Every row of the file is a comment or a title.")
 
 
@@ -140,6 +149,7 @@ def name_columns(draft: Draft, layout: Layout) -> None:
     named: dict[str, pl.Series] = {}
     for position, (name, column) in enumerate(zip(layout.names, draft.table, strict=True), 1):
         if not name and not (column.cast(pl.String) != "").any():
+            draft.positions.append(None)
             continue
         if not name and layout.written and position > len(layout.written) and layout.names[0]:
             draft.notes.append(
@@ -155,8 +165,9 @@ def name_columns(draft: Draft, layout: Layout) -> None:
                 f"Two different columns are called {name!r}. Rename one, or name all with names=."
             )
         else:
-            named[f"{name}_{position}"] = column
             draft.notes.append(f"A second column {name!r} is now '{name}_{position}'.")
+            named[name := f"{name}_{position}"] = column
+        draft.positions.append(name)
     draft.table = pl.DataFrame(named)
 
 
@@ -177,6 +188,7 @@ def _words(row: Sequence[str]) -> int:
 def _cells(header: Sequence[str]) -> list[str]:
     """A header's names. NONMEM users hide it behind # or @, and may separate it by spaces."""
     names = header[0].split() if len(header) == 1 else list(header)
+    names = [name.strip('"') for name in names]
     if names and names[0] in ("#", "@") and len(names) > 1 and bare_name(names[1]) == "ID":
         return names[1:]
     return [name.lstrip("#@ ") or name if i == 0 else name for i, name in enumerate(names)]
@@ -197,27 +209,50 @@ def _is_table_title(grid: pl.DataFrame) -> pl.Series:
     return grid.to_series().cast(pl.String).str.contains(r"^TABLE( NO\.|$)").fill_null(False)
 
 
-def _is_comment(draft: Draft, layout: Layout, comment: str | None) -> pl.Series:
+def _is_total(first: pl.Series, settings: Settings) -> pl.Series:
+    """Rows at the foot such as "Mean". A word that opens several rows is a subject's ID."""
+    if first.dtype != pl.String or not (
+        settings.by_subject or first.tail(1).str.contains(TOTALS)[0]
+    ):
+        return pl.zeros(len(first), pl.Boolean, eager=True)
+    is_total = first.str.contains(TOTALS).fill_null(False) & first.is_unique()
+    return is_total if settings.by_subject else is_total.cum_min(reverse=True)
+
+
+def _is_comment(draft: Draft, layout: Layout, settings: Settings) -> pl.Series:
     first = draft.table.to_series()
     if first.dtype != pl.String:
         return pl.zeros(len(first), pl.Boolean, eager=True)
-    if comment:
-        return first.str.contains("^[A-Za-z#@]" if comment == "@" else f"^{re.escape(comment)}")
     levels = first.rle().struct.field("value").drop_nulls()
-    marks = ["[#;]"] if levels.str.starts_with("#").sum() <= len(levels) / 2 else []
-    if layout.names[0].upper() == "C":
+    if comment := settings.comment:
+        marks = ["[A-Za-z#@]" if comment == "@" else re.escape(comment)]
+    elif layout.names[0].upper() == "C":
         marks = ["[A-Za-z#;]"]
-    elif levels.str.contains(NUMBER).sum() > levels.str.contains("^[A-Za-z]").sum():  # not text IDs
-        marks.append(r"C($|\s)")
-        if len(unclear := levels.filter(levels.str.contains(r"^C\d+$")).unique()):
-            raise FileError(
-                f"The first column holds numbers and also {listing(map(repr, unclear.sort()))}. "
-                "Pass comment='C' if those rows are commented out, or comment='#' to keep them."
-            )
+    elif layout.names[0].upper() == "CID":  # ID, named so that IGNORE=C skips the header
+        marks = ["[C#;]"]
+    else:
+        marks = _usual_marks(levels, settings)
     pattern = f"^ *({'|'.join(marks)})"
     if not marks or not levels.str.contains(pattern).any():
         return pl.zeros(len(first), pl.Boolean, eager=True)
     return first.str.contains(pattern)
+
+
+def _usual_marks(levels: pl.Series, settings: Settings) -> list[str]:
+    """# and C start comments, unless the first column shows them to be part of its labels."""
+    has_numbers = levels.str.contains(NUMBER).sum() > levels.str.contains("^[A-Za-z]").sum()
+    has_hashes = levels.str.starts_with("#").sum() > len(levels) / 2
+    is_unclear = levels.str.contains(r"^C\d+$") & has_numbers
+    if settings.by_subject:  # which of the two it is would depend on everybody's labels
+        is_unclear |= levels.str.contains(r"^C($|\s)") | (levels.str.starts_with("#") & has_hashes)
+    if is_unclear.any():
+        unclear = levels.filter(is_unclear).unique().sort()
+        mark, other = ("#", ";") if unclear[0][0] == "#" else ("C", "#")
+        raise FileError(
+            f"The first column holds {listing(map(repr, unclear))}. Pass comment={mark!r} if "
+            f"those rows are commented out, or comment={other!r} to keep them."
+        )
+    return ["[#;]"] * (not has_hashes) + [r"C($|\s)"] * has_numbers
 
 
 def _leave_out_words(draft: Draft, rows: pl.Series, layout: Layout) -> None:

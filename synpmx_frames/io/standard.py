@@ -9,9 +9,13 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import listing
+from synpmx_frames.io.coded import Keys, coded, free_name, text_columns
+from synpmx_frames.io.control import DROPS
+from synpmx_frames.io.dates import NONMEM_ORDERS
+from synpmx_frames.io.values import is_whole
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames, ragged
-from synpmx_frames.table.cells import as_text, is_numeric_text, numbers
+from synpmx_frames.table.conventions import parameter_doses
 from synpmx_frames.table.event_codes import classic_compartment
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.recognise import STANDARD_NAMES, standard_name
@@ -20,9 +24,19 @@ from synpmx_frames.table.study import Study
 
 LONG_ID = 1e13  # NM-TRAN warns from 14 digits
 STANDARD = {role: standard_name(role) for role in STANDARD_NAMES if role != "ignored"}
+# Names that a tool acts on, and that have no such meaning here unless they hold the role. A date
+# item beside elapsed TIME has NONMEM add the days a second time.
+RESERVED = {
+    *(STANDARD[role] for role in (*DOSE_ROLES, "evid", "mdv", "cens", "limit", "cmt")),
+    *NONMEM_ORDERS,
+    *DROPS,
+    *("L1", "CONT", "RAW_", "MRG_", "RPT_", "REPL_"),
+}
+# NONMEM's items that we have no role for. A column of whole numbers is taken to be one.
+CODE_ITEMS = ("L2", "PCMT", "CALL")
 
 
-def standardised(study: Study, codes: bool) -> tuple[pl.DataFrame, list[str]]:
+def standardised(study: Study, codes: bool | Keys) -> tuple[pl.DataFrame, list[str]]:
     """The table with standard names and codes and explicit EVID and MDV, and notes on it."""
     require_unambiguous(study)
     notes: list[str] = []
@@ -30,17 +44,23 @@ def standardised(study: Study, codes: bool) -> tuple[pl.DataFrame, list[str]]:
     parsed = [getattr(study.roles, role) for role in NUMERIC_ROLES]
     table = table.with_columns(study.data[name] for name in dict.fromkeys(parsed) if name)
     table, roles = _renamed(table, study.roles, notes)
+    names = dict(zip(frames.column_names(study.frame), table.columns, strict=True))
+    table, roles = _with_nonmem_items(table, roles, study)
     table, roles = _with_evid_and_mdv(table, roles, study, notes)
     if "limit" in roles:  # an open interval has no LIMIT
         table = table.with_columns(pl.when(pl.col(roles["limit"]).is_finite()).then(roles["limit"]))
-    if "dur" in roles:
-        notes.append("NONMEM has no DUR item, and Monolix calls it TINF.")
     if (ids := table[roles["id"]]).dtype.is_numeric() and (ids >= LONG_ID).any():
         notes.append("NONMEM may confuse IDs of 14 digits or more.")
     covariates = (*study.roles.covariates, *study.roles.time_varying)
     if gaps := [name for name in covariates if study.data[name].has_nulls()]:
         notes.append(f"NONMEM will read the missing values of {listing(gaps)} as 0.")
-    return _labels(table, roles["id"], codes, notes), notes
+    if codes is False:
+        return table, notes + _left_for_codes(table, roles)
+    stored, given = (
+        {names.get(name, name): key for name, key in keys.items()}
+        for keys in (study.metadata.codes, {} if codes is True else codes)
+    )
+    return coded(table, roles, stored, given, notes), notes
 
 
 def split_shared_rows(
@@ -75,19 +95,27 @@ def _renamed(
     for role, name in STANDARD.items():
         if column := columns[role]:
             names.setdefault(column, column.upper() if role == "nominal_time" else name)
-    reserved = {
-        *names.values(),
-        *(STANDARD[r] for r in (*DOSE_ROLES, "evid", "mdv", "cens", "cmt")),
-    }
-    taken = {name.upper() for name in table.columns} | reserved
+    no_codes = (c.name.upper() for c in table if not c.dtype.is_numeric() or not is_whole(c))
+    reserved = {*names.values(), *RESERVED, *set(CODE_ITEMS).intersection(no_codes)}
     for column in [c for c in table.columns if c not in names and c.upper() in reserved]:
-        name = f"{column}_"
-        while name.upper() in taken:
-            name += "_"
-        names[column] = name
-        taken.add(name.upper())
-        notes.append(f"Column {column!r} does not have that role, and is written as {name!r}.")
+        names[column] = name = free_name(column, [*table.columns, *reserved, *names.values()])
+        notes.append(f"Column {column!r} would be misread under that name, so it is {name!r}.")
     return table.rename(names), {role: names[columns[role]] for role in STANDARD if columns[role]}
+
+
+def _with_nonmem_items(
+    table: pl.DataFrame, roles: dict[str, str], study: Study
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """ADPC's amounts move from DV to AMT, and Pmetrics' -99 becomes a gap."""
+    events = study.events
+    table = table.with_columns(table["DV"].set(pl.Series(np.isnan(events.dv)), None))
+    if not parameter_doses(study.data, study.roles).any():
+        return table, roles
+    if "dvid" in roles:
+        table = table.with_columns(table[roles["dvid"]].set(pl.Series(events.is_dose), None))
+    return table.with_columns(AMT=pl.Series(events.amount, nan_to_null=True)), roles | {
+        "amt": "AMT"
+    }
 
 
 def _with_evid_and_mdv(
@@ -137,28 +165,13 @@ def _without_classic_codes(
     return table.with_columns(changes).filter(is_kept)
 
 
-def _labels(table: pl.DataFrame, id_column: str, codes: bool, notes: list[str]) -> pl.DataFrame:
-    """NONMEM reads no text: number the labels, or say which columns it must drop."""
-    textual = [
-        column
-        for column in table
-        if (column.dtype == pl.String or column.dtype.is_temporal())
-        and numbers(column).count() < column.count()
-        and not is_numeric_text(column)
-    ]
-    if textual and not codes:
-        notes.append(
-            f"NONMEM cannot read the text in {listing(c.name for c in textual)}: drop it in "
-            "$INPUT, or pass codes=True."
-        )
-    for column in textual if codes else ():
-        levels = as_text(column).drop_nulls().unique(maintain_order=True)
-        if column.name == id_column:
-            notes.append("IDs are numbered in their order.")
-        else:
-            levels = levels.sort()
-            key = listing((f"{i}={level!r}" for i, level in enumerate(levels, 1)), 20)
-            notes.append(f"{column.name} is coded in sorted order: {key}.")
-        coded = as_text(column).cast(pl.Enum(levels)).to_physical().cast(pl.Int64) + 1
-        table = table.with_columns(coded)
-    return table
+def _left_for_codes(table: pl.DataFrame, roles: Mapping[str, str]) -> list[str]:
+    """What nlmixr2 and Monolix read, and NONMEM does not."""
+    found = []
+    if textual := text_columns(table):
+        found.append(f"the text in {listing(column.name for column in textual)}")
+    if "dur" in roles:
+        found.append("DUR, which Monolix calls TINF")
+    if "amt" in roles and "ss" not in roles and ((table["EVID"] == 1) & (table["AMT"] == 0)).any():
+        found.append("doses of 0")
+    return [f"NONMEM cannot read {', nor '.join(found)}. For it, pass codes=True."] * bool(found)

@@ -1,4 +1,4 @@
-"""Clock times and dates, turned into hours since each subject's first row."""
+"""Clock times, turned into hours since each subject's first row or latest reset."""
 
 from __future__ import annotations
 
@@ -6,95 +6,181 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
 import polars as pl
 
-from synpmx_frames.io.draft import Draft
+from synpmx_frames.io.dates import changes, day_numbers, since_first
+from synpmx_frames.io.draft import Clock, Draft
+from synpmx_frames.io.settings import Settings
+from synpmx_frames.io.values import MILITARY_TIME
 from synpmx_frames.table.cells import as_text, numbers
 from synpmx_frames.table.recognise import bare_name
 
-DATE_ORDERS = ("dmy", "mdy", "ymd", "ydm")
-NONMEM_ORDERS = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}
 DECIMALS = 6
+DATE = r"\d+[-/. ]\d+[-/. ]\d+|\d*\W*[a-z]{3,}\W*(?:\d\d?\W+)?\d+"
 STAMP = (
-    r"(?i)^(?P<date>\d+[-/. ]\d+[-/. ]\d+|\d*\W*[a-z]{3,}\W*(?:\d\d?\W+)?\d+)?[ T:,]*"
-    r"(?:(?P<h>\d+):(?P<m>[0-5]?\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?\s*(?P<half>[AP]M)?"
-    r"\s*(?:Z|UTC|(?P<zone>[-+]\d\d)(?::?(?P<zone_m>\d\d))?)?)?$"
+    rf"(?i)^(?P<date>{DATE})?(?P<joint>[ T:,]*)"
+    r"(?:(?P<sign>-)?(?P<h>\d+):(?P<m>[0-5]?\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?\s*(?P<half>[AP]M)?"
+    r"\s*(?P<zoned>Z|UTC|(?P<zone>[-+]\d\d)(?::?(?P<zone_m>\d\d))?)?)?$"
 )
-EXCEL_NO_DATE = "1899-12-31"  # what a cell that holds only a time of day is dated
+CALENDAR_DATE = r"(?i)^(\d+([-/.])\d+[-/.]\d\d+|\d\d?\W?[a-z]{3}\W?\d\d(\d\d)?)($|[ T:])"
+DATE_NAMES = (r"DAT[E123](_?DROP)?", "DAY")  # in order of preference
+# Columns that are not taken for the date, but whose change may mean another day.
+DAY_LIKE = r"DAT[EU123]|DAY|DY$|DTC?$|DTM$|VISIT|WEEK|CYCLE|PERIOD|^OCC|^(D|TAG|JOUR|DIA|FECHA)$"
 
 
-def convert_times(
-    draft: Draft,
-    roles: Mapping[str, Any],
-    subject: pl.Series,
-    date: str | bool | None,
-    order: str | None,
-) -> None:
-    """`date` is the date column, False for none, or None to look for one by name."""
-    if roles.get("ii") and _has_clock(interval := draft.table[roles["ii"]]):
+def convert_times(draft: Draft, roles: Mapping[str, Any], settings: Settings) -> None:
+    if roles.get("ii") and _is_clock(interval := draft.table[roles["ii"]]).any():
         draft.put(_stamps(draft, interval)["hours"].alias(interval.name))
-    time = draft.table[roles["time"]]
-    dates = draft.column(date, "date") if isinstance(date, str) else _date_column(draft, date)
-    has_clock = _has_clock(time)
-    if not has_clock and (dates is None or not isinstance(date, str)):
-        if dates is not None:
-            _require_elapsed(draft, time, subject, dates)
+    time, ids = draft.table[roles["time"]], draft.table[roles["id"]]
+    if isinstance(time.dtype, pl.Duration):  # elapsed already
+        draft.put(time := time.dt.total_microseconds() / 3.6e9)
+        draft.notes.append(f"Converted the durations of {time.name!r} to hours.")
+    _refuse_military_times(draft, time, settings)
+    is_named, is_clock = isinstance(settings.date, str), _is_clock(time)
+    dates = _date_column(draft, settings)
+    # Elapsed time beside a study day is so common that it needs no second look.
+    is_plain = dates is None or (not is_named and bare_name(dates.name) == "DAY")
+    if not is_clock.any() and is_plain:
         return
+    subject = ids.rle_id() if settings.ids == "split" else ids
+    segment = segments(draft.table, roles, subject)
+    if not is_clock.any() and not is_named:
+        _require_elapsed(draft, time, segment, dates)
+        return
+
     stamps = _stamps(draft, time)
-    if stamps["date"].count():
+    if has_own_dates := bool(stamps["date"].count()):
+        _require_whole_stamps(draft, time, stamps, segment)
         dates = stamps["date"].alias(time.name)
-    elif dates is not None and not dates.dtype.is_numeric():
-        written = dates.cast(pl.String)
-        dates = written.str.extract(STAMP, 1).fill_null(written)
-    hours = stamps["hours"]
+    elif settings.date is None:
+        _require_known_days(draft, time, stamps["hours"], segment, dates)
+    hours, is_calendar = stamps["hours"], False
     if dates is not None:
-        hours = hours + 24 * _days(draft, dates, subject, order)
-    elif date is None:
-        is_reset = numbers(draft.table[roles["evid"]]).is_in([3.0, 4.0]) if roles.get("evid") else 0
+        if not has_own_dates and not draft.is_nonmem_input:
+            _require_times_of_day(draft, time, hours, is_clock if is_named else None, dates)
+        if not dates.dtype.is_numeric():
+            written = dates.cast(pl.String)
+            dates = written.str.extract(STAMP, 1).fill_null(written)
+        days, is_calendar = day_numbers(draft, dates, segment, settings.date_order, is_named)
+        hours = hours + 24 * days
+    elapsed = since_first(hours, segment).round(DECIMALS)
+    if settings.by_subject and not is_named:  # NM-TRAN lets one colon make every time a clock time
+        own = pl.DataFrame({"is_clock": is_clock, "subject": subject})
+        has_clock = own.select(pl.col("is_clock").any().over("subject")).to_series()
+        elapsed = elapsed.zip_with(has_clock, numbers(time))
+    draft.put(elapsed.alias(time.name))
+    draft.clock = Clock(None if dates is None else dates.name, hours, is_calendar)
+    used = f" and {dates.name!r}" if dates is not None and not has_own_dates else ""
+    resets = " or latest reset" * (segment.n_unique() > subject.n_unique())
+    draft.notes.append(
+        f"Converted {time.name!r}{used} to hours since each subject's first row{resets}."
+    )
+
+
+def segments(table: pl.DataFrame, roles: Mapping[str, Any], subject: pl.Series) -> pl.Series:
+    """A number for each subject's rows between resets. NM-TRAN starts the clock again at each."""
+    is_reset = numbers(table[roles["evid"]]).is_in([3.0, 4.0]) if roles.get("evid") else False
+    rows = pl.DataFrame({"subject": subject}).with_row_index().with_columns(is_reset=is_reset)
+    rows = rows.with_columns(pl.col("is_reset").fill_null(False))
+    rows = rows.with_columns(resets=pl.col("is_reset").cum_sum().over("subject"))
+    return rows.select(pl.col("index").first().over("subject", "resets")).to_series()
+
+
+def _is_clock(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column.is_not_null() & column.dtype.is_temporal()
+    return column.str.contains(rf"\d:\d|{CALENDAR_DATE}").fill_null(False)
+
+
+def _date_column(draft: Draft, settings: Settings) -> pl.Series | None:
+    """The one that the caller or `$INPUT` names, or else one with a usual name."""
+    if isinstance(settings.date, str):
+        return draft.column(settings.date, "date")
+    names = DATE_NAMES if settings.date is None and not draft.is_nonmem_input else ()
+    found = (c for name in names for c in draft.table if re.fullmatch(name, bare_name(c.name)))
+    return next(found, None)
+
+
+def _refuse_military_times(draft: Draft, time: pl.Series, settings: Settings) -> None:
+    if time.dtype == pl.String and settings.date is not False:
         draft.refuse(
             time,
-            _falls(hours, subject) & (is_reset == 0),
-            "has clock times that go back, and no date to tell the days apart",
-            "Name the date or day column with date=, or pass date=False if all are on one day.",
+            time.str.contains(MILITARY_TIME),
+            "may hold clock times without a colon",
+            "Write them as hh:mm, or pass date=False if they are elapsed times.",
         )
-    draft.put(_since_first(hours, subject).round(DECIMALS).alias(time.name))
-    used = f" and {dates.name!r}" if dates is not None and dates.name != time.name else ""
-    draft.notes.append(f"Converted {time.name!r}{used} to hours since each subject's first row.")
 
 
-def _has_clock(column: pl.Series) -> bool:
-    if column.dtype != pl.String:
-        return column.dtype.is_temporal()
-    return bool(column.str.contains(r"\d:\d|^\d+[-/]\w+[-/]\d+$").any())
-
-
-def _date_column(draft: Draft, date: bool | None) -> pl.Series | None:
-    named = [c for c in draft.table if re.fullmatch(r"DAT[E123](_?DROP)?", bare_name(c.name))]
-    return named[0] if named and date is None else None
-
-
-def _falls(values: pl.Series, subject: pl.Series) -> pl.Series:
-    return (values < values.shift()) & (subject == subject.shift())
-
-
-def _since_first(values: pl.Series, subject: pl.Series) -> pl.Series:
-    value = pl.col("value")
-    table = pl.DataFrame({"value": values, "subject": subject})
-    return table.select(value - value.first(ignore_nulls=True).over("subject")).to_series()
-
-
-def _require_elapsed(draft: Draft, time: pl.Series, subject: pl.Series, dates: pl.Series) -> None:
+def _require_elapsed(draft: Draft, time: pl.Series, segment: pl.Series, dates: Any) -> None:
     """To NONMEM a number beside a date is a time of day; to most people it is elapsed time."""
     hours = numbers(time)
-    if hours.is_between(0, 24).all():
-        is_new_day = (dates != dates.shift()) & (subject == subject.shift())
-        draft.refuse(
-            time,
-            is_new_day & (hours <= hours.shift()),
-            f"does not rise with {dates.name!r}, so it may be the time of day",
-            f"Pass date={dates.name!r} to count the days in, or date=False to leave it as it is.",
+    in_hours = hours.is_between(0, 24).all()
+    if not in_hours and not (hours.is_between(0, 2400) & (hours % 100 < 60)).all():
+        return
+    is_new_day = changes(dates, segment)
+    is_doubtful = is_new_day & (hours <= hours.shift())
+    if in_hours and (hours > 0).all():  # nobody starts at time 0
+        is_doubtful = is_new_day
+    draft.refuse(
+        time,
+        is_doubtful,
+        f"may be the time of day beside {dates.name!r}, or elapsed time",
+        f"Pass date={dates.name!r} to count the days in, or date=False to leave it as it is.",
+    )
+
+
+def _require_times_of_day(
+    draft: Draft, time: pl.Series, hours: pl.Series, is_allowed: pl.Series | None, dates: pl.Series
+) -> None:
+    """Past 24, a time may have its days in it already, or be 830 for half past eight."""
+    draft.refuse(
+        time,
+        (hours > 24) & (True if is_allowed is None else ~is_allowed),
+        f"has times beside {dates.name!r} that are no time of day",
+        "Write them as hh:mm, or pass date=False if they count the days already.",
+    )
+
+
+def _require_known_days(
+    draft: Draft, time: pl.Series, hours: pl.Series, segment: pl.Series, dates: pl.Series | None
+) -> None:
+    """Clock times are on one day only if nothing in the file says otherwise."""
+    if dates is not None and changes(dates, segment).any():
+        return
+    remedy = "Name the date or day column with date=, or pass date=False if no day is to be added."
+    for column in draft.table.drop(time.name):
+        cells = column.drop_nulls().head(20)
+        is_date = cells.dtype in (pl.Date, pl.Datetime) or (
+            cells.dtype == pl.String and cells.str.contains(CALENDAR_DATE).any()
         )
+        if not is_date and not re.search(DAY_LIKE, bare_name(column.name)):
+            continue
+        is_new_day = changes(as_text(column).str.replace(r"[ T]\d+:.*", ""), segment)
+        problem = f"changes beside the clock times of {time.name!r}"
+        if not draft.is_nonmem_input:
+            draft.refuse(column, is_new_day, f"{problem}, and may give their day", remedy)
+        elif is_new_day.any():
+            draft.notes.append(f"Column {column.name!r} {problem}. NONMEM adds no days for it.")
+    goes_back = (hours < hours.shift()) & (segment == segment.shift())
+    if dates is None:
+        problem = "has clock times that go back, and no date to tell the days apart"
+        draft.refuse(time, goes_back, problem, remedy)
+
+
+def _require_whole_stamps(
+    draft: Draft, time: pl.Series, stamps: pl.DataFrame, segment: pl.Series
+) -> None:
+    """Where TIME holds the date, no part of it is filled in."""
+    is_filled, has_time = stamps["hours"].is_not_null(), stamps["has_time"]
+    remedy = "Write every cell in full, as in 2024-03-04T08:00."
+    lacks_date = is_filled & stamps["date"].is_null()
+    draft.refuse(time, lacks_date, "has times without a date among its dates", remedy)
+    if has_time.any():
+        draft.refuse(time, is_filled & ~has_time, "has dates without a time of day", remedy)
+    else:
+        draft.notes.append(f"{time.name!r} has no times of day, so all are taken to be the same.")
+    zones = stamps["has_zone"].set(~is_filled, None)
+    draft.refuse(time, changes(zones, segment), "gives a time zone for only some times", remedy)
 
 
 def _stamps(draft: Draft, column: pl.Series) -> pl.DataFrame:
@@ -106,52 +192,22 @@ def _stamps(draft: Draft, column: pl.Series) -> pl.DataFrame:
     h, m, s, zone, zone_m = (
         pl.col(name).cast(pl.Float64).fill_null(0) for name in ("h", "m", "s", "zone", "zone_m")
     )
-    half = pl.col("half").str.to_uppercase()
+    half, has_time = pl.col("half").str.to_uppercase(), pl.col("h").is_not_null()
     h = pl.when(half.is_null()).then(h).otherwise(h % 12 + 12 * (half == "PM"))
     offset = zone + zone_m / 60 * pl.when(zone < 0).then(-1).otherwise(1)
-    is_stamp = pl.col("h").is_not_null() | pl.col("date").is_not_null()
+    hours = (h + m / 60 + s / 3600) * (1 - 2 * pl.col("sign").is_not_null()) - offset
     stamps = parts.select(
-        date=pl.col("date").replace(EXCEL_NO_DATE, None),
-        hours=pl.when(is_stamp).then(h + m / 60 + s / 3600 - offset).otherwise(numbers(text)),
+        "date",
+        hours=pl.when(has_time | pl.col("date").is_not_null()).then(hours).otherwise(numbers(text)),
+        has_time=has_time,
+        has_zone=pl.col("zoned").is_not_null(),
     )
+    # After a date, a hyphen is no minus sign.
+    is_unclear = stamps["hours"].is_null() | (parts["sign"] + parts["date"]).is_not_null()
     draft.refuse(
         text,
-        text.is_not_null() & stamps["hours"].is_null(),
+        text.is_not_null() & is_unclear,
         "has cells that are neither clock times nor numbers",
         "Write them as hh:mm, or as a date with hh:mm.",
     )
     return stamps
-
-
-def _days(draft: Draft, dates: pl.Series, subject: pl.Series, order: str | None) -> pl.Series:
-    """Day numbers. The order of day and month is the one given, or the only one that can be."""
-    if (days := numbers(dates)).count() == dates.count():
-        if not days.is_between(19_000_101, 22_000_101).all():
-            return days
-        dates = as_text(dates).str.replace(r"^(\d{4})(\d\d)", "${1}-${2}-")
-    label = bare_name(dates.name)[:4]
-    if dates.str.contains("[A-Za-z]").any():
-        stamps = pd.to_datetime(dates.to_pandas(), format="mixed", errors="coerce", dayfirst=True)
-        readings = [pl.Series(stamps).cast(pl.Date).cast(pl.Int64)]
-    elif order or (label != "DATE" and label in NONMEM_ORDERS):
-        readings = [_read_as(dates, order or NONMEM_ORDERS[label])]
-    else:
-        readings = [_read_as(dates, possible) for possible in ("ymd", "dmy", "mdy")]
-    best = max(readings, key=pl.Series.count)
-    remedy = "Give the order of day, month and year with date_order='dmy', 'mdy' or 'ymd'."
-    draft.refuse(dates, best.is_null() & dates.is_not_null(), "has cells that are no date", remedy)
-    for other in readings:
-        if other is not best and other.count() == best.count():
-            differs = _since_first(other, subject) != _since_first(best, subject)
-            draft.refuse(dates, differs, "does not show whether day or month comes first", remedy)
-    return best
-
-
-def _read_as(dates: pl.Series, order: str) -> pl.Series:
-    fields = (r"(\d{4}|\d\d)" if part == "y" else r"(\d\d?)" for part in order)
-    parts = dates.str.extract_groups(f"^{'[-/. ]'.join(fields)}$").struct.unnest()
-    year, month, day = (parts[:, order.index(part)] for part in "ymd")
-    years = year.cast(pl.Int64)
-    years = years.zip_with(years >= 100, (years + 49) % 100 + 1951)  # as NONMEM: 1951 to 2050
-    iso = years.cast(pl.String) + "-" + month + "-" + day
-    return iso.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int64)

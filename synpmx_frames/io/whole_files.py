@@ -5,17 +5,26 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import polars as pl
+
 from synpmx_frames.errors import FileError
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With ~ as the home folder. As in a shell, ~name stays as it is if there is no such user."""
+    if "\0" in os.fspath(path):
+        raise FileError(f"{os.fspath(path)!r} cannot be the name of a file.")
+    return Path(os.path.expanduser(path))
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a temporary path to write to, which takes the place of `path` if all goes well."""
-    target = Path(path).expanduser().resolve()
+    target = Path(os.path.realpath(expanded(path)))
     temporary = target.parent / f".{secrets.token_hex(8)}.tmp"
     try:
         temporary.touch()
@@ -23,14 +32,27 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             shutil.copymode(target, temporary)
         yield temporary
         temporary.replace(target)
-    except OSError as error:
+    except (OSError, pl.exceptions.ComputeError) as error:  # Polars' error for a full disk
         raise FileError(
-            f"Cannot write {os.fspath(path)!r}: {error.strerror or error}. "
-            "Check that the folder exists and that the file is not open in another program."
+            f"Cannot write {os.fspath(path)!r}: {getattr(error, 'strerror', None) or error}. Check "
+            "that the folder exists, that the disk has room, and that the file is not open in "
+            "another program."
         ) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def require_apart(inputs: Sequence[Path], targets: Sequence[Path]) -> None:
+    """No file is written over an input or over another, under whatever name or link."""
+    real = [Path(os.path.realpath(expanded(path))) for path in (*inputs, *targets)]
+    for position, target in enumerate(targets, len(inputs)):
+        if not os.path.isdir(real[position].parent):
+            raise FileError(f"The folder of {target} does not exist.")
+        for other in real[:position]:
+            both_exist = os.path.exists(real[position]) and os.path.exists(other)
+            if other.samefile(real[position]) if both_exist else other == real[position]:
+                raise FileError(f"Writing {target} would overwrite {other}. Choose another name.")
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
@@ -40,6 +62,6 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
 
 def read_text(path: str | os.PathLike[str], what: str) -> str:
     try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+        return expanded(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise FileError(f"Cannot read a {what} from {os.fspath(path)!r}: {error}.") from error

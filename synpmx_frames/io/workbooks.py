@@ -1,8 +1,10 @@
-"""Excel workbooks and SAS data sets."""
+"""Excel and OpenDocument workbooks."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import html
+import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +14,34 @@ from synpmx_frames.errors import FileError, listing, suggestion
 from synpmx_frames.io import layout as layouts
 from synpmx_frames.io.draft import Draft
 from synpmx_frames.io.layout import HEAD_ROWS, Layout
-from synpmx_frames.table.cells import numbers
-from synpmx_frames.table.frames import to_polars
+from synpmx_frames.io.settings import Settings
+from synpmx_frames.table.cells import as_text, numbers
 
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SAS_SUFFIXES = (".xpt", ".sas7bdat")
+# Excel keeps times and durations as days from 1900, or from 1904 on a Mac, so they come as dates.
+NEAR_EPOCH = r"^(1899|190[0-7])-\d\d-\d\d "
+FORMULA = re.compile(rb'<c r="(\w+)"([^>/]*)><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v>([^<]*))?')
 
 
-def read_excel(
-    path: Path, names: Sequence[str] | None, sheet: str | None, comment: str | None
-) -> tuple[Draft, Layout]:
+def read_excel(path: Path, settings: Settings, whole: bool) -> tuple[Draft, Layout]:
     import fastexcel
 
+    sheet = settings.sheet
     try:
         book = fastexcel.read_excel(path)
         if sheet is not None and sheet not in book.sheet_names:
             raise FileError(f"There is no sheet {sheet!r}. {suggestion(sheet, book.sheet_names)}")
         sheet = sheet or _data_sheet(book)
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            _require_results(path, sheet)
         draft = Draft.of(_cells(book, sheet))
-    except fastexcel.FastExcelError as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
         raise FileError("The file is damaged, or is not a workbook. Save it again.") from error
-    layout = layouts.find_layout(draft.table.head(HEAD_ROWS).rows(), names)
-    layouts.apply_layout(draft, layout, comment, can_pad=True)
+    if whole:
+        draft.keep_ignored_rows()
+    layout = layouts.find_layout(draft.table.head(HEAD_ROWS).rows(), settings)
+    layouts.apply_layout(draft, layout, settings, can_pad=True)
     return draft, layout
-
-
-def read_sas(path: Path, encoding: str | None) -> Draft:
-    import pyreadstat
-
-    # pandas' own reader turns the zeros of a transport file into 5.4e-79.
-    read = pyreadstat.read_xport if path.suffix.lower() == ".xpt" else pyreadstat.read_sas7bdat
-    try:
-        table = read(path, encoding=encoding, output_format="polars")[0]
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
-        raise FileError(
-            f"The file cannot be read as SAS data: {error}. If its text is not UTF-8, pass "
-            "encoding=, such as 'latin1'."
-        ) from error
-    return Draft.of(to_polars(table).with_columns(pl.col(pl.String).replace("", None)))
 
 
 def _data_sheet(book: Any) -> str:
@@ -69,19 +61,66 @@ def _data_sheet(book: Any) -> str:
     return best[0]
 
 
+def _require_results(path: Path, sheet: str) -> None:
+    """A program that writes a formula stores no result, or 0, and readers take that at its word."""
+    with zipfile.ZipFile(path) as archive:
+        parts = set(archive.namelist())
+        if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= parts:
+            return
+        book, links = archive.read("xl/workbook.xml"), archive.read("xl/_rels/workbook.xml.rels")
+        ids = {tag.get("name"): tag.get("id") for tag in _tags(book, "sheet")}
+        targets = {tag.get("Id"): tag.get("Target", "") for tag in _tags(links, "Relationship")}
+        part = "xl/" + targets.get(ids.get(sheet), "").removeprefix("/xl/")
+        formulas = FORMULA.findall(archive.read(part)) if part in parts else []
+    is_stale = b'fullCalcOnLoad="1"' in book and all(value == b"0" for *_, value in formulas)
+    # A formula whose result is empty text has the type "str".
+    if cells := [at for at, kind, value in formulas if is_stale or not (value or b'"str"' in kind)]:
+        raise FileError(
+            f"On sheet {sheet!r}, no result is stored for the formula in cell "
+            f"{listing(map(bytes.decode, cells))}. Open the workbook in a spreadsheet program, "
+            "let it calculate, and save it."
+        )
+
+
+def _tags(xml: bytes, name: str) -> list[dict[str, str]]:
+    """The attributes of each such element, without their namespaces."""
+    found = re.findall(rf'<(?:\w+:)?{name} ((?:[^>"]|"[^"]*")*)>', xml.decode(errors="replace"))
+    pairs = (re.findall(r'(\w+)="([^"]*)"', attributes) for attributes in found)
+    return [{key: html.unescape(value) for key, value in each} for each in pairs]
+
+
 def _cells(book: Any, sheet: str) -> pl.DataFrame:
     """Every cell as text. Numbers are read a second time, since as text they lose digits."""
-    as_text, as_floats = (
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
-        for dtype in ("string", "float")
-    )
-    batch, failures = as_text.to_arrow_with_errors()
-    text, floats = pl.DataFrame(batch), as_floats.to_polars()
+
+    def load(dtype: str) -> Any:
+        return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
+
+    batch, failures = load("string").to_arrow_with_errors()
+    text, floats = pl.DataFrame(batch), load("float")
     for failure in failures.errors if failures else ():  # a failed formula is not a gap
         text[failure.offset_position] = "#N/A" if "(NA)" in failure.detail else "#ERROR"
-    columns = {}
-    for i, (shown, exact) in enumerate(zip(text, floats, strict=True)):
-        is_rounded = (numbers(shown) != exact).fill_null(False)
-        cells = exact.cast(pl.String).zip_with(is_rounded, shown)
-        columns[str(i)] = cells.str.strip_chars().fill_null("")
-    return pl.DataFrame(columns)
+    columns = [
+        exact.cast(pl.String).zip_with((numbers(shown) != exact).fill_null(False), shown)
+        for shown, exact in zip(text, floats.to_polars(), strict=True)
+    ]
+    if any(column.str.contains(NEAR_EPOCH).any() for column in columns):
+        # Only the reason why a cell is no float tells a duration, [h]:mm, from a time of day.
+        reasons = floats.to_arrow_with_errors()[1].errors
+        durations = [reason.offset_position for reason in reasons if "TimeDelta" in reason.detail]
+        for i, span in enumerate(load("duration").to_polars()):
+            rows = [row for row, column in durations if column == i]
+            columns[i] = _with_times(columns[i], span, rows)
+    return pl.DataFrame({str(i): c.str.strip_chars().fill_null("") for i, c in enumerate(columns)})
+
+
+def _with_times(cells: pl.Series, span: pl.Series, durations: list[int]) -> pl.Series:
+    """Times of day as h:mm:ss, with the hours of any whole days; durations as hours."""
+    seconds = (span.dt.total_milliseconds() / 1000).round().cast(pl.Int64)
+    minutes, rest = (
+        part.cast(pl.String).str.zfill(2) for part in (seconds // 60 % 60, seconds % 60)
+    )
+    clock = (seconds // 3600).cast(pl.String) + ":" + minutes + ":" + rest
+    is_time = cells.str.contains(NEAR_EPOCH) & (span.dt.total_days() < 366)
+    cells = clock.zip_with(is_time.fill_null(False), cells)
+    is_duration = pl.int_range(len(cells), eager=True).is_in(durations)
+    return as_text(seconds / 3600).zip_with(is_duration, cells)

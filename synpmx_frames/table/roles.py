@@ -12,6 +12,8 @@ from synpmx_frames.table.results import Result
 
 REQUIRED_ROLES = ("id", "time", "dv")
 LIST_ROLES = ("dvid", "covariates", "time_varying", "strata", "keep")
+# A reader may add this column: on each row that a control stream drops, the column that drops it.
+IGNORED_BY = "(ignored by)"
 DOSE_ROLES = ("amt", "rate", "dur", "ss", "addl", "ii")
 NUMERIC_ROLES = ("time", "dv", "evid", "mdv", *DOSE_ROLES, "cens", "limit", "nominal_time", "tad")
 ENDPOINT_TYPES = ("continuous", "binary", "ordinal", "count", "integer")

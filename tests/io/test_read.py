@@ -1,11 +1,4 @@
-import datetime
-import warnings
-
-import pandas as pd
-import polars as pl
-import pyreadstat
 import pytest
-import xlsxwriter
 from event_tables import cells
 
 import synpmx_frames as spx
@@ -21,22 +14,6 @@ ROWS = [
 ]
 EUROPEAN = CLEAN.replace(",", ";").replace(".5", ",5").replace(".25", ",25")
 HEADER, BODY = CLEAN.split("\n", 1)
-
-
-@pytest.fixture
-def read(tmp_path, library):
-    """Save text, read it, and leave what the reader reported in `read.notes`."""
-
-    def run(content, name="pk.csv", **options):
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            frame = spx.read(tmp_path / name, library, **options)
-        run.notes = " ".join(str(warning.message) for warning in caught)
-        return frame
-
-    return run
 
 
 SAVED = {
@@ -236,56 +213,6 @@ def test_limits_above_and_by_endpoint(read):
     assert "blq='BLQ'" in read.notes
 
 
-@pytest.mark.parametrize(
-    ("name", "days", "options"),
-    [
-        ("DATE", ("2024-02-28", "2024-03-01"), {}),
-        ("DATE", ("28.02.2024", "01.03.2024"), {}),
-        ("DATE", ("2/28/2024", "3/1/2024"), {}),
-        ("DATE", ("28FEB2024", "01MAR2024"), {}),
-        ("DATE", ("28-Feb-24", "1-Mar-24"), {}),
-        ("DATE", ("20240228", "20240301"), {}),
-        ("DATE", ("1", "3"), {}),
-        ("DATE", ("01/02/2024", "03/02/2024"), {"date_order": "dmy"}),
-        ("DAT1", ("31/12/99", "02/01/00"), {}),
-        ("DAT3", ("2024/01/02", "2024/03/02"), {}),
-        ("DAY", ("1", "3"), {"date": "DAY"}),
-    ],
-)
-def test_dates_and_clock_times_become_hours(read, name, days, options):
-    text = f"ID,{name},TIME,DV\n1,{days[0]},20:00,1\n1,{days[1]},8:30,2\n2,{days[1]},9:00 PM,3"
-    assert cells(read(text, **options), "TIME") == [0, 36.5, 0]
-
-
-def test_other_forms_of_time(read):
-    stamps = "ID,TIME,DV\n1,2024-03-31T01:00+01:00,1\n1,2024-03-31T03:00:36+02:00,2"
-    assert cells(read(stamps), "TIME") == [0, 1.01]
-    assert cells(read("ID,TIME,DV,II\n1,8,1,12:30\n1,9:15,2,."), "TIME", "II")[:2] == [
-        (0, 12.5),
-        (1.25, None),
-    ]
-    elapsed = "ID,DATE,TIME,DV\n1,2024-01-01,2,1\n1,2024-01-03,50,2"
-    assert cells(read(elapsed), "TIME") == [2, 50]
-
-
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        (
-            "DATE,TIME\n1,1,01/02/2024,8:00\n1,1,03/02/2024,8:00",
-            "'03/02/2024' on line 3.*date_order",
-        ),
-        ("DATE,TIME\n1,1,2024-02-30,8:00", "no date"),
-        ("DAY,TIME\n1,1,1,23:00\n1,1,2,1:00", "line 3.*date="),
-        ("DATE,TIME\n1,1,1,9\n1,1,2,8", "date='DATE'"),
-        ("TIME\n1,1,8:00\n1,1,8:75", "'8:75'"),
-    ],
-)
-def test_ambiguous_times_are_never_guessed(read, rows, message):
-    with pytest.raises(spx.FileError, match=message):
-        read("ID,DV," + rows)
-
-
 def test_a_dose_and_a_value_on_one_row_need_a_choice(read):
     text = "ID,TIME,DV,AMT\n1,0,0,9\n1,12,4,9"
     with pytest.raises(spx.FileError, match=r"line 3.*dose_with_dv"):
@@ -305,28 +232,6 @@ def test_reused_ids_are_left_until_the_caller_chooses(read):
     assert cells(read(text), "ID") == [1, 2, 1]
     assert cells(read(text, ids="split"), "ID", "TIME") == [(1, 0), (2, 0), (3, 0)]
     assert cells(read(text, ids="merge"), "ID", "TIME") == [(1, 0), (1, 1), (2, 0)]
-
-
-def test_a_control_stream_names_and_filters_its_data(read, tmp_path):
-    (tmp_path / "data").mkdir()
-    (tmp_path / "data/pk.dat").write_text(
-        "who day at x c flag more\n1 1/2/24 8 a 5 0 7\n1 1/3/24 9 a 6 . 7\n1 1/3/24 10 a 7 2 7\n"
-        "X1 1/3/24 11 a 8 0 7\n9 1/3/24 8 a 9 0 7\n"
-    )
-    stream = """$PROBLEM test ; $INPUT in a comment
-        $INPUT ID DATE=DROP TIME DROP ; four so far
-               CONC=DV FLAG=DROP
-        $DATA data\\pk.dat IGNORE=@ IGNORE=(FLAG.GT.1, CONC==9)
-        $PK CL = THETA(1)
-        $PROBLEM a second one
-        $INPUT ID TIME DV"""
-    frame = read(stream, "run1.mod")
-    assert cells(frame, "ID", "TIME", "DV") == [(1, 0, 5), (1, 25, 6)]
-    assert list(frame.columns) == ["ID", "DATE", "TIME", "DV"]
-    assert "1 IGNORE=(FLAG.GT.1) row (line 4)" in read.notes
-    assert cells(read(None, "data/pk.dat", control=tmp_path / "run1.mod")) == cells(frame)
-    accepting = stream.replace("IGNORE=(", "ACCEPT=(")
-    assert cells(read(accepting, "run2.ctl"), "DV") == [7, 9]
 
 
 def nonmem_table(rows, number="{:12.4E}", title="TABLE NO.  1\n", names="ID TIME DV MDV DV"):
@@ -375,69 +280,49 @@ def test_table_output_warns_of_what_printing_lost(read):
     assert "zeros of 'DV' on line 4" in read.notes
 
 
-def test_excel(read, tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "pk.xlsx") as book:
-        book.add_worksheet("Notes").write(0, 0, "See the next sheet")
-        sheet = book.add_worksheet("Data")
-        day, clock = (book.add_format({"num_format": form}) for form in ("dd/mm/yy", "hh:mm"))
-        sheet.write(1, 1, "Study 12")
-        sheet.write_row(3, 1, ["ID", "DATE", "TIME", "DV"])
-        for row, (date, hour, dv) in enumerate([(1, 20, 1.25e-12), (2, 8, "<0.1"), (2, 9, "x")], 4):
-            sheet.write_row(row, 1, ["007", None, None, dv])
-            sheet.write_datetime(row, 2, datetime.date(2024, 2, date), day)
-            sheet.write_datetime(row, 3, datetime.time(hour, 20), clock)
-    with pytest.raises(spx.FileError, match="'x' on row 7"):
-        read(None, "pk.xlsx")
-    frame = read(None, "pk.xlsx", missing="x")
-    assert cells(frame, "ID", "TIME", "DV") == [
-        ("007", 0, 1.25e-12),
-        ("007", 12, 0.1),
-        ("007", 13, None),
-    ]
-    with pytest.raises(spx.FileError, match="Did you mean 'Data'"):
-        read(None, "pk.xlsx", sheet="data")
-
-
-def test_a_failed_formula_is_not_taken_for_a_gap(read, tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "pk.xlsx") as book:
-        sheet = book.add_worksheet()
-        for row, values in enumerate([("ID", "TIME", "DV"), (1, 0), (1, 1)], 1):
-            sheet.write_row(row, 2, values)
-        sheet.write_formula(2, 4, "=NA()", value="#N/A")
-        sheet.write_formula(3, 4, "=1/0", value="#DIV/0!")
-    with pytest.raises(spx.FileError, match=r"'DV'.*'#ERROR' on row 4"):
-        read(None, "pk.xlsx")
-
-
 def test_labels_typed_in_two_ways_are_pointed_out(read):
     frame = read("ID,TIME,DV,SEX\n1,0,1,Male\n2,0,1,male.\n3,0,1,n\u00e9e\n4,0,1,ne\u0301e")
     assert cells(frame, "SEX") == ["Male", "male.", "née", "née"]
     assert "kept apart: 'Male', 'male.'" in read.notes
 
 
-def test_a_workbook_with_two_tables_needs_a_choice(read, tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "pk.xlsx") as book:
-        for dv in (1, 2):
-            pl.DataFrame({"ID": 1, "TIME": 0, "DV": dv}).write_excel(book, f"Part {dv}")
-    with pytest.raises(spx.FileError, match="sheet="):
-        read(None, "pk.xlsx")
-    assert cells(read(None, "pk.xlsx", sheet="Part 2")) == [(1, 0, 2)]
+@pytest.mark.parametrize("n", [1, 7, 50, 400])
+@pytest.mark.parametrize(("saved", "named"), [("utf-8", None), ("utf-8-sig", "utf-8-sig")])
+def test_valid_utf_8_is_trusted(read, n, saved, named):
+    text = "ID,TIME,DV,NOTE\n" + "1,0,.,.\n" * n + "1,1,.,≤LOQ\n"
+    assert cells(read(text.encode(saved), encoding=named), "NOTE")[-1] == "≤LOQ"
 
 
-def test_parquet_from_elsewhere_is_converted_like_any_file(read, tmp_path):
-    stamps = [datetime.datetime(2024, 1, day, 8) for day in (1, 2)]
-    pl.DataFrame({"ID": 1, "TIME": stamps, "DV": ["2", "<1"]}).write_parquet(tmp_path / "pk.pq")
-    assert cells(read(None, "pk.pq")) == [(1, 0, 2, 0), (1, 24, 1, 1)]
+@pytest.mark.parametrize("copies", [1, 200])
+@pytest.mark.parametrize("codes", [["1E1", "1D1"], ["1e1", "10"], ["2E3", "20E2"]])
+def test_codes_that_look_like_exponents_stay_apart(read, codes, copies):
+    rows = "".join(f"{i},0,1,{code}\n" for i, code in enumerate(codes * copies))
+    frame = read("ID,TIME,DV,SITE\n" + rows, covariates="SITE")
+    assert cells(frame, "SITE") == cells(frame.pmx.subjects(), "SITE") == codes * copies
 
 
-def test_sas_transport_in_cdisc_names(read, tmp_path):
-    columns = {
-        "USUBJID": "01-7",
-        "AFRLT": [0, 0.5],
-        "AVAL": [None, 2],
-        "EVID": [1, 0],
-        "AMT": [5, 0],
-    }
-    pyreadstat.write_xport(pd.DataFrame(columns), tmp_path / "adppk.XPT", file_format_version=5)
-    frame = read(None, "adppk.XPT")
-    assert cells(frame.pmx.observations()) == [("01-7", 0.5, 2, 0, 0)]
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [("BLQ,0", {"lloq": 1}), (".,1", {"lloq": 1, "blq": "F"}), ("ALQ,0", {"uloq": 1})],
+)
+def test_one_limit_is_not_applied_to_two_endpoints(read, cell, options):
+    text = f"ID,TIME,DVID,DV,F\n1,0,1,{cell}\n1,0,2,"
+    assert cells(read(text + "5,0", **options), "DV") == [1, 5]
+    with pytest.raises(spx.FileError, match="by endpoint"):
+        read(text + cell, **options)
+
+
+def test_pmetrics(read):
+    frame = read(
+        "POPDATA DEC_11\n#ID,EVID,TIME,DUR,DOSE,ADDL,II,INPUT,OUT,OUTEQ\n"
+        "a,1,0,0,600,-1,12,1,.,.\na,0,1,.,.,.,.,.,-99,1\na,0,2,.,.,.,.,.,4,1\n"
+    )
+    assert cells(frame, "ADDL", "SS", "OUT") == [(None, 1, None), (None, 0, None), (None, 0, 4)]
+    assert frame.pmx.validate().pmx.roles.ss == "SS"
+
+
+def test_gaps_as_people_type_them(read):
+    frame = read("ID,TIME,AMT,DV,MDV\n1,0,9,-,1\n1,1,-,2,.")
+    assert cells(frame.pmx.validate()) == [(1, 0, 9, None, 1), (1, 1, None, 2, 0)]
+    assert cells(read("CID,TIME,DV\n1,0,2\nC1,1,9\n1,2,3"), "DV") == [2, 3]
+    assert cells(read("ID,TIME,DV\nAB,0,2\nSD,0,9\nSD,1,3"), "ID") == ["AB", "SD", "SD"]

@@ -2,6 +2,7 @@ import json
 import pickle
 import warnings
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import synpmx_frames as spx
+from synpmx_frames.table.frames import metadata_of, take
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.provenance import mark_synthetic
 
@@ -81,6 +83,68 @@ def test_text_is_kept_or_coded_on_request(make, written):
     lines, notes = written(frame, codes=True)
     assert lines[1:] == ["1,0,1,2,0,0", "2,0,2,1,0,0"]
     assert "1='female', 2='male'" in notes
+    assert written(frame, codes={"SEX": {"male": 0, "female": 1}})[0][1] == "1,0,1,0,0,0"
+    with pytest.raises(spx.OptionError, match="no number for 'female'"):
+        written(frame, codes={"SEX": {"male": 0}})
+
+
+def test_no_reserved_name_is_written_without_its_meaning(make, written):
+    frame = make(table("ID TIME DV DATE dat2 L1 L2 CALL DROP\n1 24 1 2 2 5 1 x 0"))
+    assert written(frame)[0][0] == "ID,TIME,DV,DATE_,dat2_,L1_,L2,CALL_,DROP_,EVID,MDV"
+    assert "adds the days of 'DATE'" in written(frame, standard=False)[1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "lines"),
+    [
+        (
+            "AMT EVID SS ADDL II\n1 0 . 0 1 0 2 12\n1 1 . 0 4 0 0 0\n"
+            "1 2 . 0 1 1 0 12\n1 3 . 5 1 0 0 12",
+            "AMT,EVID,SS,ADDL,II,MDV 1,0,.,0,2,0,0,0,1 1,1,.,0,3,0,0,0,1 "
+            "1,2,.,0,3,0,0,0,1 1,3,.,5,1,0,0,0,1",
+        ),
+        (
+            "AMT CMT\n1 0 . 9 central\n1 1 . 9 depot\n1 2 4 . central",
+            "AMT,CMT,EVID,MDV 1,0,.,9,2,1,1 1,1,.,9,1,1,1 1,2,4,.,2,0,0",
+        ),
+        (
+            "AMT CMT\n1 0 . 9 lung\n1 2 4 . central",
+            "AMT,CMT,EVID,MDV 1,0,.,9,1,1,1 1,2,4,.,2,0,0",
+        ),
+        (
+            "AMT TINF\n1 0 . 9 2\n1 2 4 . .",
+            "AMT,DUR_,EVID,MDV,RATE 1,0,.,9,2,1,1,4.5 1,2,4,.,.,0,0,0",
+        ),
+        ("PARAMCD\n1 0 54 DOSE\n1 2 4 XAN", "DVID,AMT,EVID,MDV 1,0,.,.,54,1,1 1,2,4,1,.,0,0"),
+    ],
+)
+def test_codes_gives_doses_as_nonmem_takes_them(make, written, rows, lines):
+    assert (
+        written(make(table("ID TIME DV " + rows)), codes=True)[0] == f"ID,TIME,DV,{lines}".split()
+    )
+
+
+def test_codes_leaves_no_blank_to_shift_the_columns(make, written):
+    frame = make({"ID": [1], "TIME": [0], "DV": [1], "Arm (name)": ["10 mg"], "2nd": ["1 2"]})
+    assert written(frame, codes=True)[0] == ["ID,TIME,DV,Arm_name_,X2nd_,EVID,MDV", "1,0,1,1,1,0,0"]
+
+
+@pytest.mark.filterwarnings("ignore::synpmx_frames.PmxWarning")
+def test_a_source_and_its_avatars_have_one_key(make, written):
+    race = pl.when(pl.col("ID") == 1).then(pl.lit("AAA")).when(pl.col("ID") < 8).then(pl.lit("ZZ"))
+    study = spx.example(30, library="polars").with_columns(RACE=race.otherwise(pl.lit("WHITE")))
+    source = make(pl.DataFrame(study)).pmx.with_roles(covariates="RACE")
+
+    def key(frame):
+        codes = pl.read_csv("\n".join(written(frame, codes=True)[0]).encode(), infer_schema=False)
+        return dict(zip(cells(frame, "RACE"), map(int, codes["RACE"]), strict=True))
+
+    assert key(source) == {"WHITE": 1, "ZZ": 2, "AAA": 3}
+    synthetic = source.pmx.avatar(60, seed=1)
+    assert key(synthetic) == {"WHITE": 1, "ZZ": 2}
+    assert "AAA" not in metadata_of(synthetic).to_json()
+    part = take(synthetic, np.flatnonzero(np.array(cells(synthetic, "RACE")) == "ZZ"))
+    assert key(part) == {"ZZ": 2}
 
 
 def test_text_stays_text_in_a_spreadsheet(make, written, tmp_path):
@@ -160,3 +224,16 @@ def test_a_failed_write_leaves_the_existing_file_whole(tmp_path, monkeypatch):
         PLAIN.pmx.write(tmp_path / "absent/pk.csv")
     with pytest.raises(spx.FileError, match=r"\.parquet"):
         PLAIN.pmx.write(tmp_path / "pk.xlsx")
+
+
+@pytest.mark.parametrize("name", ["pk.csv", "pk.parquet", "pk.xpt"])
+def test_a_full_disk_is_a_file_error(make, tmp_path, name):
+    resource = pytest.importorskip("resource")
+    frame, limits = make(pl.concat([PLAIN] * 99)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(spx.FileError, match="disk has room"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (900, limits[1]))
+        try:
+            frame.pmx.write(tmp_path / name, standard=False)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == []
