@@ -14,6 +14,7 @@ from synpmx_frames.options import as_list, require_between, require_whole
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import labels, numbers
 from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.study import Study, open_study
 
@@ -54,14 +55,14 @@ def rare_levels(
     """
     source = open_study(frame)
     other = open_study(synthetic, like=source)
-    floor = run_floor(other) if floor is None else floor
+    floor = run_floor(other.metadata.provenance) if floor is None else floor
     table = level_census(source, other, floor, max_order, categorical, bins)
     return derived(table, source.frame, other.frame)
 
 
-def run_floor(synthetic: Study) -> int:
+def run_floor(provenance: Provenance) -> int:
     """The fewest patients who had to share a pattern in the run that made the table."""
-    return synthetic.metadata.provenance.options.get("min_pattern_share", DEFAULT_FLOOR)
+    return provenance.options.get("min_pattern_share", DEFAULT_FLOOR)
 
 
 def level_census(

@@ -26,10 +26,9 @@ def elapsed(events: Events, source: Events | None = None) -> np.ndarray:
 
 def observed_rows(events: Events, endpoint: str | None = None) -> np.ndarray:
     """The observations that have a time, of one endpoint or of all, by subject and time."""
-    wanted = events.is_observation & np.isfinite(events.time)
     if endpoint is not None:
-        wanted &= events.is_endpoint(endpoint)
-    return events.in_order(wanted)
+        return events.observations.get(endpoint, np.zeros(0, int))
+    return events.in_order(events.is_observation & np.isfinite(events.time))
 
 
 def observed_endpoints(events: Events) -> list[str]:

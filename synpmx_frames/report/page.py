@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from synpmx_frames import figures
 from synpmx_frames.evaluate import metrics
-from synpmx_frames.evaluate.checks import FAIL, PASS, REVIEW, UNAVAILABLE, Case
+from synpmx_frames.evaluate.checks.case import FAIL, PASS, REVIEW, UNAVAILABLE, Case
 from synpmx_frames.evaluate.distributions import summary_table
 from synpmx_frames.evaluate.features import covariate_features
 from synpmx_frames.evaluate.scorecard import CHECKS

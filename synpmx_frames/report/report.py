@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from synpmx_frames.errors import counted, listing
-from synpmx_frames.evaluate.checks import FAIL, PASS, REVIEW, UNAVAILABLE, Case
+from synpmx_frames.evaluate.checks.case import FAIL, PASS, REVIEW, UNAVAILABLE, Case
 from synpmx_frames.evaluate.scorecard import card_table, open_case
 from synpmx_frames.io.whole_files import write_text
 from synpmx_frames.table.frames import Frame

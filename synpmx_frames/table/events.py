@@ -77,6 +77,15 @@ class Events:
         return self.endpoint == code
 
     @cached_property
+    def observations(self) -> dict[str, np.ndarray]:
+        """Per endpoint that has any, its observations that have a time, by subject and time."""
+        rows = self.in_order(self.is_observation & np.isfinite(self.time))
+        rows = rows[np.argsort(self.endpoint[rows], kind="stable")]
+        codes, starts = np.unique(self.endpoint[rows], return_index=True)
+        parts = zip(codes, np.split(rows, starts[1:]), strict=False)
+        return {self.endpoints[code]: part for code, part in parts}
+
+    @cached_property
     def first_rows(self) -> np.ndarray:
         """Per subject, the position of their first row."""
         return np.flatnonzero(ragged.is_new(self.subject))

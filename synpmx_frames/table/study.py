@@ -113,7 +113,10 @@ def open_study(frame: Frame | Study, *, like: Study | None = None, strict: bool 
     columns, metadata = frames.column_names(frame), frames.metadata_of(frame)
     read = cache(partial(frames.read_column, frame))
     if like:
-        metadata = replace(metadata, declared=limited_to(vars(like.roles), columns), found={})
+        held_by = vars(like.roles)
+        if not like.roles.dvid and len(like.events.endpoints) > 1:
+            held_by = held_by | {"dvid": (like.roles.cmt,)}  # even if one compartment is left
+        metadata = replace(metadata, declared=limited_to(held_by, columns), found={})
     metadata = replace(metadata, found=recognise(columns, metadata.declared, metadata.found, read))
     roles = roles_from(metadata)
     require_core_roles(vars(roles), columns, frames.index_names(frame))

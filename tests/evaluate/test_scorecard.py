@@ -33,11 +33,12 @@ def with_copies(n, copies):
     return pl.concat([copies.filter(n >= ID), HONEST.filter(n < ID)])
 
 
-def test_honest_data_passes_all_21_rows(make):
+def test_honest_data_passes_every_row(make):
     table = declared(make(SOURCE)).pmx.scorecard(recorded(make(HONEST)), make(HOLDOUT))
     assert list(table.columns) == ["check", "question", "reads", "result", "verdict", "explore"]
     assert " ".join(table["check"]) == (
-        "A1 A2 A3 A4 A5a A5b A6 A7 B1a B1b B2 B3 B4a B4b B4c B5 B6 C1 C2 C3 D1"
+        "A1 A2 A3 A4 A5a A5b A6 A7 A8 A9 B1a B1b B2 B3 B4a B4b B4c B4d B5 B6 B7 C1 C2 C3 "
+        "D1 D2 D3 D4 D5 D6"
     )
     assert set(table["verdict"]) == {"pass"}
     assert table.pmx.provenance.kind == "restricted"
@@ -199,7 +200,7 @@ DAMAGE = [
 @given(st.sampled_from(DAMAGE), st.sampled_from(DAMAGE), st.integers(1, 8))
 def test_awkward_tables_get_a_whole_card(first, second, n):
     verdicts = card(first(trial(n)), second(trial(n, seed=1)))
-    assert len(verdicts) == 21
+    assert len(verdicts) == 30
     assert not any("nan" in result or not result for _, result in verdicts.values())
 
 

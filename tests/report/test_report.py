@@ -18,9 +18,9 @@ def test_the_verdict_leads(make):
     honest, copied = (source.pmx.report(make(trial(seed=seed))) for seed in (1, 0))
     assert (honest.verdict, copied.verdict) == ("pass", "FAIL")
     assert repr(honest).startswith("Every check that could run passed\nDerived from real data")
-    assert repr(copied).startswith("Do not release this table: 1 check failed (B4b)")
+    assert repr(copied).startswith("Do not release this table: 2 checks failed (B4b, B4d)")
     assert source.pmx.report(make(trial(38, seed=1))).verdict == "review"
-    assert len(json.loads(json.dumps(copied.to_dict()))["scorecard"]) == 21
+    assert len(json.loads(json.dumps(copied.to_dict()))["scorecard"]) == 30
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_the_page_in_a_browser(marked_up, tmp_path):
         assert page.locator("h1").inner_text() == marked_up.headline
         notice = page.get_by_text("This report is not releasable")
         assert notice.bounding_box()["y"] < page.viewport_size["height"]
-        assert page.locator(".card .badge").count() == 21
+        assert page.locator(".card .badge").count() == 30
         assert f"{MARKUP} = {MARKUP}" in page.locator(".finding", has_text="B5").inner_text()
         assert page.locator("#planted").count() == 0
         widths = page.locator("img").evaluate_all("all => all.map(img => img.naturalWidth)")

@@ -1,0 +1,1 @@
+"""The measurement behind each row of the scorecard, by section."""

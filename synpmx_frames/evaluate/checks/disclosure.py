@@ -1,0 +1,244 @@
+"""Rows B: what of the real patients got out?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from synpmx_frames.errors import counted, listing
+from synpmx_frames.evaluate import metrics
+from synpmx_frames.evaluate.checks.case import (
+    FAIL,
+    NOT_COMPUTABLE,
+    PASS,
+    REVIEW,
+    UNAVAILABLE,
+    Case,
+    Outcome,
+    TableCase,
+    worst_of,
+)
+from synpmx_frames.evaluate.metrics.base import ALPHA
+from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, run_floor
+from synpmx_frames.evaluate.screening import screen
+from synpmx_frames.evaluate.sequences import Copies, copied_records, copied_sequences
+from synpmx_frames.evaluate.stack import DATE, LABEL, StackedColumn, serial_stems
+from synpmx_frames.evaluate.subject_metrics import PROFILE
+from synpmx_frames.evaluate.timeline import observed_rows
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table import ragged
+from synpmx_frames.table.study import Study
+
+# How unlikely by chance a column's matches must be, to fail and to be reviewed. The estimate is
+# generous, and a table has about ten columns that could match.
+COPY_ALPHA, DOUBT_ALPHA = 5e-4, 5e-3
+MIN_CURVE_POINTS = 5
+MIN_IDENTIFIERS = 5
+MIN_FOR_RARITY = 30  # among fewer patients, common countries and races have one holder too
+AXIS_NAMES = {
+    "follow_up": "follow-up",
+    "n_doses": "number of doses",
+    "largest_dose": "largest dose",
+    "largest_dv": "largest value",
+}
+
+
+def identifying_visit_sets(case: Case) -> Outcome:
+    return _recorded_leak(case, "identifying_visit_sets")
+
+
+def identifying_dose_schedules(case: Case) -> Outcome:
+    return _recorded_leak(case, "identifying_dose_schedules")
+
+
+def _recorded_leak(case: Case, quantity: str) -> Outcome:
+    if quantity not in case.run:
+        return no_record(case)
+    if case.run[quantity]:
+        return Outcome(FAIL, f"{counted(case.run[quantity], 'subject')} with a rare one")
+    if run_floor(case.provenance) < case.floor:
+        return Outcome(REVIEW, "not masked: the run had min_pattern_share=1")
+    return Outcome(PASS, "no rare one left")
+
+
+def no_record(case: Case) -> Outcome:
+    is_stale = case.provenance.run and not case.run
+    return Outcome(UNAVAILABLE, "table changed since its run" if is_stale else "no run record")
+
+
+def nobody_stands_out(case: Case) -> Outcome:
+    result = screen(case.synthetic)
+    if axes := [AXIS_NAMES[column.name] for column in result.flags if column.any()]:
+        return Outcome(
+            REVIEW, f"{case.named(np.flatnonzero(result.flagged))} flagged on {listing(axes)}"
+        )
+    return Outcome(PASS, "nobody flagged")
+
+
+def not_memorised(case: Case) -> Outcome:
+    blocks, (real, made, *_) = case.features.blocks, case.features.tables
+    columns = [name for name, block in blocks.items() if block in PROFILE]
+    if not columns:
+        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: no covariates or observations")
+    found = metrics.adversarial_accuracy(real, made, columns=columns, seed=case.seed)
+    if found.value is None or found.interval is None:
+        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
+    low, high = found.interval
+    text = f"accuracy {found.value:.2f}; with no leak, {low:.2f} to {high:.2f}"
+    text += " (higher means easy to tell apart)" * (found.value > high)
+    return Outcome(REVIEW if found.flagged else PASS, text)
+
+
+def no_copied_times(case: Case) -> Outcome:
+    return _sorted_copies(case, case.source.events.time, case.synthetic.events.time)
+
+
+def no_copied_values(case: Case) -> Outcome:
+    return _sorted_copies(case, case.source.events.dv, case.synthetic.events.dv)
+
+
+def _sorted_copies(case: Case, real: np.ndarray, made: np.ndarray) -> Outcome:
+    stack = case.stack
+    is_observed = stack.of(case.source.events.is_observation, case.synthetic.events.is_observation)
+    subject, values = stack.subject[is_observed], stack.of(real, made)[is_observed]
+    found = copied_sequences(stack, subject, values[np.lexsort((values, subject))], case.floor)
+    if not len(found.subjects):
+        return Outcome(PASS, "no copy")
+    # Whoever raised the floor asked that no such pattern be left, by chance or not.
+    if found.p_value < DOUBT_ALPHA or case.floor > DEFAULT_FLOOR:
+        is_clear = found.p_value < COPY_ALPHA or case.floor > DEFAULT_FLOOR
+        text = f"copied by {case.named(found.subjects)}; {_by_chance(found.expected)}"
+        return Outcome(FAIL if is_clear else REVIEW, text)
+    return Outcome(PASS, f"shared by {case.named(found.subjects)}, as chance would have it")
+
+
+def no_copied_sequences(case: TableCase) -> Outcome:
+    failures: dict[str, Copies] = {}
+    doubts: dict[str, Copies] = {}
+    for name, found, can_fail in _sequences(case):
+        if found.p_value < DOUBT_ALPHA:
+            (failures if can_fail and found.p_value < COPY_ALPHA else doubts).setdefault(
+                name, found
+            )
+    lines = (
+        [f"{name}, copied by {case.named(found.subjects)}" for name, found in named.items()]
+        for named in (failures, {} if failures else doubts)
+    )
+    return worst_of(next(lines), next(lines), "no copy")
+
+
+def _sequences(case: TableCase) -> Iterator[tuple[str, Copies, bool]]:
+    """Every sequence that could be copied: its name, its matches, and whether it can fail."""
+    stack, floor = case.stack, case.floor
+    columns = [c for c in stack.columns.values() if not c.is_counter and c.name != case.key]
+    for column in (column for column in columns if not column.is_fixed):
+        rows = np.flatnonzero(~np.isnan(column.values))
+        # A date that is repeated on each row of a visit can be copied onto other numbers of rows.
+        changes = rows[ragged.opens(stack.subject[rows]) | ragged.opens(column.values[rows])]
+        for kept in [rows, changes][: 1 + (len(changes) < len(rows))]:
+            values = column.values[kept]
+            found = copied_sequences(stack, stack.subject[kept], values, floor, column.kind)
+            yield column.name, found, True
+    fixed = {c.name: stack.first(c.values) for c in columns if c.is_fixed and not _names(case, c)}
+    dates = [name for name in fixed if stack.columns[name].kind == DATE]
+    numbers = [name for name in fixed if stack.columns[name].kind != LABEL]
+    for names in (dates, [name for name in numbers if name not in dates], list(fixed)):
+        if len(names) > 1:
+            found = copied_records(stack, [fixed[name] for name in names], floor)
+            yield f"{listing(names)} together", found, True
+    for name in numbers:  # one value is no sequence, but real ones should not be handed on
+        yield name, copied_records(stack, [fixed[name]], floor), False
+    if isinstance(case, Case):
+        sides = case.source.events, case.synthetic.events
+        is_dose, time = stack.of(*(e.is_dose for e in sides)), stack.of(*(e.time for e in sides))
+        found = copied_sequences(stack, stack.subject[is_dose], time[is_dose], floor)
+        yield f"{case.source.roles.time} of the doses", found, True
+        for curve in case.curves if len(sides[0].observations) > 1 else ():
+            yield curve.name, copied_sequences(stack, curve.subject, curve.values, floor), True
+
+
+def no_real_identifier(case: TableCase) -> Outcome:
+    """Text that one patient has. B5 has already seen to the covariates and strata."""
+    stack, failures, doubts = case.stack, [], []
+    counted_already = set(case.levels["column"]) if isinstance(case, Case) else set()
+    for column in (c for c in stack.columns.values() if c.kind == LABEL and not c.is_counter):
+        rare = _rare_labels(case, column)
+        if len(reached := rare[np.isin(rare, column.values[~stack.is_real])]):
+            labels = listing(map(repr, column.levels.gather(reached.astype(int))), 3)
+            text = f"{column.name} has {len(reached):,} of {len(rare):,} ({labels})"
+            if not _names(case, column):
+                is_remark = np.isnan(column.values[stack.is_real]).mean() > 0.5
+                is_telling = is_remark or stack.n_real_people >= MIN_FOR_RARITY
+                doubts += [text] * (is_telling and column.name not in counted_already)
+            elif not serial_stems(column.levels.gather(rare.astype(int))):
+                failures.append(text)
+            elif np.isin(column.values[~stack.is_real], rare).all():
+                # Two cohorts that are numbered by site share many numbers, but hardly all.
+                doubts.append(text)
+    return worst_of(failures, doubts, "none found")
+
+
+def _rare_labels(case: TableCase, column: StackedColumn) -> np.ndarray:
+    rows = case.stack.is_real & ~np.isnan(column.values)
+    person, values = case.stack.people[case.stack.subject[rows]], column.values[rows]
+    return np.unique(values[holders(person, values) < case.floor])
+
+
+def _names(case: TableCase, column: StackedColumn) -> bool:
+    """Whether most of the column's text is one person's alone."""
+    if column.kind != LABEL:
+        return False
+    stack, rare = case.stack, _rare_labels(case, column)
+    rows = stack.is_real & ~np.isnan(column.values)
+    return len(rare) >= MIN_IDENTIFIERS and bool(np.isin(column.values[rows], rare).mean() > 0.7)
+
+
+def no_near_copies(case: Case) -> Outcome:
+    """Whole subjects, then measurements alone: new covariates do not excuse a copied curve."""
+    real, made, *_ = case.features.tables
+    blocks, weights = case.features.blocks, case.features.weights
+    if (found := metrics.near_copies(real, made, weights=weights)).p_value is None:
+        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
+    if _has_rich_curves(case.source):
+        measured = [name for name in blocks if blocks[name] in ("exposure", "trajectory")]
+        curves = metrics.near_copies(real, made, columns=measured, weights=weights)
+        found = min(found, curves, key=lambda test: test.p_value or 1)
+    if not found.value:
+        return Outcome(PASS, "no near-copy")
+    text = f"{case.named(np.array(found.rows))}; {_by_chance(found.expected)}"
+    return Outcome(REVIEW if (found.p_value or 0) <= ALPHA / 2 else PASS, text)  # for two tests
+
+
+def _has_rich_curves(study: Study) -> bool:
+    """A few rounded values or scores coincide by chance, so they make no curve to copy."""
+    events, types = study.events, study.endpoint_types
+    is_fine = np.array([name in types and not types[name].levels for name in events.endpoints])
+    rows = observed_rows(events)
+    counts = np.bincount(events.subject[rows], is_fine[events.endpoint[rows]], events.n_subjects)
+    return bool(np.median(counts) >= MIN_CURVE_POINTS)
+
+
+def no_rare_level(case: Case) -> Outcome:
+    exposed = case.levels.filter("exposed")
+    if len(reached := exposed.filter("reached")):
+        named = (f"{column} = {level or 'blank'}" for column, level, *_ in reached.rows())
+        return Outcome(REVIEW, f"{len(reached)} of {len(exposed)} reached: {listing(named, 10)}")
+    if case.levels.is_empty():
+        return Outcome(PASS, "no categorical column")
+    return Outcome(PASS, f"0 of {len(exposed)} reached" if len(exposed) else "no level is rare")
+
+
+def no_nearer_than_holdout(case: Case) -> Outcome:
+    if not case.holdout:
+        return Outcome(UNAVAILABLE, "no holdout given")
+    real, made, held = case.features.tables
+    found = metrics.dcr(real, made, held, weights=case.features.weights, seed=case.seed)
+    if found.p_value is None:
+        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
+    text = f"{found.value:.0%} nearest to the source; with no leak, {found.expected:.0%}"
+    return Outcome(REVIEW if found.flagged else PASS, f"{text} (p={found.p_value:.2g})")
+
+
+def _by_chance(count: float | None) -> str:
+    return f"chance alone gives about {count or 0:.1f}"

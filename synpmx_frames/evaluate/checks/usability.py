@@ -1,0 +1,218 @@
+"""Rows A: would code written for the source run on the synthetic table?"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from synpmx_frames.errors import counted, listing
+from synpmx_frames.evaluate import relations
+from synpmx_frames.evaluate.checks.case import (
+    FAIL,
+    PASS,
+    REVIEW,
+    TOO_FEW_TO_KEEP,
+    Case,
+    Outcome,
+    TableCase,
+    worst_of,
+)
+from synpmx_frames.evaluate.contrasts import REVIEW_ALPHA, compare, excess_p_value
+from synpmx_frames.evaluate.relations import Relation
+from synpmx_frames.evaluate.stack import LABEL, kind_of
+from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.schema.findings import broken_rules
+from synpmx_frames.schema.rules import RULES
+from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.endpoints import WHOLE_TOLERANCE
+from synpmx_frames.table.study import Study
+
+COUNT_TOLERANCE = 0.05
+UNLIKELY = 0.001  # a chance below which a second real cohort is no excuse
+WELL_KEPT = 30  # patients who all keep a rule, so that even one breach is worth a look
+ON_PURPOSE = f"left out on purpose, as under {TOO_FEW_TO_KEEP} patients have it"
+
+
+def synthetic_is_valid(case: Case) -> Outcome:
+    broken = broken_rules(case.synthetic)
+    if new := broken - case.source_errors:
+        return Outcome(FAIL, _described(new))
+    return Outcome(PASS, f"only the source's own: {listing(sorted(broken))}" if broken else "valid")
+
+
+def source_is_valid(case: Case) -> Outcome:
+    if case.source_errors:
+        return Outcome(REVIEW, _described(case.source_errors))
+    return Outcome(PASS, "valid")
+
+
+def _described(broken: set[str]) -> str:
+    rules = [rule for rule in RULES if rule.name in broken]
+    return "breaks " + listing((f"{r.name} ({r.message.split('.')[0]})" for r in rules), 3)
+
+
+def endpoints_survive(case: Case) -> Outcome:
+    source, merged = case.source, case.merged_endpoints
+    real, made = (observed_endpoints(s.events) for s in (source, case.synthetic))
+    lost = sorted(set(real).difference(made, merged))
+    reasons = {name: _reason_for_loss(case, name, len(lost)) for name in lost}
+    changes = {
+        "lost": [name for name in lost if not reasons[name]],
+        "new": sorted(set(made).difference(real, merged)),
+    }
+    failures = [f"{word}: {listing(names)}" for word, names in changes.items() if names]
+    doubts = [f"{name}: {reason}" for name, reason in reasons.items() if reason]
+    doubts += [f"pooled into one: {listing(n for n in merged if n in real)}"] * bool(merged)
+    tally = f"{len(set(real) & set(made))} of {len(real)}"
+    verdict, found = worst_of(failures, doubts, "")
+    return Outcome(verdict, f"{tally}; {found}" if found else tally)
+
+
+def _reason_for_loss(case: Case, endpoint: str, n_lost: int) -> str | None:
+    events, people = case.source.events, case.source.people
+    held = len(
+        np.unique(people[events.subject[events.is_observation & events.is_endpoint(endpoint)]])
+    )
+    if held < TOO_FEW_TO_KEEP:
+        return ON_PURPOSE
+    if n_lost <= case.run.get("endpoints_left_out", 0):
+        return "left out on purpose by the generator, as too few patients have it"
+    if (1 - held / (people.max() + 1)) ** case.synthetic.events.n_subjects > UNLIKELY:
+        return f"missing, perhaps by chance, as only {held:,} patients have it"
+    return None
+
+
+def cohort_size(case: TableCase) -> Outcome:
+    n, m = case.stack.n_real, case.stack.n_subjects - case.stack.n_real
+    return Outcome(PASS if n == m else REVIEW, f"source {n:,}, synthetic {m:,}")
+
+
+def observations_per_subject(case: Case) -> Outcome:
+    sides = case.source.events, case.synthetic.events
+    return _about_equal(case, *(np.bincount(e.subject, e.is_observation) for e in sides))
+
+
+def doses_per_subject(case: Case) -> Outcome:
+    return _about_equal(case, case.source.events.n_doses, case.synthetic.events.n_doses)
+
+
+def _about_equal(case: Case, real_counts: np.ndarray, made_counts: np.ndarray) -> Outcome:
+    real, made = real_counts.mean(), made_counts.mean()
+    change = f" ({made / real - 1:+.1%})" if real and made != real else ""
+    text = f"source {real:.4g}, synthetic {made:.4g}{change}"
+    if abs(made - real) <= COUNT_TOLERANCE * real + 1e-9:
+        return Outcome(PASS, text)
+    counts = np.concatenate([real_counts, made_counts])
+    test = compare(case.stack, np.arange(len(counts)), counts, "count", "mean")
+    if test and test[0].p_value >= REVIEW_ALPHA:
+        return Outcome(PASS, f"{text}, which two real cohorts of this size could differ by")
+    return Outcome(REVIEW, text)
+
+
+def discrete_scales(case: Case) -> Outcome:
+    def uncensored(study: Study, name: str) -> tuple[np.ndarray, np.ndarray]:
+        rows = observed_rows(study.events, name)
+        rows = rows[study.events.cens[rows] == 0]
+        return study.people[study.events.subject[rows]], study.events.dv[rows]
+
+    types = {n: of for n, of in case.source.endpoint_types.items() if of.kind != "continuous"}
+    faults = []
+    for name in (name for name in types if name not in case.merged_endpoints):
+        (person, values), real = uncensored(case.synthetic, name), uncensored(case.source, name)
+        is_whole = np.abs(values - np.rint(values)) <= WHOLE_TOLERANCE
+        fits = is_count = is_whole & ((values >= 0) | (real[1] < 0).any())
+        if levels := types[name].levels:
+            fits = np.isin(values, levels) | is_whole & np.isin(np.rint(values), levels)
+            if types[name].kind == "ordinal" and _by_chance(person, ~fits & is_count, *real):
+                fits |= is_count
+        if not fits.all():
+            faults.append(f"{name} ({(~fits).sum():,} of {len(fits):,} values)")
+    if faults:
+        return Outcome(FAIL, f"off the scale: {listing(faults)}")
+    return Outcome(PASS, f"{len(types)} of {len(types)}" if types else "no discrete endpoint")
+
+
+def _by_chance(
+    person: np.ndarray, is_new: np.ndarray, real_person: np.ndarray, real_values: np.ndarray
+) -> bool:
+    """Whether a second cohort could have so many new levels. Rare levels show that more exist."""
+    if not is_new.any() or not len(real_values):
+        return False
+    is_rare = holders(real_person, real_values) < 2 * TOO_FEW_TO_KEEP
+    groups = person[is_new], person, real_person[is_rare], real_person
+    count, total, real_count, real_total = (len(np.unique(group)) for group in groups)
+    return real_count > 0 and excess_p_value(count, total, real_count, real_total) > UNLIKELY
+
+
+def occasions_in_order(case: Case) -> Outcome:
+    """No row may follow a later occasion. At one time, only the order of doses counts."""
+    study, events = case.synthetic, case.synthetic.events
+    if not study.roles.occasion:
+        return Outcome(PASS, "no occasion column")
+    column = study.data[study.roles.occasion]
+    rows = events.in_order(column.is_not_null().to_numpy())
+    subject, column = events.subject[rows], column.gather(rows)
+    if column.dtype.is_numeric():
+        occasion = subject * len(rows) + column.rank("dense").to_numpy()
+    else:  # names have no order of their own, but one that was left must not come back
+        occasion = ragged.codes_of(subject, column)
+    earlier = ragged.latest(ragged.opens(events.key[rows]), subject) - 1
+    reached = ragged.pick(np.maximum.accumulate(occasion), earlier, -1)
+    is_dose = events.is_dose[rows]
+    dosed = np.maximum.accumulate(occasion * is_dose) * is_dose
+    if len(found := np.unique(subject[occasion < np.maximum(reached, dosed)])):
+        return Outcome(REVIEW, f"out of order in {case.named(found)}")
+    return Outcome(PASS, "in order")
+
+
+def columns_survive(case: TableCase) -> Outcome:
+    real, made = map(frames.column_names, (case.real, case.made))
+    shared, stack = case.stack.columns, case.stack
+    emptied, too_rare, retyped = [], [], []
+    for name, column in shared.items():
+        is_filled = ~np.isnan(column.values)
+        held = len(np.unique(stack.people[stack.subject[is_filled & stack.is_real]]))
+        cells = frames.read_column(case.made, name)
+        if held and name != case.key and cells.count() and _is_retyped(column.kind, kind_of(cells)):
+            retyped.append(name)
+        elif held and not is_filled[~stack.is_real].any():
+            (too_rare if held < TOO_FEW_TO_KEEP else emptied).append(name)
+    changes = {
+        "missing": [name for name in real if name not in shared],
+        "not in the source": [name for name in made if name not in shared],
+        "empty": emptied,
+        f"empty, {ON_PURPOSE}": too_rare,
+        "of another type": retyped,
+    }
+    doubts = [f"{word}: {listing(names, 12)}" for word, names in changes.items() if names]
+    doubts += ["the order differs"] * ([name for name in made if name in shared] != list(shared))
+    return worst_of([], doubts, f"{len(real)} of {len(real)}", shown=len(doubts))
+
+
+def _is_retyped(real: str, made: str) -> bool:
+    """Labels that happen to be all digits in a small table are still labels."""
+    return real != made and real != LABEL
+
+
+def relations_hold(case: TableCase) -> Outcome:
+    found: list[Relation] = []
+    if isinstance(case, Case):
+        tables = case.stack, case.source, case.synthetic
+        found += relations.dose_relations(*tables)
+        found += relations.event_relations(*tables, case.event_endpoints)
+        for curve in case.curves:
+            found += relations.direction_relations(
+                case.stack, curve.name, curve.subject, curve.values
+            )
+    failures: list[str] = []
+    doubts: list[str] = []
+    for rule, count, total, real_count, real_total, is_strict in sorted(
+        found, key=lambda r: -r.count
+    ):
+        p_value = excess_p_value(count, total, real_count, real_total)
+        text = f"{rule}: broken by {count:,} of {counted(total, 'subject')}"
+        if p_value < REVIEW_ALPHA:
+            (failures if is_strict else doubts).append(text)
+        elif count and is_strict and not real_count and real_total >= WELL_KEPT:
+            doubts.append(text)
+    return worst_of(failures, doubts, f"{len(found)} of {len(found)}" if found else "none found")
