@@ -21,6 +21,7 @@ from synpmx_frames.evaluate.structure import compare_structure, endpoint_types
 from synpmx_frames.generate.avatar import avatar
 from synpmx_frames.generate.avatar.masking import masking_report
 from synpmx_frames.generate.kinetics.result import fit_pk
+from synpmx_frames.generate.columns import column_plan
 from synpmx_frames.generate.summary import pca, trial_summary
 from synpmx_frames.io import writer
 from synpmx_frames.privacy import frame_release
@@ -90,6 +91,7 @@ class Accessor(Bound[FrameT]):
 
     # Generators without a formal guarantee
     avatar = frame_method(avatar)
+    column_plan = frame_method(column_plan)
     masking_report = frame_method(masking_report)
     trial_summary = method(trial_summary)
     pca = frame_method(pca)

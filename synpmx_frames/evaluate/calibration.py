@@ -237,7 +237,7 @@ def calibrate_closeness(
     data = frames.collected(data)
     search = Search(data, target, metric, method, n, grid, refine, max_rows, repeats, seed)
     real = without_identifiers(data, "df.pmx.calibrate_closeness(target)")
-    fitted = TableSynthesizer(method=method).fit(data)
+    fitted = TableSynthesizer(method=method, keep=frames.column_names(data)).fit(data)
     return search.run(len(data), fitted.sample, lambda synthetic: (real, synthetic, {}))
 
 

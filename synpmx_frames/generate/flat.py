@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import GenerationError, LimitError, OptionError, ValidationError
+from synpmx_frames.errors import GenerationError, OptionError
 from synpmx_frames.generate import release
 from synpmx_frames.generate.cohort import MIN_PEOPLE
+from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
+from synpmx_frames.generate.columns.describe import flat_roles
 from synpmx_frames.generate.values import blend
 from synpmx_frames.generate.values.columns import (
     Scored,
@@ -20,16 +23,16 @@ from synpmx_frames.generate.values.columns import (
 from synpmx_frames.generate.values.scoring import score_columns
 from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table import frames
-from synpmx_frames.table.cells import is_numeric_text, numbers
+from synpmx_frames.table.codes import described_like
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.ragged import codes_of
+from synpmx_frames.table.roles import Roles
 from synpmx_frames.table.study import require_output_size
 from synpmx_frames.threads import single_threaded
 
 METHODS = ("avatar", "copula", "independent")
-MAX_COLUMNS = 2000
 DONOR_SHARE = 0.5
 K = 15
 MAX_DONOR_WEIGHT = 0.5
@@ -38,22 +41,51 @@ INDICATOR_WEIGHT = 1.4  # two levels then lie about two standard deviations apar
 
 
 @dataclass(frozen=True)
-class _Fitted:
-    frame: Frame
+class _Model:
+    """Of the free columns."""
+
     table: pl.DataFrame
-    secret: int
     scored: Scored
     copula: blend.Copula
     donors: blend.Donors | None
 
 
-class TableSynthesizer:
-    """Fit once and sample many times; `synthesize_table` does both and explains the options."""
+@dataclass(frozen=True)
+class _Fitted:
+    frame: Frame
+    reduction: Reduction
+    secret: int
+    model: _Model
 
-    def __init__(self, method: str = "avatar", *, min_pattern_share: int = 2) -> None:
+
+class TableSynthesizer:
+    """Fit a table with one row per subject once, and sample it many times.
+
+    Parameters
+    ----------
+    method, min_pattern_share, keep, hide, derived
+        As for `synthesize_table`.
+
+    Examples
+    --------
+    >>> baseline = spx.example(30).pmx.subjects()[["WT", "AGE", "SEX"]]
+    >>> len(spx.TableSynthesizer("copula").fit(baseline).sample(100, seed=1))
+    100
+    """
+
+    def __init__(
+        self,
+        method: str = "avatar",
+        *,
+        min_pattern_share: int = 2,
+        keep: str | Sequence[str] = (),
+        hide: str | Sequence[str] = (),
+        derived: Mapping[str, str] | None = None,
+    ) -> None:
         require_choice("method", method, METHODS)
         require_whole("min_pattern_share", min_pattern_share)
         self.method, self.min_pattern_share = method, min_pattern_share
+        self._declared = Roles(keep=keep, hide=hide, derived=derived)  # type: ignore[arg-type]
         self._fitted: _Fitted | None = None
 
     def __repr__(self) -> str:
@@ -61,58 +93,34 @@ class TableSynthesizer:
 
     @single_threaded()
     def fit(self, frame: Frame) -> TableSynthesizer:
+        """Learn from the table, and return this synthesizer, which then holds real data."""
         frame = frames.collected(frame)
-        table = _readable(frame, max(self.min_pattern_share, MIN_PEOPLE))
-        plain = table.with_columns(pl.selectors.temporal().to_physical())
-        declared = frames.declared_categories(frame)
-        categorical = [
-            column.name
-            for column in plain
-            if not column.dtype.is_numeric() or column.name in declared
-        ]
-        person, nothing = np.arange(len(table)), np.zeros(len(table), int)
-        scored = score_columns(plain, categorical, nothing, person, self.min_pattern_share)
-        release.warn_of_omissions([], scored.emptied, {})
-        copula = blend.fit_copula(np.zeros((len(table), 0)), scored.scores)
-        donors = None
-        if self.method == "independent":
-            copula = replace(copula, covariance=np.eye(len(scored.columns)))
-        elif self.method == "avatar" and scored.columns:
-            donors = blend.nearest_donors(_space(scored), nothing, person, min(K, len(table) - 1))
-        self._fitted = _Fitted(frame, table, release.source_secret(table), scored, copula, donors)
+        if len(frame) < (fewest := max(self.min_pattern_share, MIN_PEOPLE)):
+            raise GenerationError(
+                f"The table has {len(frame)} row(s); blending needs at least {fewest}."
+            )
+        reduction = reduce_table(frame, flat_roles(frame, self._declared), self.min_pattern_share)
+        model = _fit(reduction, self.method, self.min_pattern_share)
+        release.warn_of_omissions([], model.scored.emptied, {}, reduction.notes)
+        self._fitted = _Fitted(frame, reduction, release.source_secret(reduction.data), model)
         return self
 
     @single_threaded()
     def sample(
         self, n: int | None = None, *, seed: int | None = None, closeness: float = 1.0
     ) -> Frame:
+        """Draw a table. `synthesize_table` explains the options."""
         if (fitted := self._fitted) is None:
             raise OptionError("Call fit(table) before sample().")
-        table, scored = fitted.table, fitted.scored
-        n, seed = len(table) if n is None else n, chosen_seed(seed)
-        blur = release.blur_of(closeness)
+        n, seed = len(fitted.frame) if n is None else n, chosen_seed(seed)
+        release.blur_of(closeness)
         require_output_size("n", n, 1)
-        for_scores, for_values = release.streams(2, seed, fitted.secret)
-
-        mixed = None
-        if fitted.donors:
-            anchors = for_scores.permutation(np.resize(for_scores.permutation(len(table)), n))
-            donors, own = fitted.donors[anchors], np.nan_to_num(scored.scores)
-            weights = blend.donor_weights(donors.distance, MAX_DONOR_WEIGHT, for_scores)
-            mixed = blend.blended(own, donors.index, weights, scored.is_label, for_scores)
-        scores = blend.draw_scores(fitted.copula, np.zeros((n, 0)), for_scores, mixed, DONOR_SHARE)
-        scores = away_from_subjects(
-            scored, scores, fitted.copula.covariance, np.zeros(n), for_scores
-        )
-        # Independent noise weakens every correlation by the factor `closeness`.
-        noise = for_values.standard_normal(scores.shape)
-        scores = np.sqrt(closeness) * scores + np.sqrt(blur) * noise
-        drawn = without_rare_values(draw_columns(scored.columns, scores, blur, for_values), scored)
-
-        made = pl.DataFrame([_restored(drawn.get(column.name), column, n) for column in table])
+        for_model, for_columns = release.streams(2, seed, fitted.secret)
+        drawn = _draw(fitted.model, n, closeness, for_model)
+        frame = frames.like(rebuild(fitted.reduction.plan, drawn, for_columns), fitted.frame)
         options = {"n": n, "min_pattern_share": self.min_pattern_share, "closeness": closeness}
-        frame = frames.like(made, fitted.frame)
-        return mark_synthetic(frame, Metadata(), f"table {self.method}", options, seed)
+        metadata = described_like(Metadata(), fitted.frame, frame)
+        return mark_synthetic(frame, metadata, f"table {self.method}", options, seed)
 
 
 def synthesize_table(
@@ -123,37 +131,83 @@ def synthesize_table(
     seed: int | None = None,
     closeness: float = 1.0,
     min_pattern_share: int = 2,
+    keep: str | Sequence[str] = (),
+    hide: str | Sequence[str] = (),
+    derived: Mapping[str, str] | None = None,
 ) -> Frame:
     """A synthetic version of a table with one row per subject. It has no formal guarantee.
 
-    n: the rows to make; by default as many as the table has.
-    method: "avatar" blends similar rows, "copula" keeps only the columns' correlations, and
-        "independent" keeps each column's distribution alone, as a baseline.
-    closeness: under 1, values and correlations are blurred.
-    min_pattern_share: a level that fewer rows hold never reaches the output.
+    `frame.pmx.column_plan()` shows how each column is made, and whether its real labels leave.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The real table. It needs no roles.
+    n : int, optional
+        The rows to make; by default as many as the table has.
+    method : {"avatar", "copula", "independent"}
+        "avatar" blends similar rows, "copula" keeps only the free columns' correlations, and
+        "independent" keeps each free column's distribution alone, as a baseline.
+    seed : int, optional
+        Repeats a run for whoever holds the same table.
+    closeness : float
+        Under 1, values and correlations are blurred.
+    min_pattern_share : int
+        A level that fewer people hold never reaches the output.
+    keep : str or list of str, optional
+        Columns whose real labels may leave.
+    hide : str or list of str, optional
+        Columns whose values must not leave. They get stand-ins.
+    derived : dict, optional
+        An SQL expression for each column that is to be worked out from others.
+
+    Returns
+    -------
+    DataFrame
+        The table's columns, in its library and dtypes.
+
+    Examples
+    --------
+    >>> baseline = spx.example(30).pmx.subjects()[["WT", "AGE", "SEX"]]
+    >>> spx.synthesize_table(baseline, 200, seed=1).shape
+    (200, 3)
     """
-    synthesizer = TableSynthesizer(method, min_pattern_share=min_pattern_share)
+    synthesizer = TableSynthesizer(
+        method, min_pattern_share=min_pattern_share, keep=keep, hide=hide, derived=derived
+    )
     return synthesizer.fit(frame).sample(n, seed=seed, closeness=closeness)
 
 
-def _readable(frame: Frame, fewest_rows: int) -> pl.DataFrame:
-    if len(frame.columns) > MAX_COLUMNS:
-        raise LimitError(
-            f"The table has {len(frame.columns):,} columns, over the limit of {MAX_COLUMNS:,}. "
-            "Select the ones that you need."
-        )
-    table = frames.to_polars(frame)
-    if len(table) < fewest_rows:
-        raise GenerationError(
-            f"The table has {len(table)} row(s); blending needs at least {fewest_rows}."
-        )
-    for name, dtype in table.schema.items():
-        if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
-            raise ValidationError(
-                f"Column {name!r} holds {dtype} values. Convert it to numbers or text, or drop it."
-            )
-    is_text = table.drop(frames.declared_categories(frame))
-    return table.with_columns(numbers(column) for column in is_text if is_numeric_text(column))
+def _fit(reduction: Reduction, method: str, floor: int) -> _Model:
+    table, person = reduction.data, reduction.people
+    labels = [c.name for c in table if not c.dtype.is_numeric() or c.name in reduction.categories]
+    nothing = np.zeros(len(table), int)
+    scored = score_columns(table, labels, nothing, person, floor)
+    copula = blend.fit_copula(np.zeros((len(table), 0)), scored.scores)
+    donors = None
+    if method == "independent":
+        copula = replace(copula, covariance=np.eye(len(scored.columns)))
+    elif method == "avatar" and scored.columns:
+        donors = blend.nearest_donors(_space(scored), nothing, person, min(K, int(person.max())))
+    return _Model(table, scored, copula, donors)
+
+
+def _draw(model: _Model, n: int, closeness: float, rng: np.random.Generator) -> pl.DataFrame:
+    table, scored, blur = model.table, model.scored, release.blur_of(closeness)
+    for_scores, for_values = rng.spawn(2)
+    mixed = None
+    if model.donors:
+        anchors = for_scores.permutation(np.resize(for_scores.permutation(len(table)), n))
+        donors, own = model.donors[anchors], np.nan_to_num(scored.scores)
+        weights = blend.donor_weights(donors.distance, MAX_DONOR_WEIGHT, for_scores)
+        mixed = blend.blended(own, donors.index, weights, scored.is_label, for_scores)
+    scores = blend.draw_scores(model.copula, np.zeros((n, 0)), for_scores, mixed, DONOR_SHARE)
+    scores = away_from_subjects(scored, scores, model.copula.covariance, np.zeros(n), for_scores)
+    # Independent noise weakens every correlation by the factor `closeness`.
+    noise = for_values.standard_normal(scores.shape)
+    scores = np.sqrt(closeness) * scores + np.sqrt(blur) * noise
+    drawn = without_rare_values(draw_columns(scored.columns, scores, blur, for_values), scored)
+    return pl.DataFrame([drawn.get(column.name, column.clear(n)) for column in table])
 
 
 def _space(scored: Scored) -> np.ndarray:
@@ -167,9 +221,3 @@ def _space(scored: Scored) -> np.ndarray:
         else:
             parts.append(scores[:, None])
     return np.hstack(parts)
-
-
-def _restored(drawn: pl.Series | None, source: pl.Series, n: int) -> pl.Series:
-    if drawn is None:
-        return source.clear(n)
-    return drawn.cast(pl.Int64).cast(source.dtype) if source.dtype.is_temporal() else drawn

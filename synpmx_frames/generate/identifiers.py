@@ -9,6 +9,7 @@ import polars as pl
 from synpmx_frames.table.cells import numbers
 
 PREFIX = "SYN-"
+LARGEST = 1e15  # no run of fresh numbers reaches this far
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,10 @@ def fresh_numbering(n: int, *taken: pl.Series) -> Numbering:
     while used.is_between(start + 1, start + n).any():
         start = max(10 * start, 100)
     return Numbering(start + 1, is_text)
+
+
+def first_above(taken: pl.Series, least: int = 100) -> int:
+    """101, 501, 901, 1001, ...: the first such start above all the numbers, however many follow."""
+    largest = taken.filter(taken < LARGEST).max() or 0
+    starts = (digit * 10**power for power in range(16) for digit in (1, 5, 9))
+    return next(start for start in starts if start >= max(least, largest)) + 1  # type: ignore[type-var]

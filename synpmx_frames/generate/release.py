@@ -42,10 +42,13 @@ def dropped_columns(source: Study) -> list[str]:
 
 
 def warn_of_omissions(
-    dropped: Sequence[str], emptied: Sequence[str], left_out: Mapping[str, int]
+    dropped: Sequence[str],
+    emptied: Sequence[str],
+    left_out: Mapping[str, int],
+    notes: Sequence[str] = (),
 ) -> None:
     """One warning for all that the output lacks."""
-    parts = []
+    parts = list(notes)
     if dropped:
         parts.append(
             f"Columns without a role are dropped: {listing(dropped, 60)}. To have one, declare it "

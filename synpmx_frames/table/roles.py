@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -11,9 +12,13 @@ from synpmx_frames.options import as_list, require_choice
 from synpmx_frames.table.results import Result
 
 REQUIRED_ROLES = ("id", "time", "dv")
-LIST_ROLES = ("dvid", "covariates", "time_varying", "strata", "keep")
+LIST_ROLES = ("dvid", "covariates", "time_varying", "strata", "keep", "hide")
+# These say something more about a column or an endpoint, beside any role that it has.
+ADDED_ROLES = ("endpoint_types", "hide", "derived")
 # A reader may add this column: on each row that a control stream drops, the column that drops it.
 IGNORED_BY = "(ignored by)"
+# In SQL: a quoted text, a quoted name, or a bare name that is not a function's.
+SQL_WORD = re.compile(r"""'[^']*'|"(?:[^"]|"")*"|\b[^\W\d]\w*\b(?!\s*\()""")
 DOSE_ROLES = ("amt", "rate", "dur", "ss", "addl", "ii")
 NUMERIC_ROLES = ("time", "dv", "evid", "mdv", *DOSE_ROLES, "cens", "limit", "nominal_time", "tad")
 ENDPOINT_TYPES = ("continuous", "binary", "ordinal", "count", "integer")
@@ -58,6 +63,8 @@ class Roles(Result):
     strata: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     endpoint_types: Mapping[str, str] = field(default_factory=dict)
+    hide: tuple[str, ...] = ()
+    derived: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for role, value in normalised(vars(self)).items():
@@ -86,6 +93,11 @@ def _normalised_value(role: str, value: Any) -> Any:
         for kind in (value or {}).values():
             require_choice("endpoint type", kind, ENDPOINT_TYPES)
         return {str(key).removesuffix(".0"): kind for key, kind in (value or {}).items()}
+    if role == "derived":
+        given = value or {}
+        if not isinstance(given, Mapping) or not all(isinstance(v, str) for v in given.values()):
+            raise RoleError("derived maps columns to SQL expressions, as in {'CHG': 'DV - BASE'}.")
+        return {str(column): expression for column, expression in given.items()}
     if role in LIST_ROLES:
         return tuple(dict.fromkeys(map(str, as_list(value))))
     if isinstance(value, Iterable) and not isinstance(value, str):
@@ -96,7 +108,7 @@ def _normalised_value(role: str, value: Any) -> Any:
 def roles_by_column(declared: Mapping[str, Any]) -> dict[str, list[str]]:
     held: dict[str, list[str]] = {}
     for role, value in declared.items():
-        if value and role != "endpoint_types":
+        if value and role not in ADDED_ROLES:
             for column in value if role in LIST_ROLES else [value]:
                 held.setdefault(column, []).append(role)
     return held
@@ -110,10 +122,20 @@ def require_compatible(declared: Mapping[str, Any]) -> None:
             )
 
 
+def sql_name(column: str) -> str:
+    return '"' + column.replace('"', '""') + '"'
+
+
 def renamed(declared: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
     """The same declarations after columns were renamed."""
 
+    def follow_word(word: re.Match[str]) -> str:
+        old = word[0][1:-1].replace('""', '"') if word[0].startswith('"') else word[0]
+        return word[0] if names.get(old, old) == old else sql_name(names[old])
+
     def follow(role: str, value: Any) -> Any:
+        if role == "derived":
+            return {names.get(c, c): SQL_WORD.sub(follow_word, sql) for c, sql in value.items()}
         if role in LIST_ROLES:
             return tuple(names.get(column, column) for column in value)
         return value if role == "endpoint_types" else names.get(value, value)
@@ -125,6 +147,8 @@ def limited_to(declared: Mapping[str, Any], columns: Sequence[str]) -> dict[str,
     """The same declarations, less the columns that a table does not have."""
 
     def present(role: str, value: Any) -> Any:
+        if role == "derived":
+            return {column: sql for column, sql in value.items() if column in columns}
         if role in LIST_ROLES:
             return tuple(column for column in value if column in columns)
         return value if role == "endpoint_types" or value in columns else None

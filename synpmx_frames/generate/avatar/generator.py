@@ -14,7 +14,7 @@ from synpmx_frames.generate.avatar.filling import filled
 from synpmx_frames.generate.avatar.masking import run_record
 from synpmx_frames.generate.avatar.rows import in_source_order, skeleton_table
 from synpmx_frames.generate.cohort import screen
-from synpmx_frames.generate.identifiers import fresh_numbering
+from synpmx_frames.generate.columns import Reduction, rebuild, reduce_study
 from synpmx_frames.generate.skeletons.choice import draw_skeletons, with_stand_ins
 from synpmx_frames.generate.skeletons.plan import Plan, plan_skeletons
 from synpmx_frames.generate.skeletons.signatures import source_rarity
@@ -56,6 +56,7 @@ class FittedAvatar:
     """A study prepared for blending. It holds the real data, and is not releasable."""
 
     source: Study
+    reduction: Reduction
     options: dict[str, Any]
     secret: int
     plan: Plan
@@ -79,7 +80,7 @@ class FittedAvatar:
         n = source.events.n_subjects if n_subjects is None else n_subjects
         require_output_size("n_subjects", n, len(source.data) / source.events.n_subjects)
         blur = release.blur_of(closeness)
-        for_skeletons, for_scores, for_values = release.streams(3, seed, self.secret)
+        for_skeletons, for_scores, for_values, for_columns = release.streams(4, seed, self.secret)
 
         with steps("Generating", 3) as step:
             anchors = _spread_anchors(plan, n, for_skeletons)
@@ -99,11 +100,9 @@ class FittedAvatar:
             table = filled(plan, fit, made, ordered, anchors, scores, blur, for_values)
             step()
 
-        roles = source.roles
-        names = list(dict.fromkeys(filter(None, [roles.id, roles.person])))
-        numbering = fresh_numbering(n, *(source.data[name] for name in names))
-        ids = numbering.ids(n).gather(table[roles.id])
-        table = table.with_columns(ids.alias(name) for name in names).select(source.data.columns)
+        roles = self.reduction.roles
+        table = table.with_columns(pl.col(roles.id).alias(roles.person or roles.id))
+        table = rebuild(self.reduction.plan, table, for_columns)
         run = run_record(plan, skeleton, anchors, weights, cap)
         return Draw(table, anchors, made.events.endpoints, run)
 
@@ -121,7 +120,7 @@ def avatar(
 ) -> Frame:
     """A synthetic study in which each subject is a blend of similar real ones, plus fresh noise.
 
-    The result has the source's role columns, dtypes and conventions. It carries no formal privacy
+    The result has the source's columns, dtypes and conventions. It carries no formal privacy
     guarantee: check it with `df.pmx.scorecard(syn)`.
 
     n_subjects: how many to make; by default as many as the source has.
@@ -174,7 +173,8 @@ def fit_avatar(
         require_unambiguous(source)
         secret = release.source_secret(source.data)
         for_plan, for_fit = release.streams(2, secret)
-        cohort = screen(source, min_pattern_share, min_pattern_share)
+        reduction = reduce_study(source, min_pattern_share)
+        cohort = screen(reduction.study, min_pattern_share, min_pattern_share)
         step()
         plan = plan_skeletons(cohort, source_rarity(source, min_pattern_share), for_plan)
         step()
@@ -189,12 +189,10 @@ def fit_avatar(
         step()
 
     if not quiet:
-        release.warn_of_omissions(
-            release.dropped_columns(source), fit.scored.emptied, cohort.left_out
-        )
+        release.warn_of_omissions([], fit.scored.emptied, cohort.left_out, reduction.notes)
         if (fewest := int(np.isfinite(donors.distance).sum(axis=1).min())) < k:
             warn(f"Some avatars blend only {fewest} donors, not k={k}: their route has no more.")
-    return FittedAvatar(source, options, secret, plan, fit, donors)
+    return FittedAvatar(source, reduction, options, secret, plan, fit, donors)
 
 
 def replay(source: Study, provenance: Provenance) -> tuple[pl.DataFrame, np.ndarray]:
@@ -203,8 +201,7 @@ def replay(source: Study, provenance: Provenance) -> tuple[pl.DataFrame, np.ndar
     n_subjects, closeness = options.pop("n_subjects"), options.pop("closeness")
     fitted = fit_avatar(source, quiet=True, **options)
     draw = fitted.draw(n_subjects, chosen_seed(provenance.seed), closeness)
-    ids = (study.baseline[source.roles.id] for study in (source, fitted.plan.cohort.study))
-    position = ragged.codes_of(pl.concat(ids))[source.events.n_subjects :]
+    position = fitted.reduction.subjects[fitted.plan.cohort.study.baseline[source.roles.id]]
     return draw.table, position[draw.anchors]
 
 

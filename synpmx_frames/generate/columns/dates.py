@@ -1,0 +1,214 @@
+"""Dates become a drawn origin for each subject, and the time elapsed since it."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.columns.formulas import plus
+from synpmx_frames.generate.columns.order import order_of
+from synpmx_frames.generate.columns.rules import Constant, Elapsed, Formula
+from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.spelling import DAY
+from synpmx_frames.table import ragged
+from synpmx_frames.table.roles import sql_name
+
+# A second, minute, hour, day, week, month and year: the units that TIME may be in.
+UNITS = np.array([1, 60, 3600, DAY, 7 * DAY, 30.4375 * DAY, 365.25 * DAY])
+MIN_COVER = 0.97  # of a date's rows, on which the date that it is counted from must be filled
+# Each day that is drawn is first moved by up to this many days, and never by none. The generator
+# repeats values that many share, and a cohort's dosing day must not be one.
+MAX_SHIFT = 21
+
+
+def reduce_dates(sheet: Sheet) -> None:
+    dates = [v for v in sheet.others if v.is_date]
+    clocks = [v for v in dates if v.spelling and v.spelling.holds == "clock"]
+    changing = [v for v in dates if not v.is_fixed and v not in clocks]
+    changing.sort(key=lambda v: (-len(v.filled_rows), _resolution(v)))
+    for clock in clocks:
+        _reduce_clock(clock, [v for v in changing if v.is_free])
+    for index, y in enumerate(changing):
+        if y.is_free:
+            _reduce_changing(y, changing[:index])
+    fixed = [v for v in sheet.variables.values() if v.is_date and v.is_free and v.is_fixed]
+    _reduce_fixed([v for v in fixed if v.name not in sheet.structural])
+
+
+def _resolution(y: Variable) -> int:
+    seconds = np.round(y.x[y.filled_rows] * DAY)
+    return next(step for step in (DAY, 60, 1) if (seconds % step == 0).all())
+
+
+def _covers(x: Variable, y: Variable) -> bool:
+    return x.is_filled[y.filled_rows].mean() >= MIN_COVER
+
+
+def _usual(y: Variable, values: np.ndarray) -> float | None:
+    """The one value that all but a rare few people have, if there is one."""
+    rows = y.filled_rows[~np.isnan(values[y.filled_rows])]
+    if y.sheet.n_people(rows) < y.sheet.floor:
+        return None
+    middle = float(np.sort(values[rows])[len(rows) // 2])
+    return middle if y.sheet.holds(rows, np.abs(values[rows] - middle) > 1e-6) else None
+
+
+def _reduce_clock(clock: Variable, days: list[Variable]) -> None:
+    """A time of day moves with TIME, beside a column of days or alone; or else it is drawn."""
+    sheet, roles = clock.sheet, clock.sheet.rows.roles
+    if not clock.is_fixed and roles.time:
+        subject, time = sheet.rows.subject, sheet[roles.time].x
+        first = ragged.first_rows(clock.is_filled, subject, subject.max() + 1)[subject]
+        tried: list[tuple[Variable | None, np.ndarray]]
+        tried = [(day, day.x) for day in days if _resolution(day) == DAY and _covers(day, clock)]
+        for unit in (3600, 60, DAY):
+            passed = (time - time[first]) * unit / DAY
+            tried.append((None, np.round(clock.x[first] + passed - clock.x)))
+        for day, whole in tried:
+            moment = Variable(clock.name, pl.Series(whole + clock.x, nan_to_null=True), sheet)
+            if rule := _elapsed(moment):
+                helper = sheet.helper(f"moment of {clock.name}", moment.series)
+                helper.make(rule)
+                name = sql_name(helper.name)
+                clock.make(Formula(sql=f"{name} - FLOOR({name})"))
+                if day:
+                    day.make(Formula(sql=f"FLOOR({name})"))
+                return
+    seconds = sheet.helper(f"second of the day in {clock.name}", np.round(clock.x * DAY))
+    clock.make(Formula(sql=f"{sql_name(seconds.name)} / {DAY}"))
+
+
+def _reduce_changing(y: Variable, earlier: list[Variable]) -> None:
+    sheet = y.sheet
+    parents = [x for x in earlier if _covers(x, y)]
+    for x in parents:
+        for sql, values in ((sql_name(x.name), x.x), (f"FLOOR({sql_name(x.name)})", np.floor(x.x))):
+            if (offset := _usual(y, y.x - values)) is not None:
+                return y.make(Formula(sql=sql + plus(offset)))
+    if rule := _elapsed(y):
+        return y.make(rule)
+    if parents:
+        _count_from(y, min(parents, key=lambda x: _spread(y, x)))
+        return y.make(**order_of(y, parents))
+    # The date is the subject's origin, the part that TIME explains, and a remainder.
+    subject, rows, roles = sheet.rows.subject, y.filled_rows, sheet.rows.roles
+    passed, sql = np.zeros(len(subject)), ""
+    if roles.time and (unit := _unit(y, sheet[roles.time])):
+        passed = np.floor(sheet[roles.time].x * unit / DAY)
+        sql = f" + FLOOR({sql_name(roles.time)} * {unit} / {DAY})"
+    start = np.floor(y.x) - passed
+    first = rows[ragged.first_of_each(subject[rows])]
+    origin = np.full(subject.max() + 1, np.nan)
+    origin[subject[first]] = start[first]
+    base = sheet.helper(f"origin of {y.name}", origin[subject], is_date=True)
+    _make_from(y, sql_name(base.name) + sql, start - base.x, f"days of {y.name} from its origin")
+    rows = rows[np.argsort(subject[rows], kind="stable")]
+    falls = (np.diff(y.x[rows], prepend=-np.inf) < 0) & ~ragged.opens(subject[rows])
+    return y.make(rises=sheet.holds(rows, falls))
+
+
+def _unit(y: Variable, time: Variable) -> int | None:
+    """The seconds in a unit of TIME, if the date moves about as fast within subjects."""
+    rows = y.filled_rows[time.is_filled[y.filled_rows]]
+    subject = y.sheet.rows.subject[rows]
+    same = subject[1:] == subject[:-1]
+    days, passed = (np.abs(np.diff(values[rows])[same]) for values in (y.x, time.x))
+    if not (days.sum() and passed.sum()):
+        return None
+    misfit = np.abs(np.log(np.quantile(days, 0.98) + days.mean()) - np.log(
+        (np.quantile(passed, 0.98) + passed.mean()) * UNITS / DAY
+    ))  # fmt: skip
+    return int(UNITS[np.argmin(misfit)]) if misfit.min() < 0.7 else None
+
+
+def _elapsed(y: Variable) -> Elapsed | None:
+    """Within each subject, the date is an origin plus the time, up to the rounding of both."""
+    sheet, roles, resolution = y.sheet, y.sheet.rows.roles, _resolution(y)
+    for time in (sheet[name] for name in (roles.time, roles.nominal_time) if name):
+        if not (unit := _unit(y, time)):
+            continue
+        rows = y.filled_rows[time.is_filled[y.filled_rows]]
+        subject, n = sheet.rows.subject[rows], sheet.rows.subject.max() + 1
+        start = y.x[rows] * DAY - time.x[rows] * unit
+        low, high = ragged.group_min(start, subject, n), ragged.group_max(start, subject, n)
+        rounding = min(time.precision.finest().step_at(time.x[rows]).max() * unit, 3600)
+        slack = resolution + rounding * (not time.is_whole or resolution < DAY) - 0.01
+        if not sheet.holds(rows, (high - low)[subject] > slack):
+            continue
+        origin = ragged.group_median(start, subject, n)
+        if resolution == DAY:  # each moment lies somewhere in its day
+            midnight = np.ceil(high / DAY - 1e-9) * DAY
+            is_possible = ~(midnight >= low + DAY)
+            origin = midnight if is_possible.mean() > 0.9 else (high + low + DAY) / 2
+        origin = np.round(origin / min(resolution, 60)) * min(resolution, 60) / DAY
+        base = sheet.helper(f"origin of {y.name}", origin[sheet.rows.subject], is_date=True)
+        return Elapsed(origin=base.name, time=time.name, seconds=unit, resolution=resolution)
+    return None
+
+
+def _spread(y: Variable, x: Variable) -> float:
+    """How much the days between them vary."""
+    days = (np.floor(y.x) - np.floor(x.x))[y.filled_rows]
+    days = days[~np.isnan(days)]
+    return float(np.abs(days - np.median(days)).mean())
+
+
+def _reduce_fixed(dates: list[Variable]) -> None:
+    """Each date is counted from the one that it lies closest to, starting at the fullest."""
+    placed: list[Variable] = []
+    nearest: dict[Variable, tuple[float, Variable]] = {}
+    while waiting := [y for y in dates if y not in placed]:
+        most = max(len(y.filled_rows) for y in waiting)
+        fullest = [y for y in waiting if len(y.filled_rows) >= MIN_COVER * most]
+        if linked := [y for y in fullest if y in nearest]:
+            y = min(linked, key=lambda y: nearest[y][0])
+            _count_from(y, nearest[y][1])
+        else:
+            y = min(fullest, key=lambda y: round(np.std(y.x[y.filled_rows]), 6))
+            _draw_day(y)
+        placed.append(y)
+        if not _is_drawn(y) and y.spelling and len(y.filled_rows) <= len(nearest[y][1].filled_rows):
+            continue  # it is another date, or that date and a constant
+        if y.spelling:
+            y.make(**order_of(y, [x for x in placed[:-1] if x.spelling and _is_drawn(x)]))
+        for other in (other for other in waiting if other is not y and _covers(y, other)):
+            if (spread := _spread(other, y)) < nearest.get(other, (np.inf,))[0]:
+                nearest[other] = spread, y
+
+
+def _is_drawn(y: Variable) -> bool:
+    return any(not y.sheet[name].spelling for name in (y.step.rule.inputs if y.step else ()))
+
+
+def _count_from(y: Variable, x: Variable) -> None:
+    if (offset := _usual(y, y.x - x.x)) is not None:
+        return y.make(Formula(sql=sql_name(x.name) + plus(offset)))
+    days = np.floor(y.x) - np.floor(x.x)
+    return _make_from(y, f"FLOOR({sql_name(x.name)})", days, f"days from {x.name} to {y.name}")
+
+
+def _draw_day(y: Variable) -> None:
+    rng, day = y.sheet.rows.rng, ragged.codes_of(np.floor(y.x))
+    shift = rng.integers(1, MAX_SHIFT + 1, day.max() + 1) * rng.choice([-1, 1], day.max() + 1)
+    moved = np.floor(y.x) + shift[day]
+    helper = y.sheet.helper(f"day of {y.name}", moved, is_date=True)
+    y.make(Formula(sql=sql_name(helper.name) + _time_of_day(y)))
+
+
+def _make_from(y: Variable, base: str, days: np.ndarray, words: str) -> None:
+    usual = _usual(y, days)
+    more = f" + {sql_name(y.sheet.helper(words, days).name)}" if usual is None else plus(usual)
+    y.make(Formula(sql=base + more + _time_of_day(y)))
+
+
+def _time_of_day(y: Variable) -> str:
+    seconds = np.round(y.x % 1 * DAY)
+    if y.spelling and len(y.spelling.lengths) > 1 and np.nanmax(seconds) > 0:
+        seconds[seconds == 0] = np.nan  # these are dates without a time
+    if (usual := _usual(y, seconds)) is not None:
+        return f" + {usual:g} / {DAY}" * bool(usual)
+    if y.sheet.n_people(y.filled_rows[seconds[y.filled_rows] >= 0]) < y.sheet.floor:
+        return ""
+    helper = y.sheet.helper(f"second of the day in {y.name}", seconds)
+    helper.make(filled=Constant(value=1))
+    return f" + COALESCE({sql_name(helper.name)}, 0) / {DAY}"

@@ -1,0 +1,369 @@
+"""Find formulas: sums, products of powers, logarithms, and whole days or years.
+
+Least squares picks the inputs. The formula is adopted only if it then gives the column up to
+rounding, with its coefficients made as simple as that allows.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from synpmx_frames.generate.columns.lookups import cells, thinned
+from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Copy, Formula
+from synpmx_frames.generate.columns.sheet import Variable, needed, surprise
+from synpmx_frames.table.cells import finite_numbers
+from synpmx_frames.table.roles import sql_name
+
+FITTED = 200  # rows
+MAX_TERMS = 12
+MIN_EXPLAINED = 0.5  # of the variance; one mistyped cell can take much of the rest
+MIN_COVER = 0.8  # of the column's rows, on which each input must be filled
+NOISE = 2e-6  # relative: single precision, or six digits in a text file
+COARSE = 0.25  # SDs; a column rounded more than this must be matched exactly
+MIN_DISTINCT = 8
+# Hours, days, weeks, cycles, months and years, in one another's units.
+UNITS = np.array([1, 7, 10, 12, 21, 24, 28, 30.4375, 60, 168, 365.25, 365, 504, 672, 1440])
+
+
+class Match(NamedTuple):
+    rule: ColumnRule
+    is_loose: bool = False  # it holds only if its inputs were rounded after it was worked out
+
+
+@dataclass(frozen=True)
+class Term:
+    sql: str
+    values: np.ndarray  # on the rows being fitted
+    of: Variable
+    is_factor: bool = False  # 0 or 1; in a product it stands for a factor, such as 0.85 for women
+
+
+@dataclass(frozen=True)
+class Scales:
+    log_y: bool
+    log_x: bool
+    most: int  # terms
+    shift: float = 0  # added to y; a percentage change is a ratio less 100
+
+
+SUM, PRODUCT = Scales(False, False, MAX_TERMS), Scales(True, True, 5)
+OTHERS = Scales(False, True, 2), Scales(True, False, 1)
+
+
+def find_copy(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Match | None:
+    some = thinned(rows, FITTED)
+    for x in inputs:
+        if x.is_text != y.is_text or x.is_date != y.is_date or x.is_number != y.is_number:
+            continue
+        if np.mean(x.x[some] == y.x[some]) >= MIN_COVER:
+            is_wrong = x.x[rows] != y.x[rows]
+            if _is_adopted(y, [x], rows, is_wrong, np.zeros(len(rows)), 0, len(inputs)):
+                return Match(Copy(of=x.name))
+    return None
+
+
+def find_formula(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Match | None:
+    """`rows` are those on which the column has a value."""
+    some = thinned(rows, FITTED)
+    inputs = [x for x in inputs if x.is_filled[some].mean() >= MIN_COVER]
+    numbers = [Term(sql_name(x.name), x.x[some], x) for x in inputs if x.is_number]
+    if not numbers or np.ptp(y.x[some]) == 0:
+        return None
+    plain = [term for term in numbers if not term.of.is_date]
+    factors = [_factor(x, some) for x in inputs if x.is_label and x.n_levels == 2]
+    searches = [(SUM, numbers)]
+    if not y.is_label:
+        searches += [(PRODUCT, plain + [term for term in factors if term])]
+        searches += [(scales, plain) for scales in OTHERS]
+        searches += [(replace(PRODUCT, shift=100), plain)] * bool(-100 < y.x[some].min() < 0)
+    whole = _whole_units(y, numbers, some) if y.is_whole else ()
+    loose = None
+    for rule in chain(*(_fitted(y, terms, some, scales) for scales, terms in searches), whole):
+        n = len(rule.inputs)
+        match = judged(y, rule, rows, n + 1, len(inputs) ** n)
+        if match and not match.is_loose:
+            return match
+        loose = loose or match
+    return loose
+
+
+def judged(
+    y: Variable, rule: Formula, rows: np.ndarray, n_fitted: int, n_tried: int
+) -> Match | None:
+    """The formula, if it gives the column up to its own rounding, or that of its inputs too."""
+    inputs = [y.sheet[name] for name in rule.inputs]
+    for is_loose in (False, True):
+        known, is_wrong, slack = misfits(y, rule, rows, is_loose)
+        if len(known) < MIN_COVER * len(rows):
+            return None
+        if _is_adopted(y, inputs, known, is_wrong, slack, n_fitted, n_tried):
+            return Match(rule, is_loose)
+    return None
+
+
+def misfits(
+    y: Variable, rule: Formula, rows: np.ndarray, is_loose: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows on which the formula has a value, whether it is wrong there, and by what measure."""
+    sheet, unrounded = y.sheet, rule.model_copy(update={"precision": None})
+    made = finite_numbers(unrounded.values(sheet.rows, y.name)).to_numpy()[rows]
+    rows, made = rows[np.isfinite(made)], made[np.isfinite(made)]
+    slack = _slack(y, rows) if rule.precision and len(rows) else np.full(len(rows), 1e-6)
+    if is_loose and rule.precision and len(rows) and not _is_coarse(y, rows):
+        # In a sum, a whole number is taken to be a count, which is exact.
+        is_sum = not re.search(r'[/(]|" \*', rule.sql)
+        for x in (sheet[name] for name in rule.inputs):
+            if not (x.is_label or x.is_date or (x.is_whole and is_sum)):
+                moved = x.series + x.precision.finest().step_at(np.nan_to_num(x.x)) / 2
+                nearby = replace(sheet.rows, columns=sheet.rows.columns | {x.name: moved})
+                change = unrounded.values(nearby, y.name).to_numpy()[rows] - made
+                slack = slack + np.nan_to_num(np.abs(change))
+    return rows, np.abs(made - y.x[rows]) > slack, slack
+
+
+def _is_coarse(y: Variable, rows: np.ndarray) -> bool:
+    return y.n_levels < MIN_DISTINCT or y.precision.finest().step > COARSE * y.x[rows].std()
+
+
+def _slack(y: Variable, rows: np.ndarray) -> np.ndarray:
+    values = y.x[rows]
+    noise = NOISE * (np.abs(values) + np.median(np.abs(values))) + 1e-12
+    if y.is_whole and _is_coarse(y, rows):
+        return noise
+    return noise + y.precision.finest().step_at(values) / 2
+
+
+def _is_adopted(
+    y: Variable,
+    inputs: Sequence[Variable],
+    rows: np.ndarray,
+    is_wrong: np.ndarray,
+    slack: np.ndarray,
+    n_fitted: int,
+    n_tried: int,
+) -> bool:
+    sheet = y.sheet
+    if not sheet.holds(rows, is_wrong) or sheet.n_people(rows) < sheet.floor:
+        return False
+    unit = sheet.units(rows, *(x.codes[rows] for x in (y, *inputs)))
+    rows, is_wrong = rows[unit], is_wrong[unit]
+    cost = surprise(y.codes[rows])
+    if not y.is_label:
+        # A measurement is met by chance as often as its slack is a share of its spread.
+        values = np.unique(y.x[rows])
+        spread = np.subtract(*np.quantile(values, [0.75, 0.25]))
+        width = max(2 * np.median(slack), y.precision.finest().step)
+        cost = np.full(len(rows), np.log(max(2 * spread / width, 1)) * len(values) / len(rows))
+    evidence = cost[~is_wrong].sum() - n_fitted * cost.max() - is_wrong.sum() * np.log(len(rows))
+    return bool(evidence > needed(n_tried, y, *inputs[: len(inputs) == 1]))
+
+
+def _factor(x: Variable, rows: np.ndarray) -> Term | None:
+    """The second of two levels, as in SEX = 'F'."""
+    level = x.codes[rows] != x.codes[rows[0]]
+    if not x.is_filled[rows].all() or not level.any() or x.holders[rows].min() < x.sheet.floor:
+        return None
+    return Term(is_level(x, rows[level][0]), level.astype(float), x, is_factor=True)
+
+
+def is_level(x: Variable, row: int) -> str:
+    """In SQL, whether the column holds what it does on this row."""
+    label = cells(x, np.array([row]))[0]
+    quoted = "'" + label.replace("'", "''") + "'" if isinstance(label, str) else number(label or 0)
+    return f"{sql_name(x.name)} = {quoted}"
+
+
+def number(value: float) -> str:
+    return f"{value:.12g}"
+
+
+def _fitted(
+    y: Variable, terms: Sequence[Term], rows: np.ndarray, scales: Scales
+) -> Iterator[Formula]:
+    """Formulas that come close, simplest first."""
+    if not terms:
+        return
+    target, slack = y.x[rows] + scales.shift, _slack(y, rows)
+    table = np.column_stack([term.values for term in terms])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if scales.log_x:  # of sizes: whole powers of a negative number keep or lose its sign
+            table = np.where([term.is_factor for term in terms], table, np.log(np.abs(table)))
+        if scales.log_y:
+            target, slack = np.log(np.abs(target)), slack / np.abs(target)
+    kept, usable = _complete(target, table)
+    if not len(usable):
+        return
+    target, slack, table = target[kept], slack[kept], table[kept]
+    for chosen in _selections(target, table[:, usable], scales.most):
+        used = [terms[i] for i in usable[chosen]]
+        weights = _simplest(target, table[:, usable[chosen]], slack, scales.log_y)
+        if weights is None:
+            continue
+        pairs = [(term, w) for term, w in zip(used, weights[:-1], strict=True) if w]
+        # A lone date would put a real day of the calendar into the formula.
+        if not pairs or abs(sum(w for term, w in pairs if term.of.is_date)) > 1e-9:
+            continue
+        signs = [np.sign(t.values[kept]) ** round(w) for t, w in pairs if not t.is_factor and w > 0]
+        sign = np.sign(np.sum(np.prod([np.sign(y.x[rows[kept]] + scales.shift), *signs], axis=0)))
+        sql = _sql(pairs, weights[-1], scales, sign or 1)
+        if len(sql) <= MAX_EXPRESSION:
+            yield Formula(sql=sql, precision=y.precision.finest())
+
+
+def _complete(target: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and varying columns without gaps. Columns with fewer gaps are taken first."""
+    is_known = np.isfinite(table) & np.isfinite(target)[:, None]
+    so_far = np.logical_and.accumulate(is_known[:, np.argsort(-is_known.sum(axis=0))], axis=1)
+    enough = np.sum(so_far.sum(axis=0) >= max(np.isfinite(target).sum() / 3, 3))
+    if not enough or np.ptp(target[kept := so_far[:, enough - 1]]) == 0:
+        return np.zeros(0, bool), np.zeros(0, int)
+    usable = np.flatnonzero(is_known[kept].all(axis=0))
+    return kept, usable[np.ptp(table[kept][:, usable], axis=0) > 1e-12]
+
+
+def _selections(target: np.ndarray, table: np.ndarray, most: int) -> Iterator[list[int]]:
+    """The best column, the best pair, and that pair with as many more as clearly help."""
+    table, target = (_standard(values) for values in (table, target))
+    n, r = len(target), target @ table
+    # Of columns that fit equally well, the first is taken.
+    single = int(np.argmax(np.round(r**2, 9)))
+    if r[single] ** 2 > MIN_EXPLAINED:
+        yield [single]
+    if most < 2 or len(r) < 2 or n < 5:
+        return
+    between = table.T @ table
+    explained = (r[:, None] ** 2 + r**2 - 2 * between * r * r[:, None]) / (1 - between**2 + 1e-12)
+    explained[between**2 > 1 - 1e-10] = 0
+    chosen = [int(i) for i in np.unravel_index(np.argmax(np.round(explained, 9)), explained.shape)]
+    if explained.max() > MIN_EXPLAINED:
+        yield list(chosen)
+    left = 1.0
+    while len(chosen) <= min(most, n - 4):
+        basis = np.linalg.qr(table[:, chosen])[0]
+        rest, residual = (values - basis @ (basis.T @ values) for values in (table, target))
+        left = residual @ residual
+        gain = (residual @ rest) ** 2 / ((rest**2).sum(axis=0) + 1e-10)
+        is_clear = gain.max() > left * min(2 * np.log(10 * len(r)) / n, 0.5)
+        if left < 1e-14 or len(chosen) == most or not is_clear:
+            break
+        chosen.append(int(np.argmax(gain)))
+    if len(chosen) > 2 and left < 1 - MIN_EXPLAINED:
+        yield sorted(chosen)
+
+
+def _standard(values: np.ndarray) -> np.ndarray:
+    values = values / np.abs(values).max(axis=0)
+    values = values - values.mean(axis=0)
+    return values / np.sqrt((values**2).sum(axis=0)).clip(1e-300)
+
+
+def _simplest(
+    target: np.ndarray, table: np.ndarray, slack: np.ndarray, is_log: bool
+) -> np.ndarray | None:
+    """The slopes and then the constant, each as round as the fit allows; None if it is poor."""
+    design = np.column_stack([table, np.ones(len(target))])
+    weight = 1 / np.maximum(slack, np.median(slack))
+
+    def fit(weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights, is_open = np.nan_to_num(weights), np.isnan(weights)
+        rest = (target - design @ weights) * weight
+        solved = np.linalg.lstsq((design[:, is_open] * weight[:, None])[rows], rest[rows])[0]
+        weights[is_open] = solved
+        return weights, np.abs(target - design @ weights) * weight
+
+    settled, rows = np.full(design.shape[1], np.nan), np.ones(len(target), bool)
+    for _ in range(3):  # mistyped cells leave the fit
+        weights, error = fit(settled, rows)
+        rows = error <= max(6 * np.median(error), 1)
+        if rows.all():
+            break
+    if np.median(error / weight) > 0.05 * target[rows].std() or rows.mean() < MIN_COVER:
+        return None
+    # As close as the free fit, allowing for the coefficients that it had to spare.
+    spare = 1 + 3 * design.shape[1] / max(rows.sum() - design.shape[1], 1)
+    limit = max(1.0, 1.1 * spare * error[rows].max())
+    for index in range(len(settled)):
+        is_factor = is_log and (index == len(settled) - 1 or set(design[:, index]) <= {0, 1})
+        for value in _rounder(weights[index], is_factor):
+            settled[index] = value
+            tried, error = fit(settled, rows)
+            if error[rows].max() <= limit:
+                weights = tried
+                break
+    return settled
+
+
+def _rounder(value: float, is_log: bool) -> list[float]:
+    """Zero, then ever more digits of the value or of its inverse, as in 1/24."""
+    size = float(np.exp(np.clip(value, -700, 700))) if is_log else value
+    near = [f(float(f"{f(size):.{n}g}")) for n in (1, 2, 3, 4, 5, 7) for f in (float, _inverse)]
+    return [0.0, *(np.log(near) if is_log else near), value]
+
+
+def _inverse(value: float) -> float:
+    return 1 / value if value else 0.0
+
+
+def _sql(pairs: list[tuple[Term, float]], constant: float, scales: Scales, sign: float) -> str:
+    if scales.log_x and scales.log_y:
+        text = number(sign * np.exp(constant))
+        for term, power in sorted(pairs, key=lambda pair: pair[1] < 0):
+            if term.is_factor:
+                text += f" * CASE WHEN {term.sql} THEN {number(np.exp(power))} ELSE 1.0 END"
+            else:
+                text += " * " if power > 0 else " / "
+                text += term.sql if abs(power) == 1 else f"POWER({term.sql}, {number(abs(power))})"
+        return text.removeprefix("1 * ") + f" - {number(scales.shift)}" * bool(scales.shift)
+    text = ""
+    for term, slope in sorted(pairs, key=lambda pair: pair[1] < 0):
+        part = f"LN({term.sql})" if scales.log_x else term.sql
+        times, over = number(abs(slope)), number(1 / abs(slope))
+        if times != "1":
+            part = f"{part} / {over}" if len(over) < len(times) else f"{times} * {part}"
+        text += f" {'-+'[bool(slope > 0)]} {part}"
+    text = (text + plus(constant)).removeprefix(" + ").strip()
+    return f"EXP({text})" if scales.log_y else text
+
+
+def plus(constant: float) -> str:
+    return f" {'-+'[bool(constant > 0)]} {number(abs(constant))}" if constant else ""
+
+
+def _whole_units(
+    y: Variable, terms: Sequence[Term], rows: np.ndarray
+) -> Iterator[Formula]:
+    """Completed days, weeks or years of a time, or between two dates."""
+    target = y.x[rows]
+    spans = [(t.sql, t.values) for t in terms if not (t.of.is_date or t.of.is_label)]
+    dates = [t for t in terms if t.of.is_date]
+    spans += [
+        (f"(FLOOR({b.sql}) - FLOOR({a.sql}))", np.floor(b.values) - np.floor(a.values))
+        for pair in combinations(dates, 2)
+        for a, b in (pair, pair[::-1])
+    ]
+    if not spans:
+        return
+    table = np.column_stack([values for _, values in spans])
+    table = np.where(np.isnan(table), np.nanmedian(np.nan_to_num(table), axis=0), table)
+    closeness = _standard(target) @ _standard(table + 1e-9)
+    for index in np.argsort(-np.round(closeness, 9), kind="stable")[: min(4, np.sum(closeness > 0.7))]:
+        sql, values = spans[index]
+        is_known = ~np.isnan(values)
+        units, wanted = values[is_known, None] / UNITS, target[is_known, None]
+        for form, whole in (
+            ("FLOOR({0})", np.floor(units)),
+            ("CEIL({0})", np.ceil(units)),
+            ("GREATEST(CEIL({0}), 1)", np.ceil(units).clip(1)),
+            ("FLOOR({0}) + CASE WHEN {0} >= 0 THEN 1 ELSE 0 END", np.floor(units) + (units >= 0)),
+        ):
+            offset = np.median(wanted - whole, axis=0)
+            agreement = (wanted - whole == offset).mean(axis=0)
+            if agreement[at := np.argmax(agreement)] >= 0.95:
+                part = sql + f" / {number(UNITS[at])}" * bool(at)
+                yield Formula(sql=form.format(part) + plus(offset[at]))

@@ -1,0 +1,135 @@
+"""Which labels may leave. The others are replaced before any relation or model is fitted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.columns import names
+from synpmx_frames.generate.columns.history import KIND
+from synpmx_frames.generate.columns.lookups import best, find_band, find_lookup, is_key
+from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.spelling import LIKE_A_DATE
+from synpmx_frames.generate.identifiers import first_above
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import numbers
+
+PLACEHOLDER = "text withheld"
+YES_OR_NO = ["Y", "N", "YES", "NO", "TRUE", "FALSE"]
+YEAR_2000 = 10_957  # days since 1970
+
+
+def replace_labels(sheet: Sheet, declared: Collection[str], hidden: Collection[str]) -> bool:
+    """Apply the rules in `docs/columns.md`, in their order. True if any column changed."""
+    undecided, withheld = [], []
+    for variable in (v for v in sheet.columns if v.labels == "real"):
+        name, is_text = variable.name, variable.is_text
+        if name in hidden:
+            withheld.append(variable)
+        elif name in sheet.structural or variable.is_date:
+            continue
+        elif is_text and (_is_free_text(variable) or _has_dates(variable)):
+            withheld.append(variable)
+        elif name in declared:
+            continue
+        elif names.is_private(name, is_text):
+            withheld += [variable] * (not _names_endpoints(variable))
+        elif is_text and not (names.suggests(names.HARMLESS, name) or _is_flag(variable)):
+            undecided.append(variable)
+    if undecided:
+        known = [v for v in sheet.columns if v not in withheld + undecided and v.labels == "real"]
+        known = [v for v in known if v.name in (*declared, *sheet.structural) or _is_harmless(v)]
+        withheld += [variable for variable in undecided if not _follows(variable, known)]
+
+    for variable in withheld:
+        if sheet[variable.name] is variable and variable.series.count():
+            stand_ins = _stand_ins(variable)
+            # The same codes under another name, as in SITEID and SITEIDN, must not give them away.
+            twins = [v for v in sheet.others if v.name not in declared and _is_twin(v, variable)]
+            for twin in dict.fromkeys([variable, *twins]):
+                sheet.variables[twin.name] = replace(twin, **stand_ins)
+    return bool(withheld)
+
+
+def _is_harmless(variable: Variable) -> bool:
+    return any(names.suggests(known, variable.name) for known in (names.HARMLESS, names.COVARIATE))
+
+
+def _is_free_text(variable: Variable) -> bool:
+    """Most of its cells are one person's own. Comments are often on ignored rows alone."""
+    rows = np.flatnonzero(variable.is_filled)
+    own = holders(variable.sheet.person[rows], variable.codes[rows]) < 2
+    return own.sum() > len(rows) / 2
+
+
+def _is_flag(variable: Variable) -> bool:
+    return variable.series.unique().drop_nulls().str.to_uppercase().is_in(YES_OR_NO).all()
+
+
+def _has_dates(variable: Variable) -> bool:
+    """Dates that we cannot read, as in "seen on 3 May 2021", must not leave as labels."""
+    levels = variable.series.unique().drop_nulls()
+    is_dated = levels.str.contains(LIKE_A_DATE) & levels.str.contains(r"\b(19|20)\d\d\b")
+    return bool(is_dated.any()) and not _is_harmless(variable)
+
+
+def _is_twin(first: Variable, second: Variable) -> bool:
+    is_varied = second.n_levels > 2 or second.is_text
+    return is_varied and first.is_date == second.is_date and first.series.equals(second.series)
+
+
+def _names_endpoints(variable: Variable) -> bool:
+    """A NAME that follows the endpoint is the endpoint's, and not a person's."""
+    sheet = variable.sheet
+    if "NAME" not in variable.name.upper() or variable.is_fixed or not sheet.rows.roles.time:
+        return False
+    return bool(best([find_lookup(variable, [sheet.history(KIND)], variable.rows, 1)]))
+
+
+def _follows(y: Variable, known: list[Variable]) -> bool:
+    """Whether the text varies as a look-up of a real label, or as a band of a real measurement."""
+    if y.series.drop_nulls().n_unique() < 2:
+        return False
+    inputs = [x for x in known if x.n_levels > 1 and (x.is_fixed or not y.is_fixed)]
+    rows, n = y.filled_rows, len(inputs)
+    found = [find_lookup(y, [x], rows, n) for x in inputs if is_key(x) and _is_grouping(x)]
+    found += [
+        find_band(y, x, rows, n)
+        for x in inputs
+        if x.is_number and not x.is_date and x.n_levels >= 2 * y.n_levels
+    ]
+    return bool(best(found))
+
+
+def _is_grouping(x: Variable) -> bool:
+    """A name that goes with one age or weight is a person's, however many rows they have."""
+    return x.is_text or x.n_levels <= 3 or not names.suggests(names.COVARIATE, x.name)
+
+
+def _stand_ins(variable: Variable) -> dict:
+    """The fields of a `Variable` whose values are unrelated to the source's."""
+    real, rng = variable.series, variable.sheet.rows.rng
+    if variable.is_text and _is_free_text(variable):
+        text = pl.repeat(PLACEHOLDER, len(real), eager=True).set(real.is_null(), None)
+        return {"series": text, "labels": "placeholder", "kind": "free text"}
+    codes = ragged.codes_of(real)
+    ranks = pl.Series(rng.permutation(codes.max() + 1)[codes]).set(real.is_null(), None)
+    is_coded = variable.share_held_by(2) >= 0.5 and (variable.is_label or variable.is_whole)
+    if variable.spelling and variable.spelling.holds == "clock":
+        made = ranks / (codes.max() + 1)
+    elif variable.is_date:
+        made = (ranks + YEAR_2000).cast(pl.Float64)
+    elif not variable.is_text:
+        made = (ranks + first_above(real)).cast(pl.Float64)
+    else:
+        is_digits = real.drop_nulls().str.contains(r"^\d+$").all()
+        prefix = "" if is_digits else re.sub(r"\W+", "_", variable.name) + "-"
+        first = first_above(numbers(real.str.strip_prefix(prefix)))
+        width = int(np.median(real.drop_nulls().str.len_chars())) if is_digits else 0
+        made = prefix + (ranks + first).cast(pl.String).str.zfill(width)
+    return {"series": made, "labels": "stand-ins", "is_coded": is_coded and not variable.is_date}

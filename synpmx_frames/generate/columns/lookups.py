@@ -1,0 +1,202 @@
+"""Find look-ups, bands and nested labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from math import lgamma
+from typing import NamedTuple
+
+import numpy as np
+
+from synpmx_frames.generate.columns.rules import Band, ColumnRule, Cuts, Lookup, Nested, plain
+from synpmx_frames.generate.columns.sheet import MAX_CODES, Variable, needed, surprise
+from synpmx_frames.generate.columns.stored import Cell
+from synpmx_frames.generate.precision import significant
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table import ragged
+
+MAX_KEYS = 500
+SCREENED = 2000  # rows on which a candidate is tried first
+MIN_AGREEMENT = 0.9  # of those rows
+SHARED_LABELS = 0.5  # of a drawn label's cells; its rare levels are replaced by shared ones
+SHARED_NUMBERS = 0.9  # of any other key's cells, whose rare values take the nearest entry
+MAX_BANDS = 12
+THRESHOLD = significant(3)  # a threshold of more digits would be one person's value
+
+
+class Found(NamedTuple):
+    evidence: float  # beyond what is needed
+    exceptions: int
+    size: float
+    rule: ColumnRule
+
+
+def best(found: Sequence[Found | None]) -> ColumnRule | None:
+    """Of the rules with enough evidence: the one with fewest exceptions, and then the shortest."""
+    adopted = [one for one in found if one and one.evidence > 0]
+    return min(adopted, key=lambda one: (one.exceptions, one.size)).rule if adopted else None
+
+
+def cells(variable: Variable, rows: np.ndarray) -> list[Cell]:
+    return plain(variable.series.gather(rows)).to_list()
+
+
+def thinned(rows: np.ndarray, most: int = SCREENED) -> np.ndarray:
+    """At most so many, picked so that no regular layout of rows lines up with the picks."""
+    if len(rows) <= most:
+        return rows
+    return rows[np.unique((np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(rows)).astype(int))]
+
+
+def is_key(x: Variable) -> bool:
+    is_drawn_label = (x.is_text or x.is_coded) and x.name not in x.sheet.structural
+    least = SHARED_LABELS if is_drawn_label else SHARED_NUMBERS
+    return x.n_levels <= MAX_KEYS and not x.is_date and x.share_held_by(x.sheet.floor) >= least
+
+
+def find_lookup(
+    y: Variable, keys: Sequence[Variable], rows: np.ndarray, n_tried: int
+) -> Found | None:
+    sheet, some = y.sheet, thinned(rows)
+    if commonest(_codes(keys, some), y.codes[some])[1] < MIN_AGREEMENT:
+        return None
+    key = _codes(keys, rows)
+    unit = sheet.units(rows, key, y.codes[rows])
+    rows, key, level = rows[unit], key[unit], y.codes[rows[unit]]
+    is_wrong = level != commonest(key, level)[0]
+    if not sheet.holds(rows, is_wrong):
+        return None
+    # Each key's first unit only sets its entry; the others are predictions.
+    cost = surprise(level)
+    right = np.flatnonzero(~is_wrong)
+    first = right[ragged.first_of_each(key[right])]
+    evidence = cost[right].sum() - cost[first].sum() - is_wrong.sum() * np.log(len(rows))
+    people = np.bincount(key[right])[key[first]]
+    stored = first[np.argsort(-people, kind="stable")][: np.sum(people >= sheet.floor)]
+    if not len(stored) or (len(keys) > 1 and np.isin(key, key[stored]).mean() < SHARED_NUMBERS):
+        return None
+    entries = zip(*(cells(x, rows[stored]) for x in (*keys, y)), strict=True)
+    rule = Lookup(keys=tuple(x.name for x in keys), entries=tuple(entries))
+    evidence -= needed(n_tried, y, *keys[: len(keys) == 1])
+    return Found(evidence, sheet.n_people(rows[is_wrong]), len(first) * len(keys), rule)
+
+
+def _codes(keys: Sequence[Variable], rows: np.ndarray) -> np.ndarray:
+    return keys[0].codes[rows] if len(keys) == 1 else ragged.codes_of(*(x.codes[rows] for x in keys))
+
+
+def commonest(key: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, float]:
+    """Per element, the commonest level of its key; and the share of elements that have it."""
+    width = level.max() + 1
+    if (key.max() + 1) * width <= 20 * len(key):
+        counts = np.bincount(key * width + level, minlength=(key.max() + 1) * width)
+        commonest = counts.reshape(-1, width).argmax(axis=1)
+    else:
+        pairs, counts = np.unique(key * width + level, return_counts=True)
+        pairs = pairs[np.argsort(counts, kind="stable")]
+        commonest = np.zeros(key.max() + 1, int)
+        commonest[pairs // width] = pairs % width
+    return commonest[key], np.count_nonzero(commonest[key] == level) / len(key)
+
+
+def find_band(
+    y: Variable, x: Variable, rows: np.ndarray, n_tried: int, within: Variable | None = None
+) -> Found | None:
+    sheet = y.sheet
+    rows = rows[y.holders[rows] >= sheet.floor]  # a rare band joins its neighbour
+    if not len(rows):
+        return None
+    some = thinned(rows, SCREENED // 4)
+    order = np.lexsort((x.x[some], within.codes[some])) if within else np.argsort(x.x[some])
+    changes = np.count_nonzero(np.diff(y.codes[some[order]]))
+    if changes > (1 - MIN_AGREEMENT) * len(some) + y.n_levels * (within.n_levels if within else 1):
+        return None
+    group = within.codes[rows] if within else np.zeros(len(rows), int)
+    cuts, evidence, is_wrong = [], 0.0, np.zeros(len(rows), bool)
+    for code in np.unique(group):
+        own = rows[group == code]
+        if sheet.n_people(own) < sheet.floor:
+            continue
+        if not (found := _cuts(y, x, own, cells(within, own[:1])[0] if within else None)):
+            return None
+        cuts.append(found[0])
+        is_wrong[group == code] = found[1]
+        unit = sheet.units(own, x.codes[own], y.codes[own])
+        cost, n_rules = surprise(y.codes[own[unit]]), len(found[0].thresholds)
+        evidence += cost[~found[1][unit]].sum() - n_rules * np.log(y.n_levels)
+        evidence -= (max(n_rules - y.n_levels + 1, 0) + found[1][unit].sum()) * np.log(len(unit))
+    if not any(one.thresholds for one in cuts) or not sheet.holds(rows, is_wrong):
+        return None
+    rule = Band(of=x.name, within=within.name if within else None, cuts=tuple(cuts))
+    # A threshold on a time or a dose often stands in for the kind of row, which is the safer key.
+    size = sum(len(one.labels) + 2 * len(one.thresholds) for one in cuts)
+    size += MAX_BANDS * (x.name != sheet.rows.roles.dv and (x.is_history or x.name in sheet.structural))
+    return Found(evidence - needed(n_tried, y, x), sheet.n_people(rows[is_wrong]), size, rule)
+
+
+def _cuts(y: Variable, x: Variable, rows: np.ndarray, group: Cell) -> tuple[Cuts, np.ndarray] | None:
+    """Runs of one label along x, and which rows they get wrong. A run of few people is no band."""
+    sheet, is_gap = y.sheet, ~x.is_filled[rows]
+    level = commonest(x.codes[rows], y.codes[rows])[0]
+    example = ragged.first_rows(np.ones(len(rows), bool), y.codes[rows], y.codes.max() + 1)
+    order = np.argsort(x.x[rows], kind="stable")[: np.sum(~is_gap)]
+    order = order[level[order] == y.codes[rows[order]]]
+    order = order[holders(sheet.person[rows[order]], np.cumsum(ragged.opens(level[order]))) >= sheet.floor]
+    starts = np.flatnonzero(ragged.opens(level[order]))
+    if len(starts) > MAX_BANDS:
+        return None
+    usual = np.bincount(y.codes[rows]).argmax()
+    in_gaps = level[is_gap][0] if sheet.n_people(rows[is_gap]) >= sheet.floor else usual
+    levels = np.append(level[order[starts]] if len(starts) else usual, in_gaps)
+    labels, values = cells(y, rows[example[levels]]), x.x[rows[order]]
+    edges = [
+        _threshold(values[at - 1], values[at], f"{labels[band]} {labels[band + 1]}" * y.is_text)
+        for band, at in enumerate(starts[1:])
+    ]
+    if is_gap.any() and not y.is_filled[rows[is_gap]].any():
+        labels[-1], levels[-1] = None, level[is_gap][0]
+    cuts = Cuts(
+        group=group,
+        thresholds=tuple(edge for edge, _ in edges),
+        is_exclusive=tuple(is_exclusive for _, is_exclusive in edges),
+        labels=tuple(labels),
+    )
+    return cuts, levels[cuts.bands(x.x[rows])] != y.codes[rows]
+
+
+def _threshold(low: float, high: float, labels: str) -> tuple[float, bool]:
+    """A number between two bands: one that their labels state, or else the roundest."""
+    for sign, number in re.findall(r"([<>]=?|[≤≥])?\s*(\d+\.?\d*)", labels)[::-1]:
+        if low <= float(number) <= high and (sign or float(number) > low):
+            is_exclusive = sign in ("<=", "≤", ">") and float(number) < high
+            return float(number), is_exclusive or float(number) == low
+    power = 10.0 ** np.floor(np.log10(max(abs(low), abs(high))))
+    for step in power * np.array([1, 0.5, 0.1, 0.05, 0.01]):
+        if (edge := float(THRESHOLD.round(np.floor([high / step + 1e-9]) * step)[0])) >= low:
+            break
+    return edge, edge <= low
+
+
+def find_nested(y: Variable, x: Variable, n_tried: int) -> Found | None:
+    """Whether many pairs of levels never occur, although chance would have paired them."""
+    sheet, rows = y.sheet, y.rows
+    rows = rows[(y.holders[rows] >= sheet.floor) & (x.holders[rows] >= sheet.floor)]
+    n_cells = x.n_levels * y.n_levels
+    pair = x.codes[rows] * (y.codes.max() + 1) + y.codes[rows]
+    if not len(rows) or n_cells > MAX_KEYS * MAX_CODES or len(np.unique(pair)) == n_cells:
+        return None
+    rows = rows[sheet.units(rows, pair)]
+    key, level = ragged.codes_of(x.codes[rows]), ragged.codes_of(y.codes[rows])
+    counts = np.zeros((key.max() + 1, level.max() + 1))
+    np.add.at(counts, (key, level), 1)
+    occurs = counts >= sheet.floor
+    is_wrong = ~occurs[key, level]
+    if is_wrong.all() or not sheet.holds(rows, is_wrong):
+        return None
+    n, k = occurs.size, int(occurs.sum())
+    evidence = -np.log((occurs @ counts.sum(axis=0))[key[~is_wrong]] / len(rows)).sum()
+    evidence -= lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) + is_wrong.sum() * np.log(len(rows))
+    stored = rows[~is_wrong][ragged.first_of_each(key[~is_wrong], level[~is_wrong])]
+    pairs = sorted(zip(cells(x, stored), cells(y, stored), strict=True), key=str)
+    return Found(evidence - needed(n_tried), 0, -evidence, Nested(key=x.name, pairs=tuple(pairs)))

@@ -1,0 +1,71 @@
+"""Columns that are bounded by another: discharge after admission, or a total over its part."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from synpmx_frames.generate.columns.rules import Formula
+from synpmx_frames.generate.columns.sheet import NEIGHBOURS, Sheet, Variable, needed
+from synpmx_frames.generate.precision import significant
+from synpmx_frames.table import ragged
+from synpmx_frames.table.roles import sql_name
+
+
+def order_of(y: Variable, others: Sequence[Variable]) -> dict[str, tuple[str, ...]]:
+    """The columns that it is never below, and never above, although their ranges overlap."""
+    others = others[-NEIGHBOURS:]
+    found = {}
+    for bound, sign in (("not_below", 1), ("not_above", -1)):
+        kept = [x for x in others if _exceeds(y, x, sign, 2 * len(others))]
+        # A bound of one of its bounds need not be stated again.
+        full = [x for x in kept if x.step and x.is_filled[y.filled_rows].all()]
+        implied = {name for x in full for name in getattr(x.step, bound)}
+        found[bound] = tuple(x.name for x in kept if x.name not in implied)
+    return found
+
+
+def _exceeds(y: Variable, x: Variable, sign: int, n_tried: int) -> bool:
+    rows = y.filled_rows[x.is_filled[y.filled_rows]]
+    high, low = sign * y.x[rows], sign * x.x[rows]
+    if (high < low).any() or not (high > low).any():
+        return False
+    # Each person's closest pair, and the chance that anybody else's value would keep the order.
+    closest = np.argsort(high - low, kind="stable")
+    closest = closest[ragged.first_of_each(y.sheet.person[rows[closest]])]
+    chance = 1 - np.searchsorted(np.sort(high[closest]), low[closest]) / len(closest)
+    return len(closest) >= y.sheet.floor and -np.log(chance).sum() > needed(n_tried)
+
+
+def draw_as_differences(sheet: Sheet, has_role: Collection[str]) -> None:
+    """A bounded measurement is drawn as its excess over the other, or as its share of it.
+
+    One that has a role is drawn as it is, and only held to its bounds.
+    """
+    measured = [v for v in sheet.others if v.is_number and not (v.is_label or v.is_date)]
+    dv = [sheet[sheet.rows.roles.dv]] if sheet.rows.roles.dv else []
+    for index, y in enumerate(measured):
+        barred = sheet.made_from(y.name)
+        others = [x for x in dv + measured[:index] if x.name not in barred]
+        bounds = order_of(y, [x for x in others if x.is_fixed == y.is_fixed])
+        if not any(bounds.values()):
+            continue
+        y.make(**bounds)
+        full = [sheet[name] for names in bounds.values() for name in names]
+        full = [x for x in full if x.is_filled[y.filled_rows].all()]
+        if y.name in has_role or not full or y.drawn is not None:
+            continue
+        x = min(full, key=lambda x: np.std((y.x - x.x)[y.filled_rows]))
+        is_part = x.name in bounds["not_above"] and y.x[y.filled_rows].min() >= 0
+        if is_part and x.x[y.filled_rows].min() > 0:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                values, words, sign = significant(3).round(y.x / x.x), "over", "*"
+        else:
+            values, words, sign = np.round(y.x - x.x, 9), "less", "+"
+        helper = sheet.helper(f"{y.name} {words} {x.name}", values)
+        if y.step and y.step.filled:
+            helper.make(filled=y.step.filled)
+        sql = f"{sql_name(x.name)} {sign} {sql_name(helper.name)}"
+        y.make(Formula(sql=sql, precision=y.precision))
+        y.kind = "bounded"

@@ -1,0 +1,22 @@
+"""The base of everything that a column plan holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, TypeAlias
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field
+
+Cell: TypeAlias = float | str | None
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def as_series(cells: Sequence[Cell]) -> pl.Series:
+    """Text if any cell is text, and otherwise numbers."""
+    is_text = any(isinstance(cell, str) for cell in cells)
+    return pl.Series(values=cells, dtype=pl.String if is_text else pl.Float64, strict=False)
