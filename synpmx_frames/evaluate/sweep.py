@@ -154,7 +154,7 @@ def sweep(
     require_whole("repeats", repeats)
     require_whole("k", k)
     real = without_identifiers(frames.collected(data), "spx.sweep(df.pmx.features())")
-    named = _named(generators)
+    named = _named(generators, frames.column_names(real))
     attack = attack_columns(real, keys or [], sensitive or []) if keys or sensitive else None
     train_sizes = _sizes("train_sizes", train_sizes, k + 1, len(real))
     pool, withheld = _withheld(real, holdout, max(train_sizes, default=0), seed)
@@ -195,7 +195,7 @@ def sweep(
     return Sweep(derived(table, data), n_holdout, options, reads_real_data(data))
 
 
-def _named(generators: Any) -> dict[str, Any]:
+def _named(generators: Any, columns: list[str]) -> dict[str, Any]:
     if not isinstance(generators, Mapping):
         listed = generators if isinstance(generators, list | tuple) else [generators]
         names = [
@@ -208,7 +208,10 @@ def _named(generators: Any) -> dict[str, Any]:
         raise OptionError("generators is empty. Name at least one, such as 'avatar'.")
     named = {}
     for name, given in generators.items():
-        named[str(name)] = TableSynthesizer(method=given) if isinstance(given, str) else given
+        # Scores compare levels with the source's, so ours keep their real labels here.
+        named[str(name)] = (
+            TableSynthesizer(given, keep=columns) if isinstance(given, str) else given
+        )
         if not (is_generator(named[str(name)]) or callable(given)):
             raise OptionError(f"The generator {name!r} needs the methods fit(table) and sample(n).")
     return named

@@ -32,7 +32,7 @@ def per_subject(table, *expressions):
 def test_output_has_the_columns_dtypes_size_and_rules_of_its_source(make, shape):
     source = make(shape())
     syn = source.pmx.avatar(seed=1)
-    assert list(syn.columns) == [c for c in source.columns if c in source.pmx.roles.columns()]
+    assert list(syn.columns) == list(source.columns)
     assert all(syn[name].dtype == source[name].dtype for name in syn.columns)
     assert to_polars(syn)["ID"].n_unique() == 40
     assert len(syn) == pytest.approx(len(source), rel=0.1)

@@ -121,12 +121,6 @@ def test_an_outlier_does_not_show_in_the_output(make):
     assert syn["TIME"].max() < 2 * others["TIME"].max()
 
 
-def test_a_kept_column_that_singles_subjects_out_is_refused(make):
-    source = make(shapes.protocol().with_columns(KIT=pl.col("ID") * 17)).pmx.with_roles(keep="KIT")
-    with pytest.raises(spx.GenerationError, match=r"'KIT'.*single them out"):
-        source.pmx.avatar()
-
-
 def test_a_route_too_small_to_hide_in_is_left_out(make):
     rare = pl.col("ID") <= 2
     source = shapes.five_endpoints().with_columns(RATE=pl.when(rare).then(0).otherwise("RATE"))

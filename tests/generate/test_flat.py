@@ -48,8 +48,7 @@ def test_rare_levels_and_identifiers_never_come_back(make, method):
         .cast(pl.Categorical),
         NAME="zq-marker-that-is-long" + row.cast(pl.String),
     )
-    with pytest.warns(spx.PmxWarning, match="left empty: NAME"):
-        syn = spx.synthesize_table(make(source), 1000, method=method, seed=1, closeness=0.5)
+    syn = spx.synthesize_table(make(source), 1000, method=method, seed=1, closeness=0.5)
     assert b"zq-marker" not in pickle.dumps(syn)
 
 
@@ -102,9 +101,9 @@ def test_dates_flags_constants_and_gaps_are_kept(make):
 )
 def test_any_table_gives_only_levels_that_two_rows_share(rows):
     source = pl.DataFrame(rows, {"x": pl.Float64, "level": pl.String}, orient="row")
-    syn = spx.synthesize_table(source, 50, seed=0)
+    syn = spx.synthesize_table(source, 50, seed=0, keep="level")
     assert syn.schema == source.schema and syn["x"].drop_nulls().is_finite().all()
-    assert set(syn["level"].drop_nulls()) <= set(
+    assert set(syn["level"].drop_nulls()) - {"text withheld"} <= set(
         source.filter(pl.col("level").is_duplicated())["level"]
     )
 

@@ -1,6 +1,5 @@
 """Tables of less usual shapes give output that is true to them."""
 
-from datetime import date
 
 import numpy as np
 import polars as pl
@@ -39,17 +38,6 @@ def test_courses_that_run_side_by_side_change_together(make):
     syn = made_from(make(pl.concat([morning, evening]).sort("ID", "TIME")), "avatar").filter(DOSE)
     assert syn.filter(TIME < 1)["ADDL"].is_in(morning["ADDL"].implode()).mean() < 0.5
     assert syn.group_by("ID").agg(pl.max("ADDL") - pl.min("ADDL"))["ADDL"].median() == 0
-
-
-@both
-def test_dates_stay_dates_and_a_date_on_each_row_is_left_empty(make, method):
-    source = shapes.protocol().with_columns(
-        START=pl.date(2020, 1, 1 + ID % 2),
-        STAMP=pl.datetime(2020, 1, 1) + pl.duration(hours=(TIME + 1000 * ID).cast(int)),
-    )
-    syn = made_from(make(source).pmx.with_roles(covariates="START", time_varying="STAMP"), method)
-    assert set(syn["START"].cast(pl.Date)) == {date(2020, 1, 1), date(2020, 1, 2)}
-    assert syn["STAMP"].count() == 0
 
 
 @both

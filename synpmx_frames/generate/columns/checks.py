@@ -100,7 +100,11 @@ def _relations(y: Variable, step: Step) -> Iterator[Relation]:
         yield rule.kind, (), f"one for each {rule.of}", rows, is_wrong | np.zeros(len(rows), bool)
     elif rule.kind not in ("drawn", "sporadic") and set(rule.inputs) <= known and len(rows):
         yield rule.kind, rule.inputs, rule.words(), *_disagreeing(y, rule, rows)
-    if (filled := step.filled) and filled.kind in ("look-up", "band") and set(filled.inputs) <= known:
+    if (
+        (filled := step.filled)
+        and filled.kind in ("look-up", "band")
+        and set(filled.inputs) <= known
+    ):
         marks = Variable(y.name, pl.Series(has_value.astype(float)), sheet)
         words = f"filled only where {' and '.join(filled.inputs)} says so"
         yield "presence", filled.inputs, words, *_disagreeing(marks, filled, rows)
@@ -110,7 +114,13 @@ def _relations(y: Variable, step: Step) -> Iterator[Relation]:
             # A date that is cut short can seem earlier than it is.
             slack = 1 - 1e-6 if y.spelling and len(y.spelling.lengths) > 1 else 1e-9
             is_known = ~np.isnan(excess)
-            yield "bounded", (name,), f"never {words} {name}", rows[is_known], excess[is_known] < -slack
+            yield (
+                "bounded",
+                (name,),
+                f"never {words} {name}",
+                rows[is_known],
+                excess[is_known] < -slack,
+            )
 
 
 def _disagreeing(y: Variable, rule: ColumnRule, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,8 +16,8 @@ from synpmx_frames.table.roles import sql_name
 # A second, minute, hour, day, week, month and year: the units that TIME may be in.
 UNITS = np.array([1, 60, 3600, DAY, 7 * DAY, 30.4375 * DAY, 365.25 * DAY])
 MIN_COVER = 0.97  # of a date's rows, on which the date that it is counted from must be filled
-# Each day that is drawn is first moved by up to this many days, and never by none. The generator
-# repeats values that many share, and a cohort's dosing day must not be one.
+# Each day that is drawn is first moved by up to this many days, to a day that nobody has if
+# one is found. The generator repeats values that many share, and a cohort's dosing day must not be one.
 MAX_SHIFT = 21
 
 
@@ -188,9 +188,11 @@ def _count_from(y: Variable, x: Variable) -> None:
 
 
 def _draw_day(y: Variable) -> None:
-    rng, day = y.sheet.rows.rng, ragged.codes_of(np.floor(y.x))
-    shift = rng.integers(1, MAX_SHIFT + 1, day.max() + 1) * rng.choice([-1, 1], day.max() + 1)
-    moved = np.floor(y.x) + shift[day]
+    rng, days = y.sheet.rows.rng, np.floor(y.x)
+    real, day = np.unique(days, return_inverse=True)
+    shifts = np.setdiff1d(np.arange(-MAX_SHIFT, MAX_SHIFT + 1), 0)
+    tries = real[:, None] + rng.choice(shifts, (len(real), 8))
+    moved = tries[np.arange(len(real)), np.isin(tries, real).argmin(axis=1)][day]
     helper = y.sheet.helper(f"day of {y.name}", moved, is_date=True)
     y.make(Formula(sql=sql_name(helper.name) + _time_of_day(y)))
 

@@ -39,7 +39,9 @@ def require_usable(roles: Roles, structural: Sequence[str], columns: Sequence[st
         except ValueError as error:
             faults.append(f"{opening} it is not an SQL expression ({error}).")
         for unknown in sorted(inputs.get(name, set()) - set(columns)):
-            faults.append(f"{opening} there is no column {unknown!r}. {suggestion(unknown, columns)}")
+            faults.append(
+                f"{opening} there is no column {unknown!r}. {suggestion(unknown, columns)}"
+            )
     try:
         TopologicalSorter(inputs).prepare()
     except CycleError as error:
@@ -59,7 +61,9 @@ def apply_derived(sheet: Sheet, derived: Mapping[str, str]) -> list[str]:
         try:
             made = rule.values(sheet.rows, name)
         except pl.exceptions.PolarsError as error:  # its message may quote a cell
-            kinds = ", ".join(f"{x} is {'text' if sheet[x].is_text else 'numbers'}" for x in rule.inputs)
+            kinds = ", ".join(
+                f"{x} is {'text' if sheet[x].is_text else 'numbers'}" for x in rule.inputs
+            )
             faults.append(f"{_opening(name, sql)} it fails with {type(error).__name__} ({kinds}).")
             continue
         if made.dtype == pl.String and not y.is_text:

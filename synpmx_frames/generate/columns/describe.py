@@ -81,7 +81,9 @@ def described(reduction: Reduction) -> pl.DataFrame:
 
     def inputs(step: Step) -> list[str]:
         """The source's columns, also those behind a helper."""
-        return [x for name in step.inputs for x in ([name] if name in header else inputs(steps[name]))]
+        return [
+            x for name in step.inputs for x in ([name] if name in header else inputs(steps[name]))
+        ]
 
     rows = []
     for heading in plan.header:

@@ -32,7 +32,9 @@ def _by_sex(female: object, male: object) -> str:
     return f"CASE WHEN {{female}} THEN {female} ELSE {male} END"
 
 
-def _ckd_epi(scale: int, powers: tuple[float, float], above: float, aging: float, female: float) -> str:
+def _ckd_epi(
+    scale: int, powers: tuple[float, float], above: float, aging: float, female: float
+) -> str:
     ratio = f"{{creatinine}} / {_by_sex(0.7, 0.9)}"
     return (
         f"{scale} * POWER(LEAST({ratio}, 1), {_by_sex(*powers)}) * POWER(GREATEST({ratio}, 1), "
@@ -93,11 +95,15 @@ def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> 
         return None
     table = pl.DataFrame([x.series.gather(some) for x in {x for _, used in tried for x in used}])
     made = table.select(pl.sql_expr(sql).alias(str(i)) for i, (sql, _) in enumerate(tried))
-    ratios = made.select(pl.lit(pl.Series(y.x[some])).truediv(pl.col(n)).alias(n) for n in made.columns)
+    ratios = made.select(
+        pl.lit(pl.Series(y.x[some])).truediv(pl.col(n)).alias(n) for n in made.columns
+    )
     error = ratios.select((pl.all() - 1).abs().quantile(0.8)).to_numpy()[0]
     sql, _ = tried[at := int(np.argmin(np.nan_to_num(error, nan=np.inf)))]
     factor = np.nan_to_num(np.array(ratios[str(at)].median(), float))
-    for text in [sql] + [f"{number(np.round(factor, 7))} * ({sql})"] * bool(abs(factor - 1) < MAX_FACTOR):
+    for text in [sql] + [f"{number(np.round(factor, 7))} * ({sql})"] * bool(
+        abs(factor - 1) < MAX_FACTOR
+    ):
         rule = Formula(sql=text, precision=y.precision.finest())
         if match := judged(y, rule, rows, 1, len(tried)):
             return match
@@ -105,7 +111,7 @@ def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> 
 
 
 def _by_relevance(y: Variable, measured: list[Variable], rows: np.ndarray) -> list[Variable]:
-    """The few columns that explain most of the log of y, best first; none if they explain little."""
+    """The columns, led by those that explain most of log y; none if they explain little."""
     table = np.log(np.column_stack([x.x[rows] for x in (y, *measured)]))
     table = np.nan_to_num(table - np.nanmean(table, axis=0))
     total, ranked = table[:, 0] @ table[:, 0], []

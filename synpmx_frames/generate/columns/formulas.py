@@ -335,9 +335,7 @@ def plus(constant: float) -> str:
     return f" {'-+'[bool(constant > 0)]} {number(abs(constant))}" if constant else ""
 
 
-def _whole_units(
-    y: Variable, terms: Sequence[Term], rows: np.ndarray
-) -> Iterator[Formula]:
+def _whole_units(y: Variable, terms: Sequence[Term], rows: np.ndarray) -> Iterator[Formula]:
     """Completed days, weeks or years of a time, or between two dates."""
     target = y.x[rows]
     spans = [(t.sql, t.values) for t in terms if not (t.of.is_date or t.of.is_label)]
@@ -352,7 +350,9 @@ def _whole_units(
     table = np.column_stack([values for _, values in spans])
     table = np.where(np.isnan(table), np.nanmedian(np.nan_to_num(table), axis=0), table)
     closeness = _standard(target) @ _standard(table + 1e-9)
-    for index in np.argsort(-np.round(closeness, 9), kind="stable")[: min(4, np.sum(closeness > 0.7))]:
+    for index in np.argsort(-np.round(closeness, 9), kind="stable")[
+        : min(4, np.sum(closeness > 0.7))
+    ]:
         sql, values = spans[index]
         is_known = ~np.isnan(values)
         units, wanted = values[is_known, None] / UNITS, target[is_known, None]

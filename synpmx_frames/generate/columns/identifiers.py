@@ -127,7 +127,7 @@ def _literal(token: str, is_constant: bool) -> str:
 def find_person(sheet: Sheet) -> Variable | None:
     """A column that groups subjects, or the rows of a flat table, into people.
 
-    It is named for a person, or else the subjects under each of its labels share their measurements.
+    It is named for a person, or else the subjects under each label share their measurements.
     """
     heads, found = sheet.heads, []
     fixed = [v for v in sheet.others if v.is_fixed and not v.is_date]
@@ -137,7 +137,7 @@ def find_person(sheet: Sheet) -> Variable | None:
         if not variable.is_filled[heads].all() or not sheet.floor <= n < len(heads):
             continue
         name = variable.name
-        if names.suggests(names.PERSON, name) and (n > 12 or not name.upper() == "NAME"):
+        if names.suggests(names.PERSON, name) and (n > 12 or name.upper() != "NAME"):
             found.append((True, n, variable))
         elif _could_name_people(variable, n):
             first = heads[ragged.first_of_each(codes)][codes]
@@ -163,4 +163,6 @@ def _could_name_people(variable: Variable, n_levels: int) -> bool:
         return False
     if variable.is_text:
         return n_levels >= 5
-    return variable.is_whole and n_levels >= 8 and np.ptp(variable.x[variable.rows]) < 1.2 * n_levels
+    return (
+        variable.is_whole and n_levels >= 8 and np.ptp(variable.x[variable.rows]) < 1.2 * n_levels
+    )

@@ -75,7 +75,9 @@ def reduce_ignored(
     dv = sheet[roles.dv]
     with np.errstate(divide="ignore", invalid="ignore"):
         time, low, high = events.time, dv.x[before], dv.x[after]
-        part = np.nan_to_num((time - time[before]) / (time[after] - time[before]), posinf=0, neginf=0)
+        part = np.nan_to_num(
+            (time - time[before]) / (time[after] - time[before]), posinf=0, neginf=0
+        )
         between = np.where(low * high > 0, low * (high / low) ** part, low + part * (high - low))
     between = np.where(part < 0.5, low, high) if dv.is_label else dv.precision.round(between)
 
@@ -88,7 +90,10 @@ def _rates(
     sheet: Sheet, rows: np.ndarray, is_seen: np.ndarray, marks: list[str]
 ) -> Iterator[IgnoredRows]:
     """An entry for each way of marking a kind of row, if enough people have such rows."""
-    causes = {v: (sheet[IGNORED_BY].series == v.name).fill_null(False).to_numpy() for v in conditions(sheet)}
+    causes = {
+        v: (sheet[IGNORED_BY].series == v.name).fill_null(False).to_numpy()
+        for v in conditions(sheet)
+    }
     codes = [np.where(is_cause, v.codes, -1) for v, is_cause in causes.items()]
     reason = ragged.codes_of(*(c[rows] for c in [*codes, *(sheet[name].codes for name in marks)]))
     # A kind of row that is always ignored is drawn beside the commonest kind.

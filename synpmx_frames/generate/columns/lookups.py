@@ -83,7 +83,9 @@ def find_lookup(
 
 
 def _codes(keys: Sequence[Variable], rows: np.ndarray) -> np.ndarray:
-    return keys[0].codes[rows] if len(keys) == 1 else ragged.codes_of(*(x.codes[rows] for x in keys))
+    return (
+        keys[0].codes[rows] if len(keys) == 1 else ragged.codes_of(*(x.codes[rows] for x in keys))
+    )
 
 
 def commonest(key: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, float]:
@@ -131,18 +133,24 @@ def find_band(
     rule = Band(of=x.name, within=within.name if within else None, cuts=tuple(cuts))
     # A threshold on a time or a dose often stands in for the kind of row, which is the safer key.
     size = sum(len(one.labels) + 2 * len(one.thresholds) for one in cuts)
-    size += MAX_BANDS * (x.name != sheet.rows.roles.dv and (x.is_history or x.name in sheet.structural))
+    size += MAX_BANDS * (
+        x.name != sheet.rows.roles.dv and (x.is_history or x.name in sheet.structural)
+    )
     return Found(evidence - needed(n_tried, y, x), sheet.n_people(rows[is_wrong]), size, rule)
 
 
-def _cuts(y: Variable, x: Variable, rows: np.ndarray, group: Cell) -> tuple[Cuts, np.ndarray] | None:
+def _cuts(
+    y: Variable, x: Variable, rows: np.ndarray, group: Cell
+) -> tuple[Cuts, np.ndarray] | None:
     """Runs of one label along x, and which rows they get wrong. A run of few people is no band."""
     sheet, is_gap = y.sheet, ~x.is_filled[rows]
     level = commonest(x.codes[rows], y.codes[rows])[0]
     example = ragged.first_rows(np.ones(len(rows), bool), y.codes[rows], y.codes.max() + 1)
     order = np.argsort(x.x[rows], kind="stable")[: np.sum(~is_gap)]
     order = order[level[order] == y.codes[rows[order]]]
-    order = order[holders(sheet.person[rows[order]], np.cumsum(ragged.opens(level[order]))) >= sheet.floor]
+    order = order[
+        holders(sheet.person[rows[order]], np.cumsum(ragged.opens(level[order]))) >= sheet.floor
+    ]
     starts = np.flatnonzero(ragged.opens(level[order]))
     if len(starts) > MAX_BANDS:
         return None
@@ -196,7 +204,9 @@ def find_nested(y: Variable, x: Variable, n_tried: int) -> Found | None:
         return None
     n, k = occurs.size, int(occurs.sum())
     evidence = -np.log((occurs @ counts.sum(axis=0))[key[~is_wrong]] / len(rows)).sum()
-    evidence -= lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) + is_wrong.sum() * np.log(len(rows))
+    evidence -= (
+        lgamma(n + 1) - lgamma(k + 1) - lgamma(n - k + 1) + is_wrong.sum() * np.log(len(rows))
+    )
     stored = rows[~is_wrong][ragged.first_of_each(key[~is_wrong], level[~is_wrong])]
     pairs = sorted(zip(cells(x, stored), cells(y, stored), strict=True), key=str)
     return Found(evidence - needed(n_tried), 0, -evidence, Nested(key=x.name, pairs=tuple(pairs)))

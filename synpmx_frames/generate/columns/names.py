@@ -23,7 +23,9 @@ PEOPLE_AND_PLACES = (
     r"|(?:FIRST|LAST|FULL|PAT|PATIENT|SUBJ|SUBJECT)NAME|ADDRESS|ADDR|STREET|CITY|TOWN|COUNTY"
     r"|POSTCODE|POSTAL|ZIP|PHONE|TELEPHONE|EMAIL|MRN|SSN|PATIENT|SUBJECT|U?SUBJ)"
 )
-VERBATIM = r"(?:COMMENTS?|COMM|COVAL|NOTES?|REMARKS?|VERBATIM|NARRATIVE|..TERM|..MODIFY|CMTRT|.*NAM)"
+VERBATIM = (
+    r"(?:COMMENTS?|COMM|COVAL|NOTES?|REMARKS?|VERBATIM|NARRATIVE|..TERM|..MODIFY|CMTRT|.*NAM)"
+)
 PRIVATE_NUMBERS = re.compile(rf"(?:.*_)?{PEOPLE_AND_PLACES}_?{NUMBER}?|(?:.*_)?RECORD_?{NUMBER}")
 PRIVATE_TEXT = re.compile(
     rf"(?:.*_)?(?:{PEOPLE_AND_PLACES}(?:{NUMBER}|NAME)?|{VERBATIM})\d*(?:_.*)?"
@@ -80,7 +82,9 @@ def are_related(first: str, second: str) -> bool:
     short, long = sorted((words_of(first), words_of(second)), key=len)
     if len(short) < MIN_STEM or long[-1].isdigit() or "(" in first[:1] + second[:1]:
         return False
-    return long.startswith(short) or (short[:-1] == long[:-1] and {short[-1], long[-1]} == set("CN"))
+    return long.startswith(short) or (
+        short[:-1] == long[:-1] and {short[-1], long[-1]} == set("CN")
+    )
 
 
 def is_verbatim(column: str) -> bool:

@@ -104,7 +104,7 @@ class ColumnPlan(Stored):
         return [h.name for h in self.header if h.labels in ("stand-ins", "placeholder")]
 
     def inventory(self) -> list[tuple[str, str, int, int]]:
-        """Per stored quantity: its column, what it is, its size, and the fewest people behind it."""
+        """Per stored quantity: its column, what it is, its size, and the fewest people in it."""
         return [(*entry, self.floor) for entry in self._quantities() if entry[2]]
 
     def _quantities(self) -> Iterator[tuple[str, str, int]]:

@@ -129,7 +129,7 @@ def _reduce(
         endpoint_types=roles.endpoint_types,
     )
     keys = {n for s in steps for rule in s.rules if isinstance(rule, Lookup) for n in rule.keys}
-    coded = [n for n in data.columns if sheet[n].is_coded or (n in keys and n in places)]
+    coded = {n for n in (*sheet.structural, *places) if sheet[n].is_coded} | (keys & set(places))
     subject = sheet.rows.subject[rows]
     notes += _notes(plan, roles, [v.name for v in emptied if v.labels == "none"])
     return Reduction(
@@ -209,7 +209,8 @@ def _places(
     places = {}
     for name, variable in sheet.variables.items():
         follows_design = name in arms and all(
-            sheet[x].is_history or x in arms for x in (variable.step.inputs if variable.step else ())
+            sheet[x].is_history or x in arms
+            for x in (variable.step.inputs if variable.step else ())
         )
         if follows_design:
             places[name] = arms[name]

@@ -22,7 +22,14 @@ from synpmx_frames.generate.columns.lookups import (
     find_nested,
     is_key,
 )
-from synpmx_frames.generate.columns.rules import ColumnRule, Constant, Copy, History, Lookup, Sporadic
+from synpmx_frames.generate.columns.rules import (
+    ColumnRule,
+    Constant,
+    Copy,
+    History,
+    Lookup,
+    Sporadic,
+)
 from synpmx_frames.generate.columns.sheet import Sheet, Variable, needed
 from synpmx_frames.generate.precision import ROUGH
 from synpmx_frames.table import ragged
@@ -48,7 +55,9 @@ class Search:
             y.make(History(what="row number"))
             y.is_input = False
         skipped = {*sheet.structural, *self.pinned}
-        waiting = [v for v in sheet.variables.values() if v.name not in skipped and not v.is_history]
+        waiting = [
+            v for v in sheet.variables.values() if v.name not in skipped and not v.is_history
+        ]
         position = {variable: index for index, variable in enumerate(waiting)}
         waiting.sort(key=lambda v: (*self._rank(v), -position[v]))
         # A formula that holds only loosely may be another column's exact one, turned round.
@@ -112,7 +121,9 @@ class Search:
             return match
         return find_equation(y, [x for x in inputs if x.spelling], rows) or match
 
-    def _by_levels(self, y: Variable, inputs: list[Variable], rows: np.ndarray) -> ColumnRule | None:
+    def _by_levels(
+        self, y: Variable, inputs: list[Variable], rows: np.ndarray
+    ) -> ColumnRule | None:
         if y.n_levels > MAX_KEYS or y.share_held_by(self.sheet.floor) < 0.5:
             return None
         n, roles = len(inputs), self.sheet.rows.roles
@@ -121,8 +132,14 @@ class Search:
         keys = [x for x in distinct if self._is_key(x)]
         found = [find_lookup(y, [x], rows, n) for x in keys]
         if y.n_levels <= MAX_BANDS and not y.is_date:
-            scales = [x for x in inputs if x.is_number and not x.is_date and x.n_levels > y.n_levels]
-            found += [find_band(y, x, rows, n) for x in scales if not x.is_coded and _history_of(x) not in ENDS]
+            scales = [
+                x for x in inputs if x.is_number and not x.is_date and x.n_levels > y.n_levels
+            ]
+            found += [
+                find_band(y, x, rows, n)
+                for x in scales
+                if not x.is_coded and _history_of(x) not in ENDS
+            ]
         if (rule := best(found)) or y.is_fixed or not roles.time:
             return rule
         kind = self.sheet.history(history.KIND)

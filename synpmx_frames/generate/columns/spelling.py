@@ -27,16 +27,19 @@ ISO_START = "0000-01-01T00:00:00"  # completes a partial date, such as 2013-07
 ISO_LENGTHS = (4, 7, 10, 13, 16, 19)
 ISO = r"^(?:1[89]|2[01])\d\d(?:-\d\d(?:-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d.*|Z)?)?)?)?)?$"
 DATE_FORMATS = (
-    "%m/%d/%y %d/%m/%y %m/%d/%Y %d/%m/%Y %Y/%m/%d %d.%m.%y %d.%m.%Y %d-%m-%Y %m-%d-%Y "
-    "%d%b%y %d%b%Y %d-%b-%y %d-%b-%Y %Y%m%d"
-).split() + ["%d %b %Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"]  # fmt: skip
+    *("%m/%d/%y", "%d/%m/%y", "%m/%d/%Y", "%d/%m/%Y", "%Y/%m/%d", "%d.%m.%y", "%d.%m.%Y"),
+    *("%d-%m-%Y", "%m-%d-%Y", "%d%b%y", "%d%b%Y", "%d-%b-%y", "%d-%b-%Y", "%Y%m%d"),
+    *("%d %b %Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"),
+)
 CLOCK_FORMATS = ("%H:%M", "%H:%M:%S")
 ISO_FORMATS = tuple(f"%Y-%m-%d{joint}%H:%M:%S{zone}" for joint in "T " for zone in ("", "Z"))
 FORMATS = (
     *DATE_FORMATS,
     *(day + joint + clock for day in DATE_FORMATS for joint in " :" for clock in CLOCK_FORMATS),
 )
-LIKE_A_DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d\d|[A-Za-z]{3} \d\d?, \d{4}"
+LIKE_A_DATE = (
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d\d|[A-Za-z]{3} \d\d?, \d{4}"
+)
 BELOW = r"^(?:[<≤] ?[\d.]{1,6}|<? ?(?:BLQ|BQL|BLOQ|L?LOQ|LOD|ND|NQ))$"
 MIN_NUMBERS = 8  # distinct, for text to be numbers with some words among them
 MIN_READ = 0.8  # of a column's distinct cells; the others, such as UNK, count as gaps
@@ -109,7 +112,8 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
     dtype = column.dtype
     if dtype.is_nested() or dtype in (pl.Object, pl.Binary):
         raise ValidationError(
-            f"Column {column.name!r} holds {dtype} values. Convert it to numbers or text, or drop it."
+            f"Column {column.name!r} holds {dtype} values. Convert it to numbers or text, "
+            "or drop it."
         )
     name = "Int64" if dtype.is_integer() else dtype.base_type().__name__
     plain = {"holds": "number", "dtype": name}

@@ -1,4 +1,4 @@
-"""Roles found in the values: endpoints, nominal time, occasions, censoring, arms and design labels."""
+"""Roles found in the values: endpoints, nominal time, occasions, censoring and the design."""
 
 from __future__ import annotations
 
