@@ -16,8 +16,8 @@ from synpmx_frames.table.roles import sql_name
 # A second, minute, hour, day, week, month and year: the units that TIME may be in.
 UNITS = np.array([1, 60, 3600, DAY, 7 * DAY, 30.4375 * DAY, 365.25 * DAY])
 MIN_COVER = 0.97  # of a date's rows, on which the date that it is counted from must be filled
-# Each day that is drawn is first moved by up to this many days, to a day that nobody has if
-# one is found. The generator repeats values that many share, and a cohort's dosing day must not be one.
+# Each day that is drawn is first moved by up to this many days, if possible to one that nobody
+# has. The generator repeats values that many share, and a cohort's dosing day must not be one.
 MAX_SHIFT = 21
 
 
