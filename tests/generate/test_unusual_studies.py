@@ -1,6 +1,5 @@
 """Tables of less usual shapes give output that is true to them."""
 
-
 import numpy as np
 import polars as pl
 import pytest

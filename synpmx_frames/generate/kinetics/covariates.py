@@ -28,7 +28,7 @@ NEAR_TIE = 3.84
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class Regressor:
     """One covariate as a regressor: a power, a slope, or one level against the commonest."""
 
     covariate: str
@@ -43,10 +43,10 @@ class Term:
         return f"{self.covariate}, {self.form} about {self.reference:g}"
 
 
-Found = list[tuple[int, Term]]  # with the position of the parameter that each acts on
+Found = list[tuple[int, Regressor]]  # with the position of the parameter that each acts on
 
 
-def covariate_terms(study: Study, subjects: np.ndarray) -> list[Term]:
+def covariate_terms(study: Study, subjects: np.ndarray) -> list[Regressor]:
     """From the covariates and, unless the user listed those, from the columns with no role."""
     roles = study.roles
     names = dict.fromkeys([*roles.covariates, *roles.time_varying])
@@ -78,23 +78,24 @@ def _numbers_per_subject(study: Study) -> Iterator[pl.Series]:
                 yield pl.Series(name, low, nan_to_null=True)
 
 
-def _terms_of(column: pl.Series, is_categorical: bool) -> list[Term]:
+def _terms_of(column: pl.Series, is_categorical: bool) -> list[Regressor]:
     if is_categorical or column.drop_nulls().n_unique() <= 2:
         text = as_text(column).fill_null("").to_numpy().astype(str)
         levels, counts = np.unique(text[text != ""], return_counts=True)
         common = levels[np.argsort(-counts, kind="stable")][: (counts >= FEWEST_SUBJECTS).sum()]
         return [
-            Term(column.name, "level", str(level), (text == level) * 1.0) for level in common[1:]
+            Regressor(column.name, "level", str(level), (text == level) * 1.0)
+            for level in common[1:]
         ]
     values = finite_numbers(column).to_numpy()
     median = float(f"{np.nanmedian(values):.3g}")
     if np.nanmin(values) > 0:
-        return [Term(column.name, "power", median, np.nan_to_num(np.log(values / median)))]
-    return [Term(column.name, "slope", median, np.nan_to_num(values - median))]
+        return [Regressor(column.name, "power", median, np.nan_to_num(np.log(values / median)))]
+    return [Regressor(column.name, "slope", median, np.nan_to_num(values - median))]
 
 
 def search_covariates(
-    profiles: Profiles, fitted: Estimate, terms: list[Term]
+    profiles: Profiles, fitted: Estimate, terms: list[Regressor]
 ) -> tuple[Estimate, Found]:
     """Add effects while they are clear. Then keep, replace or drop each, given the rest."""
     if not terms:
@@ -110,7 +111,7 @@ def search_covariates(
 class _Stepwise:
     """Effects are tested in the linearised model, so that only a change needs a new fit."""
 
-    def __init__(self, profiles: Profiles, fitted: Estimate, terms: list[Term]) -> None:
+    def __init__(self, profiles: Profiles, fitted: Estimate, terms: list[Regressor]) -> None:
         from scipy.special import chdtri
 
         self.profiles, self.fitted, self.found = profiles, fitted, Found()
@@ -140,7 +141,7 @@ class _Stepwise:
             pass
         return True
 
-    def reconsider(self, pair: tuple[int, Term]) -> None:
+    def reconsider(self, pair: tuple[int, Regressor]) -> None:
         (parameter, term), kept = pair, [other for other in self.found if other != pair]
         shift = term.values * self.fitted.coefficients[self.p + self.found.index(pair)]
         without = self.fitted.scores + self.fitted.precision[:, parameter] * shift[:, None]
@@ -199,7 +200,7 @@ def standard_errors(fitted: Estimate, found: Found) -> np.ndarray:
     return np.sqrt(np.abs(np.linalg.inv(ridged).diagonal())) / scale
 
 
-def as_effect(parameter: str, term: Term, coefficient: float) -> Effect:
+def as_effect(parameter: str, term: Regressor, coefficient: float) -> Effect:
     if term.form == "level":
         return Effect(
             parameter, term.covariate, multipliers={term.reference: float(np.exp(coefficient))}

@@ -23,7 +23,7 @@ MOST_ROUTES = 3  # of which every combination is tried; of more, each alone and 
 
 
 @dataclass(frozen=True)
-class Curve:
+class PooledCurve:
     """The best pooled curve of one structure."""
 
     structure: Structure
@@ -33,7 +33,7 @@ class Curve:
 
 def pooled_curves(
     profiles: Profiles, early: float, late: float, *, choose_routes: bool
-) -> list[Curve]:
+) -> list[PooledCurve]:
     """A curve for each way that the routes could enter, best first.
 
     They are compared on the log scale, where each subject may lie higher or lower. `early` and
@@ -65,7 +65,7 @@ def pooled_curves(
         typical = {name: np.log(values[best]) for name, values in grid.items()}
         typical["v"] = np.log(volumes[best])
         typical["cl"] = typical.pop("k") + typical["v"]
-        curves.append(Curve(structure, typical, (level_line - deviance[best]) / len(logs)))
+        curves.append(PooledCurve(structure, typical, (level_line - deviance[best]) / len(logs)))
     return sorted(curves, key=lambda curve: -curve.gain)
 
 
@@ -113,7 +113,7 @@ def _low_value(profiles: Profiles) -> float:
     return np.quantile(profiles.value[profiles.value > 0], 0.1)
 
 
-def first_start(curve: Curve, profiles: Profiles) -> Start:
+def first_start(curve: PooledCurve, profiles: Profiles) -> Start:
     typical = np.array([curve.typical[name] for name in curve.structure.names])
     floor = _low_value(profiles)
     modes = np.tile(typical, (profiles.shape[0], 1))
