@@ -8,6 +8,7 @@ import polars as pl
 
 from synpmx_frames.binding import Bound, FrameT, frame_method, method
 from synpmx_frames.evaluate import calibration, subject_metrics
+from synpmx_frames.evaluate.audit import audit
 from synpmx_frames.evaluate.distributions import distributions
 from synpmx_frames.evaluate.features import features
 from synpmx_frames.evaluate.rare_levels import rare_levels
@@ -123,6 +124,7 @@ class Accessor(Bound[FrameT]):
     scorecard = frame_method(scorecard)
     compare_structure = method(compare_structure)
     report = method(report)
+    audit = method(audit)
 
     # Metrics
     adversarial_accuracy = method(subject_metrics.adversarial_accuracy)
