@@ -13,6 +13,8 @@ import synpmx_frames as spx
 from synpmx_frames.errors import counted
 from synpmx_frames.io.settings import parse_settings
 from synpmx_frames.io.source_file import SourceFile
+from synpmx_frames.report.files import report_on_files, saved_for
+from synpmx_frames.report.report import Report
 from synpmx_frames.schema.findings import described
 
 FAILED_CHECK, BAD_INPUT = 1, 3  # Typer exits with 2 on a wrong command line
@@ -94,6 +96,9 @@ def generate(
     report: Annotated[
         Path | None, typer.Option(help="Also score the result, and write this HTML report.")
     ] = None,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Add to the report whether one can tell who took part.")
+    ] = False,
     subjects: Annotated[int | None, typer.Option(help="How many; default: as the source.")] = None,
     seed: Annotated[int | None, typer.Option(help="Repeats a run on the same source.")] = None,
     standard: Annotated[
@@ -104,6 +109,8 @@ def generate(
     ] = False,
 ) -> None:
     """Write a synthetic version of a file, which scripts and control streams read alike."""
+    if audit and not report:
+        raise typer.BadParameter("--audit adds to the report, so give --report FILE too.")
     with _plain_messages():
         file = SourceFile.open(
             source,
@@ -115,18 +122,36 @@ def generate(
         )
         study = spx.pmx(file.frame)
         synthetic = study.avatar(subjects, seed=seed)
-        scored = study.report(synthetic) if report else None
-        if scored and report:
-            scored.save(report)
+        scored = study.report(synthetic, audit=audit) if report else None
         file.write(synthetic)
         result = spx.pmx(synthetic)
         typer.echo(
             f"Wrote {output}: {len(result.subjects()):,} subjects, {len(synthetic):,} rows, "
             f"seed {result.provenance.seed}."
         )
-    if scored:
-        typer.echo(f"Wrote {report}, which shows real data. {scored.headline}.")
-        raise typer.Exit(FAILED_CHECK if scored.verdict == "FAIL" else 0)
+        if scored and report:
+            _conclude(saved_for(scored, output, report), report)
+
+
+@app.command("report")
+def judge(
+    source: Source,
+    synthetic: Annotated[Path, typer.Argument(help="The synthetic file, from any generator.")],
+    page: Annotated[Path, typer.Option("--report", help="The HTML report to write.")] = Path(
+        "report.html"
+    ),
+    settings: Settings = None,
+) -> None:
+    """Judge a synthetic file against its source, and write a report that can be signed."""
+    with _plain_messages():
+        scored = report_on_files(source, synthetic, page, **_options(settings))
+        typer.echo(f"{scored}\n")
+        _conclude(scored, page)
+
+
+def _conclude(scored: Report, page: Path) -> None:
+    typer.echo(f"Wrote {page}, which shows real data. {scored.headline}.")
+    raise typer.Exit(FAILED_CHECK if scored.verdict == "FAIL" else 0)
 
 
 @contextmanager

@@ -39,14 +39,14 @@ CHECKS = (
     Check(
         "A1", "Does the table keep every data rule that the source keeps?", "both",
         "syn.pmx.check()", usability.synthetic_is_valid,
-        "Modelling tools may refuse or misread these rows. The command `synpmx check` lists them. "
+        "Modelling tools may refuse or misread these rows, which \"synpmx check\" lists. "
         "Correct them, or generate again.",
     ),
     Check(
         "A2", "Is the source itself valid?", "source",
         "source.pmx.check()", usability.source_is_valid,
         "This is about the real data, and the synthetic table may repeat the same faults. Run "
-        "`synpmx check` on the source, and ask its analyst whether they are intended.",
+        "\"synpmx check\" on the source, and ask its analyst whether they are intended.",
     ),
     Check(
         "A3", "Are the endpoints the same?", "both",

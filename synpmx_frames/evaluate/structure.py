@@ -26,7 +26,7 @@ TYPE_SCHEMA = {
 
 
 @dataclass(frozen=True, repr=False)
-class Structure(Result):
+class StructureComparison(Result):
     """Each table has a `source` and a `synthetic` column."""
 
     totals: Frame  # rows, subjects, dose rows, doses, observations, endpoints
@@ -36,14 +36,16 @@ class Structure(Result):
     restricted: bool
 
 
-def compare_structure(frame: Frame, synthetic: Frame) -> Structure:
+def compare_structure(frame: Frame, synthetic: Frame) -> StructureComparison:
     """Totals, rows by endpoint, EVID and CMT, dtypes and broken rules, for both tables."""
     source, other = open_sides(frame, synthetic).values()
     builders = (total_table, _count_table, _dtype_table, finding_table)
     totals, counts, dtypes, broken = (
         derived(build(source, other), source.frame, other.frame) for build in builders
     )
-    return Structure(totals, counts, dtypes, broken, reads_real_data(source.frame, other.frame))
+    return StructureComparison(
+        totals, counts, dtypes, broken, reads_real_data(source.frame, other.frame)
+    )
 
 
 def endpoint_types(frame: Frame) -> Frame:

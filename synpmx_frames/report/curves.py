@@ -1,4 +1,4 @@
-"""Endpoints over time: each subject's profile, or percentile bands."""
+"""Endpoints over time: each subject's profile, percentile bands, or Kaplan-Meier curves."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from matplotlib.ticker import MaxNLocator
 
 from synpmx_frames import figures
 from synpmx_frames.errors import OptionError
+from synpmx_frames.evaluate.groups import DOSE_GROUP, panel_labels
 from synpmx_frames.evaluate.strata import stratum_of
+from synpmx_frames.evaluate.survival import History, event_endpoints, kaplan_meier
 from synpmx_frames.evaluate.timeline import elapsed, observed_rows
 from synpmx_frames.options import require_choice
 from synpmx_frames.report import style
@@ -45,20 +47,30 @@ def draw(
 ) -> style.Drawing:
     require_choice("x", x, ("time", "tad"))
     source = next(iter(sides.values()))
-    points = pl.concat(_points(side, study, source, x, by) for side, study in sides.items())
+    panels = _panels_of(sides, by)
+    points = pl.concat(_points(side, s, source, x, panels[side]) for side, s in sides.items())
     if points.is_empty():
         raise OptionError(f"No observation has a value for x={x!r}. Check the doses and times.")
     if overlay is None:
         overlay = kind == "bands" or bool(by)
     groups = [list(sides)] if overlay else [[side] for side in sides]
-    cells = [(level, g) for level in style.in_natural_order(points["stratum"]) for g in groups]
+    study_of = dict(points.select("stratum", "study").unique(maintain_order=True).rows())
+    studies = style.in_natural_order(points["study"])
+    levels = style.in_natural_order(points["stratum"])
+    levels.sort(key=lambda level: studies.index(study_of[level]))
+    cells = [(level, group) for level in levels for group in groups]
+    events = event_endpoints(source) if x == "time" else {}
     figure, rows, n_columns = _layout(len(endpoints), len(cells), len(groups))
     points, key_notes = points.filter(pl.col("endpoint").is_in(endpoints)), set()
     for endpoint, row in zip(endpoints, rows, strict=True):
         own = points.filter(endpoint=endpoint)
-        values, edges = own["y"].to_numpy(), _bin_edges(own)
+        values = own["y"].to_numpy()
+        leaders: dict[str, Axes] = {}
+        # Each of several pooled studies has its own visits, and so its own time axis.
+        edges = {study: _bin_edges(own.filter(study=study)) for study in studies}
         scale = "log" if style.wants_log(values, log) else "linear"
         scale = "levels" if source.endpoint_types[endpoint].levels else scale
+        scale = "events" if endpoint in events else scale
         key_notes.add("hidden" if scale == "log" and (values <= 0).any() else scale)
         for at, (axes, (level, group)) in enumerate(zip(row, cells, strict=True)):
             if scale == "log":
@@ -67,16 +79,18 @@ def draw(
                 axes.yaxis.set_major_locator(MaxNLocator(figures.MAX_TICK_GAPS, integer=True))
                 axes.update_datalim([(0, values.min()), (0, values.max())], updatex=False)
             if at:
-                axes.sharex(row[0])
                 axes.sharey(row[0])
+            if (leader := leaders.setdefault(study_of[level], axes)) is not axes:
+                axes.sharex(leader)
             cell = own.filter(pl.col("side").is_in(group), stratum=level)
-            _panel(axes, cell, kind, edges, scale)
+            _panel(axes, cell, kind, edges[study_of[level]], scale)
             if by or row is rows[0]:
                 title = [level] * bool(by) + [group[0].capitalize()] * (not overlay)
                 colour = figures.INK if overlay else style.COLOURS[group[0]]
                 axes.set_title(style.label(" · ".join(title)), color=colour, loc="left")
             if at % n_columns == 0:
-                axes.set_ylabel(style.endpoint_label(source, endpoint))
+                name = style.endpoint_label(source, endpoint)
+                axes.set_ylabel(f"{name}: share with no event" if scale == "events" else name)
             if len(cells) == 1 or (row is rows[-1] and at >= len(cells) - n_columns):
                 axes.set_xlabel("Time after dose" if x == "tad" else style.time_label(source))
     return figure, _key(list(sides) if overlay else [], kind, points, key_notes)
@@ -104,6 +118,9 @@ def _panel(axes: Axes, points: pl.DataFrame, kind: str, edges: np.ndarray, scale
             0.5, 0.5, "No observations", color=figures.GREY, ha="center", transform=axes.transAxes
         )
     for (side,), part in points.group_by("side", maintain_order=True):
+        if scale == "events":
+            _kaplan_meier(axes, part, side)
+            continue
         summary = _percentiles(part, edges, scale)
         time, low, middle, high = _with_breaks(summary).T
         colour = style.COLOURS[side]
@@ -121,6 +138,17 @@ def _panel(axes: Axes, points: pl.DataFrame, kind: str, edges: np.ndarray, scale
         )
 
 
+def _kaplan_meier(axes: Axes, points: pl.DataFrame, side: str) -> None:
+    subject, time = ragged.codes_of(points["subject"]), points["x"].to_numpy()
+    is_event = ((points["y"] != 0) & ~points["censored"]).to_numpy()
+    end = ragged.group_max(time, subject, subject.max() + 1)
+    events = History(subject[is_event], time[is_event], np.ones(is_event.sum()), end)
+    times, shares = kaplan_meier(events, np.ones(len(end), bool))
+    look = {"color": style.COLOURS[side], "ls": style.DASHES[side], "lw": 1.7}
+    axes.step(np.append(min(times[0], 0), times), np.append(1, shares), where="post", **look)
+    axes.set_ylim(-0.03, 1.03)
+
+
 def _with_breaks(summary: pl.DataFrame) -> np.ndarray:
     """A line between periods, or across most of the axis with no sample, would pass for data."""
     time = summary["x"].to_numpy()
@@ -129,16 +157,25 @@ def _with_breaks(summary: pl.DataFrame) -> np.ndarray:
     return np.insert(summary.select("x", *PERCENTILES).to_numpy(), breaks, np.nan, axis=0)
 
 
-def _points(
-    side: str, study: Study, source: Study, x: str, by: str | Sequence[str]
-) -> pl.DataFrame:
+def _panels_of(sides: dict[str, Study], by: str | Sequence[str]) -> dict[str, pl.DataFrame]:
+    """Per table and subject, the `label` of their panel and their `study`."""
+    source, last = next(iter(sides.values())), list(sides.values())[-1]
+    if by != DOSE_GROUP or by in source.baseline.columns:
+        found = {side: stratum_of(study, source, by) for side, study in sides.items()}
+        return {side: pl.DataFrame({"label": names, "study": ""}) for side, names in found.items()}
+    both, n = panel_labels(source, last), source.events.n_subjects
+    return dict(zip(sides, (both[:n], both[n:]), strict=False))
+
+
+def _points(side: str, study: Study, source: Study, x: str, panels: pl.DataFrame) -> pl.DataFrame:
     events, rows = study.events, observed_rows(study.events)
     time = events.tad if x == "tad" else elapsed(events, source.events)
     rows = rows[np.isfinite(time[rows])]
     table = {
         "side": pl.repeat(side, len(rows), dtype=pl.String, eager=True),
         "endpoint": pl.Series(events.endpoints).gather(events.endpoint[rows]),
-        "stratum": stratum_of(study, source, by).gather(events.subject[rows]),
+        "stratum": panels["label"].gather(events.subject[rows]),
+        "study": panels["study"].gather(events.subject[rows]),
         "subject": events.subject[rows],
         "line": (events.last_dose if x == "tad" else events.segment)[rows],
         "period": events.period[rows] * (x == "time"),
@@ -209,6 +246,8 @@ def _profiles(axes: Axes, points: pl.DataFrame, colour: str, scale: str) -> None
 
 def _key(sides: list[str], kind: str, points: pl.DataFrame, notes: set[str]) -> dict[str, Artist]:
     key: dict[str, Artist] = {s.capitalize(): Patch(color=style.COLOURS[s]) for s in sides}
+    if not (notes := notes - {"events"}):
+        return key
     if notes != {"levels"}:
         key["Median"] = Line2D([], [], color=figures.INK, linewidth=1.7)
     if "levels" in notes:

@@ -40,7 +40,9 @@ def draw(sides: dict[str, Study], endpoints: list[str], coarsen: bool) -> style.
     grid[1, 0].set_ylabel("Subjects\nsampled")
     key = {
         "Observation": Line2D([], [], color=figures.GREY, linestyle="", marker="o", markersize=3),
-        "Dose": Line2D([], [], color=figures.INK, linestyle="", marker="|"),
+        "Dose, with a line for repeats": Line2D(
+            [], [], color=figures.INK, linestyle="", marker="|"
+        ),
         "Times that nobody shares": Line2D([], [], color=UNIQUE, linewidth=6),
     }
     return figure, key
@@ -56,7 +58,7 @@ def _map(
     lane = np.full(n, np.nan)
     lane[shown] = np.arange(len(shown))
     is_shown = ~np.isnan(lane)
-    doses, rows = events.doses[is_shown[events.doses.subject]], rows[is_shown[events.subject[rows]]]
+    doses, rows = (r[is_shown[events.subject[r]]] for r in (np.flatnonzero(events.is_dose), rows))
     height = min(250 / len(shown), 9)  # of a lane, in points
     axes.hlines(
         lane[shown],
@@ -65,8 +67,10 @@ def _map(
         colors=np.where(is_unique[shown], UNIQUE, "#e6e9ed").tolist(),
         linewidths=np.where(is_unique[shown], 0.9 * height, 0.7),
     )
-    dose_time = clock[doses.row] + doses.repeat * events.interval[doses.row]
-    axes.plot(dose_time, lane[doses.subject], "|", color=figures.INK, ms=height, mew=0.7, zorder=3)
+    dosed, last = lane[events.subject[doses]], clock + events.repeats * events.interval
+    # A tick for each repeat of a daily dose would hide everything else.
+    axes.hlines(dosed, clock[doses], last[doses], colors=figures.INK, linewidths=0.4)
+    axes.plot(clock[doses], dosed, "|", color=figures.INK, ms=height, mew=0.7)
     size = min(0.8 * height, 4)
     axes.plot(
         clock[rows], lane[events.subject[rows]], "o", color=style.COLOURS[side], ms=size, mew=0

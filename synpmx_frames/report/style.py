@@ -15,7 +15,6 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from synpmx_frames.evaluate.features import MAX_NEGATIVE_SHARE
 from synpmx_frames.figures import INK
-from synpmx_frames.table.cells import numbers
 from synpmx_frames.table.events import SINGLE_ENDPOINT
 from synpmx_frames.table.study import Study
 
@@ -57,8 +56,8 @@ def tick_labels(axes: Axes, levels: Sequence[str], width: int) -> None:
 def in_natural_order(levels: pl.Series) -> list[str]:
     """Distinct levels with numbers ordered by value, so that 30 mg comes before 100 mg."""
     levels = levels.unique()
-    leading = numbers(levels.str.extract(r"^\D*?(-?\d+\.?\d*)"))
-    return pl.DataFrame({"n": leading, "level": levels}).sort("n", "level")["level"].to_list()
+    found = levels.str.extract_all(r"(^-)?[0-9]+\.?[0-9]*").list.eval(pl.element().cast(pl.Float64))
+    return pl.DataFrame({"n": found, "level": levels}).sort("n", "level")["level"].to_list()
 
 
 def wants_log(values: np.ndarray, chosen: bool | None) -> bool:

@@ -178,7 +178,7 @@ RUINED = {
     "a higher hazard": ("D3", "review", "more events", DEATHS, deaths(80, 1, (0.02, 0.008))),
     "the arms' hazards swapped": ("D3", "review", "ARM", DEATHS, deaths(80, 1, (0.002, 0.006))),
     "subjects with no row for the event": (
-        "D3", "review", "fewer subjects followed", DEATHS,
+        "D3", "review", "fewer subjects with any record", DEATHS,
         OTHER_DEATHS.filter(DVID.ne_missing("death") | (ID % 3 > 0)),
     ),
     "more repeated events": (

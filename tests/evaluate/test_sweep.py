@@ -1,10 +1,8 @@
 import json
 
-import joblib
 import polars as pl
 import pytest
 from cohorts import cohort, jittered
-from distributed import Client, get_task_stream
 from pytest import approx
 
 import synpmx_frames as spx
@@ -112,15 +110,12 @@ def test_the_result_exports_and_plots(make):
     assert wanted in [line.get_ydata()[-1] for line in figure.axes[3].lines]
 
 
-def test_the_same_call_runs_on_a_dask_cluster():
+def test_the_same_call_runs_on_a_dask_cluster(on_dask):
     def run():
         return spx.sweep(cohort(100), ["avatar", "copula"], **SIZES, **ATTACK).table.drop("seconds")
 
-    cluster = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
-    with Client(host="127.0.0.1", **cluster), get_task_stream() as tasks:  # noqa: SIM117
-        with joblib.parallel_config(backend="dask"):
-            distributed = run()
-    assert tasks.data
+    with on_dask():
+        distributed = run()
     assert distributed.equals(run())
 
 

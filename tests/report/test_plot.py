@@ -123,3 +123,20 @@ def test_awkward_tables_and_names_are_drawn(kind):
 def test_bad_options(pair, options, message):
     with pytest.raises(spx.OptionError, match=message):
         pair[0].pmx.plot(**options)
+
+
+def test_an_event_is_drawn_as_kaplan_meier_curves(make):
+    table = {"ID": [1, 2, 3, 4, 5], "TIME": [2, 3, 5, 7, 9], "DV": [1, 0, 1, 1, 0]}
+    (curve,) = spx.pmx(make(table)).plot().axes[0].lines
+    assert list(curve.get_xdata()) == [0, 2, 3, 5, 7, 9]
+    assert curve.get_ydata() == pytest.approx([1, 0.8, 0.8, 8 / 15, 4 / 15, 4 / 15])
+
+
+def test_pooled_studies_get_panels_and_time_axes_of_their_own():
+    short = trial(12).filter(pl.col("TIME") < 9).with_columns(pl.col("ID") + 12, STUDY=2)
+    pooled = pl.concat([trial(12).with_columns(STUDY=10), short])
+    axes = pooled.pmx.plot(pooled, by="dose group", endpoints="conc").axes
+    assert [panel.get_title("left") for panel in axes] == [
+        f"study {study}, dose {dose}" for study in (2, 10) for dose in (100, 200)
+    ]
+    assert [panel.get_xlim()[1] > 30 for panel in axes] == [False, False, True, True]

@@ -1,14 +1,18 @@
+import hashlib
 import json
 import shutil
 
+import cohorts
 import polars as pl
 import pytest
 import shapes
-from trials import declared, edited, trial
+from trials import deaths, declared, edited, trial
+from typer.testing import CliRunner
 
 import synpmx_frames as spx
+from synpmx_frames.__main__ import app
 from synpmx_frames.evaluate.scorecard import open_case
-from synpmx_frames.report.page import _least_alike
+from synpmx_frames.report.pictures import least_alike
 
 MARKUP = "<img src=x id=planted><b>&"
 
@@ -19,6 +23,7 @@ def test_the_verdict_leads(make):
     assert (honest.verdict, copied.verdict) == ("pass", "FAIL")
     assert repr(honest).startswith("Every check that could run passed\nDerived from real data")
     assert repr(copied).startswith("Do not release this table: 2 checks failed (B4b, B4d)")
+    assert (copied.disclosure, copied.usability) == ("FAIL", "pass")
     assert source.pmx.report(make(trial(38, seed=1))).verdict == "review"
     assert len(json.loads(json.dumps(copied.to_dict()))["scorecard"]) == 30
 
@@ -58,7 +63,7 @@ def test_a_source_without_observations_still_gets_a_page():
     doses = trial(3).filter(EVID=1)
     page = declared(doses).pmx.report(doses.with_columns(NAME=0)).to_html()
     assert "not computable" in page and "<img" not in page
-    assert "columns with no role\n(NAME)" in page
+    assert "not in the source: NAME" in page
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
@@ -80,10 +85,10 @@ def test_the_page_in_a_browser(marked_up, tmp_path):
         assert f"{MARKUP} = {MARKUP}" in page.locator(".finding", has_text="B5").inner_text()
         assert page.locator("#planted").count() == 0
         widths = page.locator("img").evaluate_all("all => all.map(img => img.naturalWidth)")
-        assert len(widths) == 5 and min(widths) > 500
+        assert len(widths) == 4 and min(widths) > 500
 
-        page.get_by_text("Patients per level").click()
-        assert page.get_by_role("columnheader", name="exposed").is_visible()
+        page.get_by_text("Patients in each category").click()
+        assert page.get_by_role("columnheader", name="rare").is_visible()
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert [url for url in requests if not url.startswith("data:")] == [address]
@@ -94,5 +99,67 @@ def test_of_many_covariates_the_least_alike_are_drawn():
     source = shapes.many_covariates(30)
     shifted = source.with_columns(pl.col("X49", "X13") + 100)
     case = open_case(source, shifted, None, seed=0)
-    assert _least_alike(case)[:2] == ["X13", "X49"]
+    assert least_alike(case)[:2] == ["X13", "X49"]
     assert "the 7 that differ most are drawn" in source.pmx.report(shifted).to_html()
+
+
+def test_a_table_that_leaks_nothing_can_still_be_unfit():
+    useless = edited(trial(seed=1), pl.col("DVID") == "conc", DV=pl.col("DV") * 1000)
+    found = declared(trial()).pmx.report(useless)
+    assert (found.disclosure, found.usability) == ("pass", "FAIL")
+    assert found.headline == "Do not use this table: 1 check failed (D2)"
+
+
+def test_the_record_says_which_table_was_judged(make):
+    source = spx.example(12, library="polars")
+    syn = source.pmx.avatar(seed=7, k=3)
+    record = source.pmx.report(syn).record
+    assert record["digest"] == syn.pmx.provenance.digest
+    assert (record["method"], record["seed"], record["options"]["k"]) == ("avatar", 7, 3)
+    assert (record["version"], record["rows"]) == (spx.__version__, len(syn))
+    assert spx.pmx(make(source)).report(make(syn[1:])).record["digest"] != record["digest"]
+
+
+def test_an_audit_that_cannot_run_is_no_pass():
+    source, other = declared(trial(10)), trial(10, seed=1)
+    assert source.pmx.report(other).disclosure == "pass"
+    assert source.pmx.report(other, audit=source.pmx.audit()).disclosure == "review"
+    with pytest.raises(spx.OptionError, match="another generator"):
+        source.pmx.report(other, audit=True)
+
+
+def test_a_flat_table_gets_a_page_with_the_labels_that_leave():
+    made = cohorts.cohort(60, 1).with_columns(ARM="A" + pl.col("ARM"))
+    source = cohorts.cohort(60)
+    page = source.pmx.report(made).to_html()
+    assert "<td>F, M<" in page and "its text is made up" in page and "dose1" not in page
+    assert "<img" not in page and "needs an event table" not in page
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("synpmx_frames.report.page.pictures", lambda *_: [])  # drawing is slow
+    deaths(24).write_csv("real.csv")
+    return lambda line: CliRunner().invoke(app, line.split())
+
+
+def test_the_command_names_the_file_that_it_wrote(command, tmp_path):
+    assert command("generate real.csv syn.csv --audit").exit_code == 2
+    command("generate real.csv syn.csv --seed 1 --audit --report page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert hashlib.sha256((tmp_path / "syn.csv").read_bytes()).hexdigest() in page
+    assert "<td>syn.csv</td>" in page and "What the audit does not show" in page
+
+
+def test_the_command_judges_any_generators_file(command, tmp_path):
+    deaths(24, 1).drop("ARM").write_csv("other.tsv", separator="\t")
+    result = command("report real.csv other.tsv --set strata=ARM")
+    assert result.exit_code == 0 and "missing: ARM" in result.output
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert hashlib.sha256((tmp_path / "other.tsv").read_bytes()).hexdigest() in page
+
+    assert command("report real.csv real.csv --report copy.html").exit_code == 1
+    for target in ("real.csv", "other.tsv"):
+        result = command(f"report real.csv other.tsv --report {target}")
+        assert result.exit_code == 3 and "overwrite" in result.output

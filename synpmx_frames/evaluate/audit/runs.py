@@ -22,6 +22,7 @@ from synpmx_frames.generate.summary import pca
 from synpmx_frames.options import require_between, require_choice, require_whole
 from synpmx_frames.progress import progress
 from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import chosen_seed, derived
 from synpmx_frames.table.results import Result
 from synpmx_frames.table.study import Study, open_study
@@ -164,6 +165,20 @@ def audit(
     return _scored(blank, source, targets, is_member[done][:, targets], [results[r] for r in done])
 
 
+def audit_like(frame: Frame, provenance: Provenance, seed: int) -> Audit:
+    """Audit the generator and options that made a table. The output is halved with the source."""
+    if provenance.method not in METHODS:
+        raise OptionError(
+            "audit=True needs a table from avatar() or pca(), which records how it was made. For "
+            "another generator, give audit=df.pmx.audit(function)."
+        )
+    known = inspect.signature(METHODS[provenance.method]).parameters
+    options = {name: value for name, value in provenance.options.items() if name in known}
+    if size := options.get("n_subjects"):
+        options["n_subjects"] = max(size // 2, 1)
+    return audit(frame, provenance.method, seed=seed, **options)
+
+
 def _generator(method: Any, options: Mapping[str, Any]) -> tuple[Callable[..., Frame], str]:
     if callable(method):
         return method, getattr(method, "__name__", type(method).__name__)
@@ -213,7 +228,9 @@ def _scored(
     """`is_member` is runs by targets."""
     scores = _membership_scores([result.clues for result in results], is_member)
     aucs = np.array([roc_auc(*run) for run in zip(scores, is_member, strict=True)])
-    advantage = _estimate(2 * aucs - 1, 2 * roc_auc(scores.ravel(), is_member.ravel()) - 1)
+    overall = 2 * roc_auc(scores.ravel(), is_member.ravel()) - 1
+    # Each split also trains the classifier that scores the others, which can double the variance.
+    advantage = _estimate(np.sqrt(2) * (2 * aucs - 1), overall)
     linking = {"advantage": advantage}
     for rate in (0.01, 0.1):
         is_accused = scores > np.quantile(scores[~is_member], 1 - rate, method="higher")

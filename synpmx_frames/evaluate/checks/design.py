@@ -23,7 +23,7 @@ def dose_schedules_represented(case: Case) -> Outcome:
     if "dose_schedules_represented" not in case.run:
         return no_record(case)
     kept, total = case.run["dose_schedules_represented"], case.run["dose_schedules"]
-    return Outcome(PASS if kept == total else REVIEW, f"{kept:,} of {total:,}")
+    return Outcome(PASS if kept == total else REVIEW, f"{kept:,} of the source's {total:,}")
 
 
 def strata_keep_endpoints(case: Case) -> Outcome:

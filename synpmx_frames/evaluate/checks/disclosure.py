@@ -85,7 +85,9 @@ def not_memorised(case: Case) -> Outcome:
     if found.value is None or found.interval is None:
         return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
     low, high = found.interval
-    text = f"accuracy {found.value:.2f}; with no leak, {low:.2f} to {high:.2f}"
+    text = (
+        f"accuracy {found.value:.2f} in telling them apart; with no leak, {low:.2f} to {high:.2f}"
+    )
     text += " (higher means easy to tell apart)" * (found.value > high)
     return Outcome(REVIEW if found.flagged else PASS, text)
 

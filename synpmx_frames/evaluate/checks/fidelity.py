@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
+from synpmx_frames.errors import counted
 from synpmx_frames.evaluate import pairs, survival
 from synpmx_frames.evaluate.checks.case import (
     NOT_COMPUTABLE,
@@ -68,7 +70,7 @@ def curves_agree(case: Case) -> Outcome:
         d for d in clear_differences(tests) if d.name not in failed and d.aspect != CONTINUITY
     ]
     failures, others = ([_curve_text(d) for d in _first_of_each(ds)] for ds in (gross, doubts))
-    return worst_of(failures, others, f"{len(case.curves)} of {len(case.curves)}")
+    return worst_of(failures, others, f"no difference in {counted(len(case.curves), 'endpoint')}")
 
 
 def _is_gross(found: Difference) -> bool:
@@ -101,7 +103,7 @@ def survival_agrees(case: Case) -> Outcome:
         f"{d.name} has {'more' if d.made > d.real else 'fewer'} {d.aspect}"
         for d in _first_of_each(clear)
     ]
-    return worst_of([], doubts, f"{len(case.event_endpoints)} of {len(case.event_endpoints)}")
+    return worst_of([], doubts, f"no difference in {counted(len(case.event_endpoints), 'event')}")
 
 
 def _survival_tests(case: Case, endpoint: str) -> Iterator[Test]:
@@ -109,7 +111,9 @@ def _survival_tests(case: Case, endpoint: str) -> Iterator[Test]:
     stack, name = case.stack, endpoint_name(case.source, endpoint)
     events = survival.stacked_history(case.source, case.synthetic, endpoint)
     is_followed, middle = ~np.isnan(events.end), np.median(events.time)
-    yield compare(stack, np.arange(len(is_followed)), is_followed, name, "subjects followed")
+    yield compare(
+        stack, np.arange(len(is_followed)), is_followed, name, "subjects with any record of it"
+    )
     subject, causes = np.flatnonzero(is_followed), np.unique(events.cause)
     is_censored = is_followed & np.isnan(events.first)
     early = -ranks(events.end[is_censored])
@@ -145,6 +149,10 @@ def columns_agree(case: TableCase) -> Outcome:
     columns = [c for c in stack.columns.values() if c.name not in skipped and not c.is_counter]
     tests = [test for column in columns for test in _column_tests(stack, column)]
     if isinstance(case, Case):
+        n_doses = np.concatenate([study.events.n_doses for study in (case.source, case.synthetic)])
+        per_row = n_doses[stack.subject].astype(float)
+        doses = StackedColumn("the number of doses", NUMBER, per_row, pl.Series(), True, False)
+        tests += _column_tests(stack, doses)
         for curve in case.curves:
             tests += _number_tests(stack, curve.name, curve.subject, curve.values)
             if len(case.curves) > 1:
@@ -153,7 +161,7 @@ def columns_agree(case: TableCase) -> Outcome:
     if not any(tests):
         return TOO_FEW if columns else Outcome(PASS, "no column to compare")
     doubts = list(map(_column_text, _first_of_each(clear_differences(tests))))
-    return worst_of([], doubts, f"{len(columns)} of {len(columns)}", shown=4)
+    return worst_of([], doubts, f"no difference in {counted(len(columns), 'column')}", shown=4)
 
 
 def _column_tests(stack: Stack, column: StackedColumn) -> Iterator[Test]:
@@ -204,7 +212,7 @@ def _share_test(
 def _column_text(found: Difference) -> str:
     name, aspect, real, made, *_ = found
     if aspect.startswith("is "):
-        return f"{name} {aspect} in {made:.0%} of rows, against {real:.0%} in the source"
+        return f"{name} {aspect} in {made:.0%} of cases, against {real:.0%} in the source"
     if aspect == "samples":
         return f"{name} has {made:.3g} samples a subject, against {real:.3g} in the source"
     opposite = {"higher": "lower", "later": "earlier", "more spread out": "less spread out"}
@@ -237,7 +245,7 @@ def correlations_agree(case: TableCase) -> Outcome:
         for d in clear_differences(tests, smallest=0.2)
     ]
     count = sum(map(bool, tests))
-    return worst_of([], doubts, f"{count:,} of {count:,}" if count else "no pair to compare")
+    return worst_of([], doubts, f"no difference in {counted(count, 'pair')}")
 
 
 def _outcomes(case: Case) -> Iterator[Trait]:

@@ -215,4 +215,4 @@ def relations_hold(case: TableCase) -> Outcome:
             (failures if is_strict else doubts).append(text)
         elif count and is_strict and not real_count and real_total >= WELL_KEPT:
             doubts.append(text)
-    return worst_of(failures, doubts, f"{len(found)} of {len(found)}" if found else "none found")
+    return worst_of(failures, doubts, f"{counted(len(found), 'relation')} found and kept")
