@@ -55,12 +55,16 @@ def rare_levels(
     """
     source = open_study(frame)
     other = open_study(synthetic, like=source)
-    floor = run_floor(other.metadata.provenance) if floor is None else floor
+    floor = run_floor(other) if floor is None else floor
     table = level_census(source, other, floor, max_order, categorical, bins)
     return derived(table, source.frame, other.frame)
 
 
-def run_floor(provenance: Provenance) -> int:
+def run_floor(synthetic: Study) -> int:
+    return recorded_floor(synthetic.metadata.provenance)
+
+
+def recorded_floor(provenance: Provenance) -> int:
     """The fewest patients who had to share a pattern in the run that made the table."""
     return provenance.options.get("min_pattern_share", DEFAULT_FLOOR)
 

@@ -255,7 +255,7 @@ def _scored(
         "singling_out": pl.DataFrame([singling], rates, orient="row"),
         "most_exposed": _most_exposed(source, targets, scores, is_member),
     }
-    surest = max(row[-2] for row in [*inference, singling])
+    surest = max([*guessed["low"], singling[-2]])
     verdict = PASS if advantage.high < SLIGHT and surest < SLIGHT_EXCESS else REVIEW
     return replace(
         blank,

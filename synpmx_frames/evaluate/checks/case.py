@@ -15,7 +15,7 @@ from synpmx_frames.evaluate import groups
 from synpmx_frames.evaluate.curves import BEFORE_DOSING, Curve
 from synpmx_frames.evaluate.features import SubjectTables, subject_tables
 from synpmx_frames.evaluate.pairs import Trait, traits_of
-from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, level_census, run_floor
+from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, level_census, recorded_floor
 from synpmx_frames.evaluate.relations import endpoint_name, structural_columns
 from synpmx_frames.evaluate.stack import Stack, StackedColumn, study_side, table_side
 from synpmx_frames.evaluate.survival import event_endpoints
@@ -65,7 +65,7 @@ class TableCase:
     @property
     def floor(self) -> int:
         """A run that masked nothing does not get to lower the bar that it is judged by."""
-        return max(run_floor(self.provenance), DEFAULT_FLOOR)
+        return max(recorded_floor(self.provenance), DEFAULT_FLOOR)
 
     @property
     def run(self) -> Mapping[str, Any]:

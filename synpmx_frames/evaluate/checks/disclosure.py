@@ -20,7 +20,7 @@ from synpmx_frames.evaluate.checks.case import (
     worst_of,
 )
 from synpmx_frames.evaluate.metrics.base import ALPHA
-from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, run_floor
+from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, recorded_floor
 from synpmx_frames.evaluate.screening import screen
 from synpmx_frames.evaluate.sequences import Copies, copied_records, copied_sequences
 from synpmx_frames.evaluate.stack import DATE, LABEL, StackedColumn, serial_stems
@@ -57,7 +57,7 @@ def _recorded_leak(case: Case, quantity: str) -> Outcome:
         return no_record(case)
     if case.run[quantity]:
         return Outcome(FAIL, f"{counted(case.run[quantity], 'subject')} with a rare one")
-    if run_floor(case.provenance) < case.floor:
+    if recorded_floor(case.provenance) < case.floor:
         return Outcome(REVIEW, "not masked: the run had min_pattern_share=1")
     return Outcome(PASS, "no rare one left")
 

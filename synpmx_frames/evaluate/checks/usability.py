@@ -168,7 +168,9 @@ def occasions_in_order(case: Case) -> Outcome:
 def columns_survive(case: TableCase) -> Outcome:
     real, made = map(frames.column_names, (case.real, case.made))
     shared, stack = case.stack.columns, case.stack
-    emptied, too_rare, retyped = [], [], []
+    emptied: list[str] = []
+    too_rare: list[str] = []
+    retyped = []
     for name, column in shared.items():
         is_filled = ~np.isnan(column.values)
         held = len(np.unique(stack.people[stack.subject[is_filled & stack.is_real]]))
