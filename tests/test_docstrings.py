@@ -29,7 +29,7 @@ WITH_METHODS = ("Release", "TableSynthesizer", "TrialSummary")
 PENDING = """
     pmx.roles pmx.provenance pmx.with_roles pmx.check pmx.validate pmx.schema pmx.doses
     pmx.observations pmx.with_tad pmx.sort_events pmx.resolve_ids pmx.expand_doses
-    pmx.compress_doses pmx.subjects pmx.write pmx.summary pmx.avatar pmx.masking_report
+    pmx.compress_doses pmx.subjects pmx.summary pmx.avatar pmx.masking_report
     pmx.trial_summary pmx.pca pmx.preflight pmx.calibrated pmx.empirical pmx.regenerate
     pmx.release pmx.privacy_report pmx.sampling_summary pmx.strata_summary pmx.features
     pmx.split pmx.rare_levels pmx.distributions pmx.strata_sizes pmx.strata_endpoints
@@ -41,7 +41,7 @@ PENDING = """
     spx.Prior spx.Priors spx.Release spx.Residual spx.Roles spx.StructuralModel
     spx.TableSynthesizer spx.TrialDesign spx.TrialSummary spx.calibrate_closeness spx.concat
     spx.disable_dp_engines spx.dp_backend_status spx.enable_dp_engines spx.example spx.ledger
-    spx.pmx spx.preflight spx.prior spx.read spx.sweep spx.synthesize_table metrics.Metric
+    spx.pmx spx.preflight spx.prior spx.sweep spx.synthesize_table metrics.Metric
     metrics.adversarial_accuracy metrics.cap metrics.dcr metrics.dcr_ratio
     metrics.discriminator_auc metrics.domias metrics.hamming metrics.local_cloaking
     metrics.marginal metrics.near_copies metrics.pmse metrics.prdc metrics.regression Release.of

@@ -65,6 +65,10 @@ class Control:
     data: str | None
     options: dict[str, list[str]]  # of $DATA, by the first three letters of their names
 
+    @property
+    def reads_spellings(self) -> bool:
+        return bool(self.conditions("IGN", "ACC") or "NUL" in self.options)
+
     def data_path(self, control: Path) -> Path:
         if not self.data:
             raise FileError("The control stream has no $DATA. Open the data file, with control=.")

@@ -38,8 +38,10 @@ PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*)?(e[-+]\d+)?")
 GAPS = [".", "", "NA"]
 
 
-def read_delimited(file: Path, settings: Settings, whole: bool) -> tuple[Draft, Layout]:
-    """If `whole`, cells stay text and rows that are commented out are kept."""
+def read_delimited(
+    file: Path, settings: Settings, whole: bool, as_text: bool
+) -> tuple[Draft, Layout]:
+    """If `whole`, rows that are commented out are kept. Unless `as_text`, numbers may be parsed."""
     source, data, encoding = _as_utf8(file, settings.encoding)
     start = io.TextIOWrapper(io.BytesIO(data[:HEAD_BYTES].tobytes()), "utf-8", "ignore")
     head = list(islice(start, HEAD_ROWS))
@@ -54,9 +56,9 @@ def read_delimited(file: Path, settings: Settings, whole: bool) -> tuple[Draft, 
 
     table = None
     if _is_regular(head, rows, separator, layout, settings) and ord("\n") in data[:HEAD_BYTES]:
-        # With decimal commas, 1.250 is not the number that it seems. $DATA compares spellings.
+        # With decimal commas, 1.250 is not the number that it seems.
         has_commas = separator != "," and re.search(r"\d,\d", "".join(head))
-        as_text = whole or has_commas or settings.by_subject or settings.control
+        as_text = bool(as_text or has_commas or settings.decimal == ",")
         sample = [] if as_text else rows[layout.first :] + _scattered_rows(data, separator)
         table = _split_regular(source, separator, lines[layout.first], layout, sample, settings)
     if table is not None and not _has_short_rows(table, data, separator, rows[: layout.first]):
@@ -141,7 +143,9 @@ def _separator(head: str, settings: Settings) -> str:
         items = rf"(?m)^ *(?=[\d.,])([^,\n]*,){{0,{len(settings.names) - 1}}}"
         if re.search(items + r" *[\d.:/]+( +[-+]?[\d.][\d.:/eE+-]*)+ *(,|$)", head):
             return MIXED
-    return max((mark for mark in SEPARATORS if mark[0] in head or mark == " "), key=fit)
+    present = [mark for mark in SEPARATORS if all(sign in head for sign in mark)]
+    present += [" "] * ("\t" in head and " " not in head)
+    return max(present, key=fit) if present[1:] else next(iter(present), " ")
 
 
 def _header(cells: list[str], line: str, separator: str, layout: Layout) -> tuple[str, ...]:
@@ -210,6 +214,7 @@ def _split_regular(
     ids = [i for i, name in enumerate(layout.names) if name in declared or bare_name(name) in IDS]
     exact = [pl.String if i in ids else dtype for i, dtype in enumerate(shown)]
     wider = [pl.Float64 if dtype == pl.Int64 else dtype for dtype in exact]
+    gaps = GAPS[:2] if layout.na_is_label or settings.by_subject else GAPS
     for dtypes in (*([exact, wider] if shown else []), None):
         try:
             table = pl.read_csv(
@@ -219,7 +224,7 @@ def _split_regular(
                 separator=separator,
                 skip_lines=first_line - 1,
                 schema={str(i): dtype for i, dtype in enumerate(dtypes or [pl.String] * width)},
-                null_values=(GAPS[:2] if layout.na_is_label else GAPS) if dtypes else None,
+                null_values=gaps if dtypes else None,
             )
         except pl.exceptions.PolarsError:
             continue

@@ -180,9 +180,11 @@ class Located:
             raise FileError(f"{self.file.name}: {error}") from error.__cause__
 
     def _parsed(self, whole: bool) -> Draft:
-        is_workbook = self.file.suffix.lower() in EXCEL_SUFFIXES
-        split = read_excel if is_workbook else read_delimited
-        draft, layout = split(self.file, self.settings, whole)
+        if self.file.suffix.lower() in EXCEL_SUFFIXES:
+            draft, layout = read_excel(self.file, self.settings, whole)
+        else:
+            as_text = whole or bool(self.control and self.control.reads_spellings)
+            draft, layout = read_delimited(self.file, self.settings, whole, as_text)
         name_columns(draft, layout)
         if self.control:
             controls.select_records(draft, self.control)

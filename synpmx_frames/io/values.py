@@ -38,7 +38,8 @@ def parse_columns(
     amounts = [cells for name, cells in levels.items() if roles[name] not in ("id", "person")]
     has_floats = any(c.dtype.is_float() and not is_whole(c) for c in draft.table) if amounts else 0
     mark = settings.decimal or ("." if has_floats else _decimal_mark(amounts))
-    has_labels = _words_are_labels(draft.table, roles) if settings.by_subject else None
+    has_words = settings.by_subject and any(c.is_in(GAP_WORDS).any() for c in levels.values())
+    has_labels = _words_are_labels(draft.table, roles) if has_words else None
     label_gaps = ["", ".", *([] if na_is_label or settings.by_subject else ["NA"])]
     for name, cells in levels.items():
         column, role = draft.table[name], roles[name]
@@ -69,12 +70,16 @@ def parse_columns(
 
 def _words_are_labels(table: pl.DataFrame, roles: Mapping[str, str]) -> pl.Series:
     """Per row, whether NA is a label, because its subject's gaps are all dots or empty cells."""
-    numeric = pl.col([name for name, role in roles.items() if role in NUMERIC_ROLES]).fill_null("")
+    numeric = [table[name] for name, role in roles.items() if role in NUMERIC_ROLES]
     subject = [name for name, role in roles.items() if role in ("id", "person")]
-    if not subject or not set(roles.values()) & set(NUMERIC_ROLES):
+    if not subject or not numeric:
         return pl.zeros(table.height, pl.Boolean, eager=True)
-    plain, worded = (pl.any_horizontal(numeric.is_in(marks)) for marks in (["", "."], GAP_WORDS))
-    return table.select((plain.any() & ~worded.any()).over(subject)).to_series()
+    texts = [column.fill_null("") for column in numeric if column.dtype == pl.String]
+    plain = pl.any_horizontal(*(c.is_null() for c in numeric), *(c.is_in(["", "."]) for c in texts))
+    worded = pl.any_horizontal(False, *(column.is_in(GAP_WORDS) for column in texts))
+    table = table.select(subject).with_columns(plain.alias("(plain)"), worded.alias("(worded)"))
+    is_label = pl.col("(plain)").any() & ~pl.col("(worded)").any()
+    return table.select(is_label.over(subject)).to_series()
 
 
 def tidy_numbers(draft: Draft, missing: Sequence[str]) -> None:

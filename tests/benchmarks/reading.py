@@ -41,9 +41,9 @@ def medians(calls, repeats):
     seconds = {name: [] for name in calls}
     for _ in range(repeats):
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = time.process_time()
             call()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(time.process_time() - start)
     return {name: np.median(times) for name, times in seconds.items()}
 
 
@@ -61,8 +61,14 @@ def main(n_rows):
         times = medians(reads, 9)
         for name, seconds in times.items():
             print(f"{name:24} {seconds:7.3f} s  {seconds / times['polars.read_csv']:.2f}x")
-        path.write_text(path.read_text().replace(",", " "))
-        print(f"{'spx.read, spaces':24} {medians({0: reads['spx.read, Polars']}, 1)[0]:7.3f} s")
+        text = path.read_text()
+        for name, changed in {
+            "not ASCII": text.replace(",F", ",É"),
+            "spaces": text.replace(",", " "),
+        }.items():
+            path.write_text(changed, encoding="utf-8")
+            seconds = medians({0: reads["spx.read, Polars"]}, 3)[0]
+            print(f"{f'spx.read, {name}':24} {seconds:7.3f} s")
         for library, frame in (("Polars", table), ("pandas", table.to_pandas())):
             names = ("check", "with_tad", "expand_doses", "compress_doses", "subjects", "summary")
             calls = {name: getattr(frame.pmx, name) for name in names}

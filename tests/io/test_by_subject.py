@@ -81,9 +81,19 @@ def test_one_more_person_changes_nobody_else(
     rows[position:position] = stranger
     try:
         after = seen_by_an_engine(folder, library, rows, options)
-    except spx.FileError:  # then nothing is released
+    except spx.PmxError:  # then nothing is released
         return
     assert after == before
+
+
+@pytest.mark.parametrize("row", ["9,0,NA,70,NA", "9,8:30,1,unknown,1", "9,0,.,-,EU"])
+def test_a_long_file_is_read_by_subject_too(read, row):
+    rows = "".join(f"{i},2,.,70.5,NA\n{i},3,1,70.5,NA\n" for i in range(10, 200))
+    header = "ID,TIME,DV,WT,REGION\n"
+    for text in (header + rows, f"{header}{row}\n{rows}"):
+        assert (
+            cells(read(text, decimal="."), "TIME", "REGION")[-380:] == [(2, "NA"), (3, "NA")] * 190
+        )
 
 
 def test_a_stranger_is_read_and_not_refused(read):
