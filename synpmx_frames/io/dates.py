@@ -10,7 +10,8 @@ from synpmx_frames.table.recognise import bare_name
 
 NONMEM_ORDERS = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}
 # A date that starts with its year, or names its month, reads alike under any order.
-PLAIN_FORMATS = ("%Y-%m-%d", "%d-%B-%y", "%d-%B-%Y", "%B-%d-%y", "%B-%d-%Y", "%Y-%B-%d")
+PLAIN_FORMATS = ("%Y-%m-%d", "%d-%b-%y", "%d-%b-%Y", "%b-%d-%y", "%b-%d-%Y", "%Y-%b-%d")
+MONTH_NAME = r"(?i)\b([a-z]{3})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)\b"
 # For dates without a year. NONMEM takes their year to be a common one.
 COMMON_YEAR, LEAP_YEAR = 2001, 2004
 
@@ -37,7 +38,7 @@ def day_numbers(
         [order] if order else ["dmy", "mdy", *["ymd"] * (not text.str.contains(r"^\d\D").any())]
     )
     years = [COMMON_YEAR, *[LEAP_YEAR] * ((size == 2).any() and not draft.is_nonmem_input)]
-    cells = fields.join("-")
+    cells = fields.join("-").str.replace(MONTH_NAME, "${1}")
     readings = [
         days.fill_null(_read_as(cells, each, year, bool(order)))
         for each in orders
@@ -85,10 +86,10 @@ def _read_as(cells: pl.Series, order: str, year: int, is_given: bool) -> pl.Seri
     """Days from 1970, for cells whose fields are joined by hyphens."""
     levels = cells.drop_nulls().unique()
     own = "-".join(f"%{field}" for field in order)
-    formats = [own, own.replace("%y", "%Y"), *[own.replace("%m", "%B")] * is_given, *PLAIN_FORMATS]
+    formats = [own, own.replace("%y", "%Y"), *[own.replace("%m", "%b")] * is_given, *PLAIN_FORMATS]
     attempts = [levels.str.to_date(form, strict=False) for form in formats]
     short = own.replace("%y-", "").replace("-%y", "")
-    for form in (short, "%d-%B", "%B-%d"):
+    for form in (short, "%d-%b", "%b-%d"):
         attempts.append((levels + f"/{year}").str.to_date(f"{form}/%Y", strict=False))
     # %Y would take 24 for the year 24.
     parsed = pl.coalesce(pl.when(date.dt.year() > 1000).then(date) for date in attempts)

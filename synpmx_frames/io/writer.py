@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import io
 import os
 import re
 from collections.abc import Mapping
@@ -78,11 +79,10 @@ def write(
         else:
             table = frames.to_polars(frame)
             notes = _notes_on_dates(table)
-        pl.DataFrame(list(map(text_cells, table))).write_csv(
-            temporary, separator=SEPARATORS[suffix], null_value="."
-        )
-        if suffix.endswith(".gz"):
-            temporary.write_bytes(packed(temporary.read_bytes(), Path(path)))
+        # Through memory, since some versions of Polars do not report a disk that fills up.
+        text, cells = io.BytesIO(), pl.DataFrame(list(map(text_cells, table)))
+        cells.write_csv(text, separator=SEPARATORS[suffix], null_value=".")
+        temporary.write_bytes(packed(text.getvalue(), Path(path)))
     if notes:
         warn(f"{Path(path).name}: {' '.join(notes)}")
 

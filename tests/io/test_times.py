@@ -23,6 +23,7 @@ import synpmx_frames as spx
         ("DATE", ("04MAR2024", "2024-03-06"), {}),
         ("DATE", ("Mar 4 2024", "20240306"), {}),
         ("DATE", ("04MAR2024", "06/03/2024"), {"date_order": "dmy"}),
+        ("DATE", ("30 Sept 2024", "2 October 2024"), {}),
         ("DATE", ("10/30", "11/1"), {}),
     ],
 )

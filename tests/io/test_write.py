@@ -209,14 +209,14 @@ def test_parquet_of_format_1_opens_and_a_later_one_is_refused(tmp_path, library)
 
 
 def test_a_failed_write_leaves_the_existing_file_whole(tmp_path, monkeypatch):
-    def fill_the_disk(self, path, **options):
+    def fill_the_disk(path, data):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
     (path := tmp_path / "pk.csv").write_text("precious")
     with pytest.raises(spx.ValidationError, match="id_returns"):
         pd.DataFrame({"ID": [1, 2, 1], "TIME": 0, "DV": 1}).pmx.write(path)
-    monkeypatch.setattr(pl.DataFrame, "write_csv", fill_the_disk)
+    monkeypatch.setattr(type(path), "write_bytes", fill_the_disk)
     with pytest.raises(spx.FileError, match="No space"):
         PLAIN.pmx.write(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
