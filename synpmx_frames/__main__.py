@@ -163,6 +163,8 @@ def _plain_messages() -> Iterator[None]:
         if str(message) not in shown:
             shown.add(str(message))
             typer.echo(f"Note: {message}", err=True)
+            if "with_roles(" in str(message):
+                typer.echo(f"On the command line, {HINTS['=']}.", err=True)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", spx.PmxWarning)

@@ -1,8 +1,10 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 from event_tables import cells
 from typer.testing import CliRunner
@@ -53,10 +55,41 @@ def test_generate_keeps_the_sources_columns_and_repeats_with_a_seed(run):
     assert (code, "25 subjects" in output) == (0, True)
     run(line.format("b.parquet"), "--subjects", "25")
     text, stored = spx.read("a.csv", dv="Level"), spx.read("b.parquet")
-    assert cells(text, *stored.columns) == cells(stored)
+    assert cells(text) == cells(stored)
     assert (stored.pmx.provenance.seed, stored.pmx.roles.covariates) == (3, ("WT", "SEX"))
     run(line.format("c.csv"), "--codes")
     assert set(cells(spx.read("c.csv"), "SEX")) == {1, 2}
+
+
+def test_a_control_stream_reads_what_is_generated_from_it(run):
+    study = pl.DataFrame(spx.example(40, library="polars")).filter(pl.col("DVID").ne_missing("pd"))
+    moment = pl.datetime(2024, 3, 1, 8) + pl.duration(days="ID", minutes=pl.col("TIME") * 60)
+    is_flagged = (pl.int_range(pl.len()) % 20 == 3) & (pl.col("EVID") == 0)
+    source = study.select(
+        C=pl.when(is_flagged).then(pl.lit("C")),
+        Subject="ID",
+        Day=moment.dt.strftime("%m/%d/%y"),
+        Clock=moment.dt.strftime("%H:%M"),
+        AMT="AMT",
+        EVID="EVID",
+        Level="DV",
+        SEX="SEX",
+        WT="WT",
+    ).write_csv(null_value=".")
+    Path("real.csv").write_text(f"C Checked by SECRET\n{source}")
+    Path("run.ctl").write_text(
+        "$INPUT C ID DATE=DROP TIME AMT EVID DV DROP\n$DATA real.csv IGNORE=C"
+    )
+    assert run("generate run.ctl out.csv --seed 1")[0] == 0
+    text = Path("out.csv").read_text()
+    assert (text.splitlines()[0], "SECRET" in text) == (source.splitlines()[0], False)
+    row = r"[.C],\d+,\d\d/\d\d/\d\d,\d\d:\d\d,[\d.]+,[01],[\d.]+,[FM],[\d.]+"
+    assert [line for line in text.splitlines()[1:] if not re.fullmatch(row, line)] == []
+    assert 0.5 < text.count("\nC,") / source.count("\nC,") < 2
+    with pytest.warns(spx.PmxWarning, match="Converted 'TIME'"):
+        real, made = (spx.read(name, control="run.ctl") for name in ("real.csv", "out.csv"))
+    assert list(made.pmx.validate().columns) == list(real.columns)
+    assert made["TIME"].max() == pytest.approx(real["TIME"].max(), rel=0.1)
 
 
 def test_generate_with_a_report(run):

@@ -17,6 +17,7 @@ from synpmx_frames.io.draft import Draft
 from synpmx_frames.io.settings import Settings
 from synpmx_frames.io.values import SIGNED_EXPONENT, to_numbers
 from synpmx_frames.table.cells import as_text, numbers
+from synpmx_frames.table.recognise import bare_name
 
 CONTROL_SUFFIXES = (".mod", ".ctl", ".nmctl")
 # Of two synonyms, the one that comes first here names the column.
@@ -174,6 +175,18 @@ def select_records(draft: Draft, control: Control) -> None:
     for value in map(_unquoted, control.options.get("NUL", ())):
         if re.fullmatch("[1-9]", value):  # any other character gives 0, as a gap does
             draft.table = draft.table.select(pl.all().fill_null(".").replace([".", ""], value))
+
+
+def name_dropped_columns(draft: Draft, header: Sequence[str]) -> None:
+    """Where $INPUT says only DROP, take the header's name, which shows whether labels may leave."""
+    for position, (name, heading) in enumerate(zip(draft.positions, header, strict=False)):
+        taken = {*RESERVED, *map(str.upper, draft.table.columns)}
+        if (
+            name == f"dropped_{position + 1}"
+            and heading
+            and not {heading.upper(), bare_name(heading)} & taken
+        ):
+            draft.table, draft.positions[position] = draft.table.rename({name: heading}), heading
 
 
 def translate(draft: Draft, control: Control, roles: Mapping[str, Any]) -> None:

@@ -72,7 +72,7 @@ def interpret(draft: Draft, metadata: Metadata, settings: Settings) -> Metadata:
         if cens := convert_censoring(draft, study, settings):
             metadata = replace(metadata, declared={**metadata.declared, "cens": cens})
             roles["cens"] = cens
-    if not roles.get("cens") and not settings.blq and draft.ignored_by is None:
+    if not roles.get("cens") and not settings.blq and draft.written is None:
         note_unused_flags(draft)
     adopted = {**metadata.found, **metadata.declared}
     for role in filter(adopted.get, NUMERIC_ROLES):

@@ -188,6 +188,8 @@ class Located:
         name_columns(draft, layout)
         if self.control:
             controls.select_records(draft, self.control)
+            if whole and (draft.form is None or draft.form.header):
+                controls.name_dropped_columns(draft, layout.written)
         roles = roles_by_name(draft.table.columns, self.settings.declared)
         if whole:
             tidy_ignored_rows(draft, roles)

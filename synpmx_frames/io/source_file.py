@@ -132,6 +132,7 @@ class SourceFile:
         # "@ID" hides a header from NONMEM; any other sign would start a formula in a spreadsheet.
         header = (re.sub(r'^("?)([-=+]|@(?!\w*"?$))', r"\1'\2", cell) for cell in form.header)
         text = form.separator.join(header) + "\n" if form.header else ""
+        text = "TABLE NO.  1\n" * draft.is_nonmem_output + text  # readers of $TABLE output skip it
         text += pl.select(columns).write_csv(separator=form.separator, include_header=False)
         raw = text.encode(form.encoding.replace("-variants", ""), errors="replace")
         path.write_bytes(writer.packed(raw, self.output))
@@ -155,7 +156,7 @@ class SourceFile:
             else:
                 is_clock = draft.clock and name == roles["time"]
                 text = column if is_clock else writer.text_cells(column).cast(pl.String)
-                text = self._as_items(text.alias(name), written)
+                text = self._as_items(text, written, draft.positions.index(name))
             if name == roles.get("dv") and roles.get("cens") not in (None, *names):
                 text = _with_censoring(text, draft, table, roles)
             sample, dose = (
@@ -167,10 +168,10 @@ class SourceFile:
             )
         return cells
 
-    def _as_items(self, text: pl.Series, written: pl.Series) -> pl.Series:
+    def _as_items(self, text: pl.Series, written: pl.Series, position: int) -> pl.Series:
         """NONMEM ends an item at any blank or comma, so a new label may not bring one in."""
         control = self.source.control
-        if control and text.name in control.names and not written.str.contains("[ ,]").any():
+        if control and position < len(control.names) and not written.str.contains("[ ,]").any():
             return text.str.replace_all("[ ,]+", "_")
         return text
 

@@ -43,7 +43,7 @@ def _term(study: Study, name: str) -> pl.Series | np.ndarray:
         return cells.set(blanks(cells), None) if cells.dtype == pl.String else cells
     if kind == "text":
         return stray_text(study, column)
-    if name != "time" and name in (*NUMERIC_ROLES, "cmt"):
+    if name not in ("time", "dv") and name in (*NUMERIC_ROLES, "cmt"):
         return study.values(name)
     return DERIVED[name](study) if name in DERIVED else getattr(study.events, name)
 

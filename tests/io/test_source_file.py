@@ -38,6 +38,7 @@ def again(tmp_path):
         ('"ID","TIME","AMT","DV"\n1,0,9,NA\n1,1,NA,2\n', {}),
         ("ID,TIME,AMT,DV,WT\n1,0,9,.,-99\n1,1,,ND,70\n", {"missing": [-99, "ND"]}),
         ("1 0.0000E+00 1.2500E-03\n1 1.0000E+00 2.5000E+01\n", {"names": "ID TIME DV"}),
+        ("TABLE NO.  1\nID TIME DV\n1.00E+00 0.00E+00 2.50E+00\n", {}),
         ("ID,TIME,DV,,DV\n1,0,2,,2\n", {}),
         ("ID,TIME,DV\n1,0,< 0.1\n1,1,2\n1,2,>50\n", {}),
         ("ID,TIME,DV\n1,0,BLQ\n1,1,2\n", {"lloq": 0.1}),
@@ -69,7 +70,7 @@ def test_a_control_stream_finds_every_column_and_ignored_row(again):
     text = f"C Study of Dr SECRET\n{rows[0]}C SECRET, 1, 2\nC,a,b,c,d,e,SECRET\n{rows[1]}"
     assert again(text, stream) == "".join(rows).replace("lost", "")
     assert again.frame[IGNORED_BY].to_list() == [None, "C", "FLAG", None]
-    spaced = again(text, stream, lambda frame: frame.with_columns(dropped_4=pl.lit("Site 1, A")))
+    spaced = again(text, stream, lambda frame: frame.with_columns(SITE=pl.lit("Site 1, A")))
     assert ".,1,0,Site_1_A,2,0,\n" in spaced
 
 

@@ -47,6 +47,7 @@ def test_the_doses_of_adpc_are_rows_of_a_parameter(make):
     frame = make(table("USUBJID AFRLT PARAMCD AVAL\na 0 DOSE 54\na 1 XAN 2\na 24 DOSE 81"))
     assert cells(frame.pmx.observations(), "AVAL") == [2]
     assert cells(frame.pmx.subjects(), "n_doses", "total_amount") == [(2, 135)]
+    assert len(frame.pmx.check()) == 0
 
 
 @pytest.mark.parametrize(("name", "no", "yes"), [("EXCLF", 0, 1), ("EXCLFL", ".", "Y")])
