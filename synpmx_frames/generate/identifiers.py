@@ -39,4 +39,4 @@ def first_above(taken: pl.Series, least: int = 100) -> int:
     """101, 501, 901, 1001, ...: the first such start above all the numbers, however many follow."""
     largest = taken.filter(taken < LARGEST).max() or 0
     starts = (digit * 10**power for power in range(16) for digit in (1, 5, 9))
-    return next(start for start in starts if start >= max(least, largest)) + 1  # type: ignore[type-var]
+    return next(start for start in starts if start >= max(least, largest)) + 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,7 +30,7 @@ from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import as_text
 from synpmx_frames.table.frames import Frame
 
-SCHEMA = {
+SCHEMA: dict[str, Any] = {
     "column": pl.String,
     "kind": pl.String,
     "inputs": pl.List(pl.String),
@@ -96,7 +97,7 @@ def _relations(y: Variable, step: Step) -> Iterator[Relation]:
     elif isinstance(rule, Identifier):
         owner = rows if rule.of == "row" else sheet.rows.subject[rows]
         is_wrong = holders(owner, y.codes[rows]) > 1 if rule.of != "person" else False
-        is_wrong |= commonest(owner, y.codes[rows])[0] != y.codes[rows] if len(rows) else False
+        is_wrong |= commonest(owner, y.codes[rows]) != y.codes[rows] if len(rows) else False
         yield rule.kind, (), f"one for each {rule.of}", rows, is_wrong | np.zeros(len(rows), bool)
     elif rule.kind not in ("drawn", "sporadic") and set(rule.inputs) <= known and len(rows):
         yield rule.kind, rule.inputs, rule.words(), *_disagreeing(y, rule, rows)
@@ -135,14 +136,17 @@ def _disagreeing(y: Variable, rule: ColumnRule, rows: np.ndarray) -> tuple[np.nd
     has_stand_ins = any(sheet[name].labels == "stand-ins" for name in rule.inputs)
     if has_stand_ins and isinstance(rule, Lookup):
         key = ragged.codes_of(*(sheet[name].codes[rows] for name in rule.inputs))
-        return rows, commonest(key, y.codes[rows])[0] != y.codes[rows]
+        return rows, commonest(key, y.codes[rows]) != y.codes[rows]
     is_replaced = has_stand_ins or y.labels in ("stand-ins", "placeholder")
     if is_replaced and (isinstance(rule, Nested) or y.labels == "placeholder"):
         return rows[:0], np.zeros(0, bool)
+    if isinstance(rule, Lookup):  # a key that few people hold has no entry
+        known = list(map(as_series, zip(*rule.entries, strict=True)))[:-1]
+        rows = rows[entry_of([sheet[name].series for name in rule.keys], known)[rows] >= 0]
     made = rule.values(sheet.rows, y.name).gather(rows)
     rows, made = rows[made.is_not_null().to_numpy()], made.drop_nulls()
     if is_replaced and len(rows):
-        return rows, commonest(ragged.codes_of(made), y.codes[rows])[0] != y.codes[rows]
+        return rows, commonest(ragged.codes_of(made), y.codes[rows]) != y.codes[rows]
     values = y.series.gather(rows)
     if pl.String in (made.dtype, values.dtype):
         return rows, (as_text(made) != as_text(values)).to_numpy()

@@ -28,9 +28,10 @@ def reduce_dates(sheet: Sheet) -> None:
     changing.sort(key=lambda v: (-len(v.filled_rows), _resolution(v)))
     for clock in clocks:
         _reduce_clock(clock, [v for v in changing if v.is_free])
+    own = [v for v in dates if v.is_fixed and v not in clocks]
     for index, y in enumerate(changing):
         if y.is_free:
-            _reduce_changing(y, changing[:index])
+            _reduce_changing(y, changing[:index], own)
     fixed = [v for v in sheet.variables.values() if v.is_date and v.is_free and v.is_fixed]
     _reduce_fixed([v for v in fixed if v.name not in sheet.structural])
 
@@ -78,8 +79,8 @@ def _reduce_clock(clock: Variable, days: list[Variable]) -> None:
     clock.make(Formula(sql=f"{sql_name(seconds.name)} / {DAY}"))
 
 
-def _reduce_changing(y: Variable, earlier: list[Variable]) -> None:
-    sheet = y.sheet
+def _reduce_changing(y: Variable, earlier: list[Variable], fixed: list[Variable]) -> None:
+    sheet, roles = y.sheet, y.sheet.rows.roles
     parents = [x for x in earlier if _covers(x, y)]
     for x in parents:
         for sql, values in ((sql_name(x.name), x.x), (f"FLOOR({sql_name(x.name)})", np.floor(x.x))):
@@ -87,21 +88,23 @@ def _reduce_changing(y: Variable, earlier: list[Variable]) -> None:
                 return y.make(Formula(sql=sql + plus(offset)))
     if rule := _elapsed(y):
         return y.make(rule)
-    if parents:
-        _count_from(y, min(parents, key=lambda x: _spread(y, x)))
-        return y.make(**order_of(y, parents))
-    # The date is the subject's origin, the part that TIME explains, and a remainder.
-    subject, rows, roles = sheet.rows.subject, y.filled_rows, sheet.rows.roles
-    passed, sql = np.zeros(len(subject)), ""
-    if roles.time and (unit := _unit(y, sheet[roles.time])):
-        passed = np.floor(sheet[roles.time].x * unit / DAY)
-        sql = f" + FLOOR({sql_name(roles.time)} * {unit} / {DAY})"
-    start = np.floor(y.x) - passed
-    first = rows[ragged.first_of_each(subject[rows])]
-    origin = np.full(subject.max() + 1, np.nan)
-    origin[subject[first]] = start[first]
-    base = sheet.helper(f"origin of {y.name}", origin[subject], is_date=True)
-    _make_from(y, sql_name(base.name) + sql, start - base.x, f"days of {y.name} from its origin")
+    subject, rows = sheet.rows.subject, y.filled_rows
+    unit = _unit(y, sheet[roles.time]) if roles.time else None
+    if parents := parents or [x for x in fixed if _covers(x, y) and not unit]:
+        _count_from(y, min(parents, key=lambda x: round(_spread(y, x), 6)))
+    else:
+        # The date is the subject's origin, the part that TIME explains, and a remainder.
+        start, sql = np.floor(y.x), ""
+        if unit:
+            start = start - np.floor(sheet[roles.time].x * unit / DAY)
+            sql = f" + FLOOR({sql_name(roles.time)} * {unit} / {DAY})"
+        first = rows[ragged.first_of_each(subject[rows])]
+        origin = np.full(subject.max() + 1, np.nan)
+        origin[subject[first]] = start[first]
+        base = sheet.helper(f"origin of {y.name}", origin[subject], is_date=True)
+        _make_from(y, sql_name(base.name) + sql, start - base.x, f"remaining days in {y.name}")
+    distinct = {x.signature: x for x in (*fixed, *earlier)[::-1]}
+    y.make(**order_of(y, list(distinct.values())[::-1]))
     rows = rows[np.argsort(subject[rows], kind="stable")]
     falls = (np.diff(y.x[rows], prepend=-np.inf) < 0) & ~ragged.opens(subject[rows])
     return y.make(rises=sheet.holds(rows, falls))

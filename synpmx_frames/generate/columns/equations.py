@@ -56,7 +56,7 @@ EQUATIONS = (
     f"{_by_sex(45.5, 50.0)} + 2.3 * ({{height}} / 2.54 - 60)",
 )
 # Per quantity: a hint at its name, and the range of its median in each unit, with the conversion.
-QUANTITIES = {
+QUANTITIES: dict[str, tuple[str, list[tuple[float, float, str]]]] = {
     "age": ("AGE.*", [(12, 95, "{}")]),
     "weight": ("(WT|WGT|WEIGHT|BW).*", [(30, 150, "{}")]),
     "height": ("(HT|HGT|HEIGHT).*", [(130, 200, "{}"), (1.3, 2, "(100 * {})")]),
@@ -93,7 +93,7 @@ def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> 
                 tried.append((equation.format(**filled), list(used)))
     if not tried:
         return None
-    table = pl.DataFrame([x.series.gather(some) for x in {x for _, used in tried for x in used}])
+    table = pl.DataFrame({x.name: x.series.gather(some) for x in inputs})
     made = table.select(pl.sql_expr(sql).alias(str(i)) for i, (sql, _) in enumerate(tried))
     ratios = made.select(
         pl.lit(pl.Series(y.x[some])).truediv(pl.col(n)).alias(n) for n in made.columns

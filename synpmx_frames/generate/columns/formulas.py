@@ -17,6 +17,7 @@ import numpy as np
 from synpmx_frames.generate.columns.lookups import cells, thinned
 from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Copy, Formula
 from synpmx_frames.generate.columns.sheet import Variable, needed, surprise
+from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import finite_numbers
 from synpmx_frames.table.roles import sql_name
 
@@ -71,7 +72,7 @@ def find_copy(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Matc
 def find_formula(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Match | None:
     """`rows` are those on which the column has a value."""
     some = thinned(rows, FITTED)
-    inputs = [x for x in inputs if x.is_filled[some].mean() >= MIN_COVER]
+    inputs = [x for x in inputs if x.varies and x.is_filled[some].mean() >= MIN_COVER]
     numbers = [Term(sql_name(x.name), x.x[some], x) for x in inputs if x.is_number]
     if not numbers or np.ptp(y.x[some]) == 0:
         return None
@@ -98,9 +99,14 @@ def judged(
 ) -> Match | None:
     """The formula, if it gives the column up to its own rounding, or that of its inputs too."""
     inputs = [y.sheet[name] for name in rule.inputs]
+    # Some formula passes through any few points, however many people share them.
+    points = ragged.codes_of(*(x.codes[rows] for x in inputs)).max() + 1
+    if points < (3 * n_fitted if re.search(r"\d\.\d", rule.sql) else n_fitted + 1):
+        return None
     for is_loose in (False, True):
         known, is_wrong, slack = misfits(y, rule, rows, is_loose)
-        if len(known) < MIN_COVER * len(rows):
+        lacking = np.setdiff1d(rows, known, assume_unique=True)
+        if y.sheet.n_people(lacking) > (1 - MIN_COVER) * y.sheet.n_people(rows):
             return None
         if _is_adopted(y, inputs, known, is_wrong, slack, n_fitted, n_tried):
             return Match(rule, is_loose)

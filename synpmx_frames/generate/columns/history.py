@@ -101,6 +101,7 @@ EVENT_COUNTERS: dict[str, Callable[[], pl.Expr]] = {
 }
 DOSE_COUNTERS: dict[str, Callable[[], pl.Expr]] = {
     "dose number": lambda: _own(col("is_dose").cum_sum()),
+    "time point after the dose": lambda: _own(col("time").rle_id(), "dose_row"),
     "dose number, from 1": lambda: _own(col("is_dose").cum_sum()).clip(1),
 }
 DOSE_HISTORIES: dict[str, Callable[[], pl.Expr]] = {

@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import names
-from synpmx_frames.generate.columns.rules import Identifier, Part
-from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.rules import Identifier, Owner, Part
+from synpmx_frames.generate.columns.sheet import MAX_CODES, Sheet, Variable, needed
 from synpmx_frames.generate.identifiers import PREFIX, first_above
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, numbers
 
 MOSTLY = 0.9
+MIN_PEOPLE = 6  # fewer labels are more likely to be groups
 MAX_PARTS = 16
 MAX_LETTERS = 3  # a longer word in an identifier could be a name, unless it is one of these
 PLAIN_WORDS = ("SUBJ", "SUBJECT", "PATIENT", "STUDY", "SITE", "SAMPLE", "CASE", "TRIAL")
@@ -39,7 +40,7 @@ def find_identifiers(sheet: Sheet, ids: pl.Series | None, hidden: tuple[str, ...
         variable.labels, variable.is_input = "fresh", False
 
 
-def _identifies(variable: Variable) -> str | None:
+def _identifies(variable: Variable) -> Owner | None:
     sheet, rows, name = variable.sheet, variable.filled_rows, variable.name
     if variable.is_date or not (variable.is_text or variable.is_whole) or len(rows) < sheet.floor:
         return None
@@ -48,7 +49,7 @@ def _identifies(variable: Variable) -> str | None:
     if variable.share_held_by(2) > 1 - MOSTLY:
         return None
     if variable.is_fixed and n_distinct >= MOSTLY * sheet.n_people(rows):
-        of = "subject" if n_distinct > sheet.n_people(rows) else "person"
+        of: Owner = "subject" if n_distinct > sheet.n_people(rows) else "person"
     elif n_distinct >= MOSTLY * len(rows):
         of = "row"
     else:
@@ -67,7 +68,7 @@ def _identifies(variable: Variable) -> str | None:
 
 
 def _pattern(
-    real: pl.Series, rows: np.ndarray, of: str, labels: list[Variable], is_hidden: bool
+    real: pl.Series, rows: np.ndarray, of: Owner, labels: list[Variable], is_hidden: bool
 ) -> Identifier:
     """Read the identifiers from the left: a column's label, a constant, or a varying part."""
     rows = rows[real.is_not_null().to_numpy()[rows]]
@@ -79,14 +80,14 @@ def _pattern(
         if (x.is_text or x.is_whole) and x.share_held_by(2) > 0.5
     }
     parts, serials = list[Part](), dict[int, pl.Series]()
-    while (rest != "").mean() > 0.5 and len(parts) < MAX_PARTS and not is_hidden:  # type: ignore[operator]
+    while (rest != "").sum() > len(rest) / 2 and len(parts) < MAX_PARTS and not is_hidden:
         token = rest.str.extract(TOKEN).fill_null("")
         if name := _opening_column(rest, cells, is_number):
             parts.append(Part(column=name))
             rest = rest.str.strip_prefix(cells[name]).fill_null("")
             continue
         rest, usual = rest.str.strip_prefix(token), str(token.mode().max())
-        is_constant = (token == usual).mean() >= MOSTLY  # type: ignore[operator]
+        is_constant = bool((token == usual).sum() >= MOSTLY * len(token))
         if usual.isdigit() and not is_constant:
             serials[len(parts)] = token
         parts.append(Part(text=_literal(usual, is_constant)))
@@ -108,7 +109,8 @@ def _opening_column(rest: pl.Series, cells: dict[str, pl.Series], is_number: boo
     found = {}
     for name, labels in cells.items():
         if rest[0].startswith(labels[0] or " ") or rest[-1].startswith(labels[-1] or " "):
-            starts = (rest.str.starts_with(labels) & (rest != labels)).fill_null(False)
+            after = rest.str.strip_prefix(labels)
+            starts = ((after != rest) & (after != "")).fill_null(False)
             length = labels.str.len_chars().fill_null(0).to_numpy().mean()
             # A lone digit or a constant number starts many identifiers by chance.
             is_chance = numbers(labels).count() and (length < 2 or labels.n_unique() == 1)
@@ -137,32 +139,35 @@ def find_person(sheet: Sheet) -> Variable | None:
         if not variable.is_filled[heads].all() or not sheet.floor <= n < len(heads):
             continue
         name = variable.name
-        if names.suggests(names.PERSON, name) and (n > 12 or name.upper() != "NAME"):
+        if names.suggests(names.PERSON, name) and (n > MAX_CODES or name.upper() != "NAME"):
             found.append((True, n, variable))
-        elif _could_name_people(variable, n):
-            first = heads[ragged.first_of_each(codes)][codes]
-            repeats = heads[heads != first], first[heads != first]
-            # By how much the repeats agree on the other measurements, beyond chance.
-            evidence = sum(
-                len(repeats[0]) * np.log(x.n_levels / 2)
-                for x in fixed
-                if not (x.is_text or x is variable or _could_name_people(x, x.n_levels))
-                and x.n_levels > n / 2
-                and np.mean(x.codes[repeats[0]] == x.codes[repeats[1]]) >= MOSTLY
-                and x.is_filled[repeats[0]].all()
-            )
-            if evidence > np.log(1000 * len(fixed) ** 2):
-                found.append((False, n, variable))
+        elif _could_name_people(variable) and _agree(variable, fixed):
+            found.append((False, n, variable))
     return max(found, key=lambda one: one[:2])[2] if found else None
 
 
-def _could_name_people(variable: Variable, n_levels: int) -> bool:
-    """Text or serial numbers, unless the name says that they stand for groups."""
-    name = variable.name
-    if any(names.suggests(known, name) for known in (names.HARMLESS, names.COVARIATE)):
+def _could_name_people(variable: Variable) -> bool:
+    """Text or serial numbers, unless the name says that they stand for groups or places."""
+    known = (names.HARMLESS, names.COVARIATE, names.PLACE)
+    if variable.n_levels < MIN_PEOPLE or any(names.suggests(k, variable.name) for k in known):
         return False
-    if variable.is_text:
-        return n_levels >= 5
-    return (
-        variable.is_whole and n_levels >= 8 and np.ptp(variable.x[variable.rows]) < 1.2 * n_levels
-    )
+    values = variable.x[variable.filled_rows]
+    return variable.is_text or (variable.is_whole and np.ptp(values) < 1.2 * variable.n_levels)
+
+
+def _agree(variable: Variable, fixed: list[Variable]) -> bool:
+    """Whether a label's subjects have one body: a known covariate, or two other measurements."""
+    heads = variable.sheet.heads
+    codes = ragged.codes_of(variable.codes[heads])
+    first = heads[ragged.first_of_each(codes)][codes]
+    again, first = heads[heads != first], first[heads != first]
+    agreeing = [
+        x
+        for x in fixed
+        if not (x.is_text or x is variable or _could_name_people(x))
+        and x.n_levels > variable.n_levels / 3
+        and np.mean((x.codes[again] == x.codes[first]) & x.is_filled[again]) >= MOSTLY
+    ]
+    evidence = len(again) * sum(np.log(x.n_levels / 2) for x in agreeing)
+    is_body = len(agreeing) > 1 or any(names.suggests(names.COVARIATE, x.name) for x in agreeing)
+    return is_body and evidence > needed(len(fixed) ** 2)

@@ -109,7 +109,9 @@ def _rates(
         kind = kinds[int(own[0])]
         share = ROUGH.round(np.array([len(own) / (kinds.filter(is_seen) == kind).sum()]))[0]
         is_added = not is_seen[own[0]]
-        yield IgnoredRows(kind=kind, share=min(share, 100), is_added=is_added, cells=marked.items())
+        yield IgnoredRows(
+            kind=kind, share=min(share, 100), is_added=is_added, cells=(*marked.items(),)
+        )
 
 
 def _mark(y: Variable, rows: np.ndarray, marks: list[str]) -> Cell:

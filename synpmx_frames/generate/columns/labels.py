@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.history import KIND
-from synpmx_frames.generate.columns.lookups import best, find_band, find_lookup, is_key
+from synpmx_frames.generate.columns.lookups import best, find_band, find_lookup
 from synpmx_frames.generate.columns.sheet import Sheet, Variable
 from synpmx_frames.generate.columns.spelling import LIKE_A_DATE
 from synpmx_frames.generate.identifiers import first_above
@@ -51,6 +52,7 @@ def replace_labels(sheet: Sheet, declared: Collection[str], hidden: Collection[s
             stand_ins = _stand_ins(variable)
             # The same codes under another name, as in SITEID and SITEIDN, must not give them away.
             twins = [v for v in sheet.others if v.name not in declared and _is_twin(v, variable)]
+            twins = [v for v in twins if variable.name in hidden or not _is_coded_term(v)]
             for twin in dict.fromkeys([variable, *twins]):
                 sheet.variables[twin.name] = replace(twin, **stand_ins)
     return bool(withheld)
@@ -67,8 +69,20 @@ def _is_free_text(variable: Variable) -> bool:
     return own.sum() > len(rows) / 2
 
 
+def _is_coded_term(variable: Variable) -> bool:
+    """AEDECOD is a dictionary's term, even where the verbatim AETERM agrees with it."""
+    return variable.is_text and _is_harmless(variable)
+
+
 def _is_flag(variable: Variable) -> bool:
-    return variable.series.unique().drop_nulls().str.to_uppercase().is_in(YES_OR_NO).all()
+    return (
+        variable.series.unique()
+        .drop_nulls()
+        .str.strip_chars()
+        .str.to_uppercase()
+        .is_in(YES_OR_NO)
+        .all()
+    )
 
 
 def _has_dates(variable: Variable) -> bool:
@@ -97,7 +111,7 @@ def _follows(y: Variable, known: list[Variable]) -> bool:
         return False
     inputs = [x for x in known if x.n_levels > 1 and (x.is_fixed or not y.is_fixed)]
     rows, n = y.filled_rows, len(inputs)
-    found = [find_lookup(y, [x], rows, n) for x in inputs if is_key(x) and _is_grouping(x)]
+    found = [find_lookup(y, [x], rows, n) for x in inputs if x.is_key and _is_grouping(x)]
     found += [
         find_band(y, x, rows, n)
         for x in inputs
@@ -111,7 +125,7 @@ def _is_grouping(x: Variable) -> bool:
     return x.is_text or x.n_levels <= 3 or not names.suggests(names.COVARIATE, x.name)
 
 
-def _stand_ins(variable: Variable) -> dict:
+def _stand_ins(variable: Variable) -> dict[str, Any]:
     """The fields of a `Variable` whose values are unrelated to the source's."""
     real, rng = variable.series, variable.sheet.rows.rng
     if variable.is_text and _is_free_text(variable):

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from math import lgamma
 from typing import NamedTuple
 
 import numpy as np
 
 from synpmx_frames.generate.columns.rules import Band, ColumnRule, Cuts, Lookup, Nested, plain
-from synpmx_frames.generate.columns.sheet import MAX_CODES, Variable, needed, surprise
+from synpmx_frames.generate.columns.sheet import (
+    MAX_CODES,
+    MAX_KEYS,
+    SHARED_NUMBERS,
+    Variable,
+    needed,
+    surprise,
+)
 from synpmx_frames.generate.columns.stored import Cell
 from synpmx_frames.generate.precision import significant
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
-MAX_KEYS = 500
 SCREENED = 2000  # rows on which a candidate is tried first
-MIN_AGREEMENT = 0.9  # of those rows
-SHARED_LABELS = 0.5  # of a drawn label's cells; its rare levels are replaced by shared ones
-SHARED_NUMBERS = 0.9  # of any other key's cells, whose rare values take the nearest entry
+MAX_WRONG = 0.1  # of those rows
 MAX_BANDS = 12
 THRESHOLD = significant(3)  # a threshold of more digits would be one person's value
 
@@ -44,28 +49,35 @@ def cells(variable: Variable, rows: np.ndarray) -> list[Cell]:
 
 def thinned(rows: np.ndarray, most: int = SCREENED) -> np.ndarray:
     """At most so many, picked so that no regular layout of rows lines up with the picks."""
-    if len(rows) <= most:
-        return rows
-    return rows[np.unique((np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(rows)).astype(int))]
+    return rows if len(rows) <= most else rows[_picks(len(rows), most)]
 
 
-def is_key(x: Variable) -> bool:
-    is_drawn_label = (x.is_text or x.is_coded) and x.name not in x.sheet.structural
-    least = SHARED_LABELS if is_drawn_label else SHARED_NUMBERS
-    return x.n_levels <= MAX_KEYS and not x.is_date and x.share_held_by(x.sheet.floor) >= least
+@lru_cache(maxsize=64)
+def _picks(n: int, most: int) -> np.ndarray:
+    return np.unique((np.arange(most) * (5**0.5 - 1) / 2 % 1 * n).astype(int))
+
+
+def _most_wrong(level: np.ndarray) -> float:
+    """The errors past which a candidate is dropped: also half of those of the commonest level."""
+    return min(MAX_WRONG * len(level), (len(level) - np.bincount(level).max()) / 2)
 
 
 def find_lookup(
     y: Variable, keys: Sequence[Variable], rows: np.ndarray, n_tried: int
 ) -> Found | None:
     sheet, some = y.sheet, thinned(rows)
-    if commonest(_codes(keys, some), y.codes[some])[1] < MIN_AGREEMENT:
+    level = y.codes[some]
+    if np.count_nonzero(commonest(_codes(keys, some), level) != level) > _most_wrong(level):
         return None
     key = _codes(keys, rows)
     unit = sheet.units(rows, key, y.codes[rows])
     rows, key, level = rows[unit], key[unit], y.codes[rows[unit]]
-    is_wrong = level != commonest(key, level)[0]
-    if not sheet.holds(rows, is_wrong):
+    is_wrong = level != commonest(key, level)
+    # Any label nearly follows a finely graded measurement, so that must hold exactly.
+    is_exact = not is_wrong.any() or all(
+        x.is_label or not x.is_free or x.name in sheet.structural for x in keys
+    )
+    if not (is_exact and _holds(y, rows, is_wrong)):
         return None
     # Each key's first unit only sets its entry; the others are predictions.
     cost = surprise(level)
@@ -82,14 +94,41 @@ def find_lookup(
     return Found(evidence, sheet.n_people(rows[is_wrong]), len(first) * len(keys), rule)
 
 
+def _holds(y: Variable, rows: np.ndarray, is_wrong: np.ndarray) -> bool:
+    """The exceptions are few, and are not most of some level: that is a rare event, and no slip."""
+    if not y.sheet.holds(rows, is_wrong):
+        return False
+    level = y.codes[rows]
+    is_lost = np.bincount(level, is_wrong) > np.bincount(level) / 2
+    return not (is_lost[level] & (y.holders[rows] >= y.sheet.floor)).any()
+
+
+def find_empty_levels(y: Variable, x: Variable, rows: np.ndarray, n_tried: int) -> Found | None:
+    """The levels of x at which a column, filled where y is 1, never has a value."""
+    sheet, key, is_filled = y.sheet, x.codes[rows], y.x[rows] == 1
+    is_empty = (np.bincount(key, is_filled)[key] == 0) & (x.holders[rows] >= sheet.floor)
+    if not is_empty.any():
+        return None
+    unit = sheet.units(rows, key, is_filled)
+    evidence = -is_empty[unit].sum() * np.log1p(-is_filled[unit].mean()) - x.n_levels * np.log(2)
+    first = ragged.first_of_each(key)
+    first = first[np.argsort(is_empty[first], kind="stable")]
+    first = first[x.holders[rows[first]] >= sheet.floor]
+    if is_empty[first].all():
+        return None
+    entries = zip(cells(x, rows[first]), (~is_empty[first]).astype(float).tolist(), strict=True)
+    rule = Lookup(keys=(x.name,), entries=tuple(entries))
+    return Found(evidence - needed(n_tried), 0, -int(is_empty.sum()), rule)
+
+
 def _codes(keys: Sequence[Variable], rows: np.ndarray) -> np.ndarray:
     return (
         keys[0].codes[rows] if len(keys) == 1 else ragged.codes_of(*(x.codes[rows] for x in keys))
     )
 
 
-def commonest(key: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, float]:
-    """Per element, the commonest level of its key; and the share of elements that have it."""
+def commonest(key: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Per element, the commonest level of its key."""
     width = level.max() + 1
     if (key.max() + 1) * width <= 20 * len(key):
         counts = np.bincount(key * width + level, minlength=(key.max() + 1) * width)
@@ -99,7 +138,7 @@ def commonest(key: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, float]:
         pairs = pairs[np.argsort(counts, kind="stable")]
         commonest = np.zeros(key.max() + 1, int)
         commonest[pairs // width] = pairs % width
-    return commonest[key], np.count_nonzero(commonest[key] == level) / len(key)
+    return commonest[key]
 
 
 def find_band(
@@ -112,7 +151,7 @@ def find_band(
     some = thinned(rows, SCREENED // 4)
     order = np.lexsort((x.x[some], within.codes[some])) if within else np.argsort(x.x[some])
     changes = np.count_nonzero(np.diff(y.codes[some[order]]))
-    if changes > (1 - MIN_AGREEMENT) * len(some) + y.n_levels * (within.n_levels if within else 1):
+    if changes > _most_wrong(y.codes[some]) + y.n_levels * (within.n_levels if within else 1):
         return None
     group = within.codes[rows] if within else np.zeros(len(rows), int)
     cuts, evidence, is_wrong = [], 0.0, np.zeros(len(rows), bool)
@@ -128,7 +167,7 @@ def find_band(
         cost, n_rules = surprise(y.codes[own[unit]]), len(found[0].thresholds)
         evidence += cost[~found[1][unit]].sum() - n_rules * np.log(y.n_levels)
         evidence -= (max(n_rules - y.n_levels + 1, 0) + found[1][unit].sum()) * np.log(len(unit))
-    if not any(one.thresholds for one in cuts) or not sheet.holds(rows, is_wrong):
+    if not any(one.thresholds for one in cuts) or not _holds(y, rows, is_wrong):
         return None
     rule = Band(of=x.name, within=within.name if within else None, cuts=tuple(cuts))
     # A threshold on a time or a dose often stands in for the kind of row, which is the safer key.
@@ -144,7 +183,7 @@ def _cuts(
 ) -> tuple[Cuts, np.ndarray] | None:
     """Runs of one label along x, and which rows they get wrong. A run of few people is no band."""
     sheet, is_gap = y.sheet, ~x.is_filled[rows]
-    level = commonest(x.codes[rows], y.codes[rows])[0]
+    level = commonest(x.codes[rows], y.codes[rows])
     example = ragged.first_rows(np.ones(len(rows), bool), y.codes[rows], y.codes.max() + 1)
     order = np.argsort(x.x[rows], kind="stable")[: np.sum(~is_gap)]
     order = order[level[order] == y.codes[rows[order]]]

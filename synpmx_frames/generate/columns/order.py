@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
+from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.rules import Formula
 from synpmx_frames.generate.columns.sheet import NEIGHBOURS, Sheet, Variable, needed
 from synpmx_frames.generate.precision import significant
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import sql_name
 
+MIN_FOR_SIGN = 9  # people; so many agree in sign by chance in under 1% of tables
 
-def order_of(y: Variable, others: Sequence[Variable]) -> dict[str, tuple[str, ...]]:
+
+def order_of(y: Variable, others: Sequence[Variable]) -> dict[str, Any]:
     """The columns that it is never below, and never above, although their ranges overlap."""
     others = others[-NEIGHBOURS:]
     found = {}
@@ -35,7 +39,10 @@ def _exceeds(y: Variable, x: Variable, sign: int, n_tried: int) -> bool:
     closest = np.argsort(high - low, kind="stable")
     closest = closest[ragged.first_of_each(y.sheet.person[rows[closest]])]
     chance = 1 - np.searchsorted(np.sort(high[closest]), low[closest]) / len(closest)
-    return len(closest) >= y.sheet.floor and -np.log(chance).sum() > needed(n_tried)
+    # A date is drawn as days from another, and those must keep the sign that all have.
+    is_counted_from = y.step and x.name in y.step.rule.inputs and len(closest) >= MIN_FOR_SIGN
+    is_clear = len(closest) >= y.sheet.floor and -np.log(chance).sum() > needed(n_tried)
+    return bool(is_counted_from or is_clear)
 
 
 def draw_as_differences(sheet: Sheet, has_role: Collection[str]) -> None:
@@ -52,9 +59,10 @@ def draw_as_differences(sheet: Sheet, has_role: Collection[str]) -> None:
         if not any(bounds.values()):
             continue
         y.make(**bounds)
-        full = [sheet[name] for names in bounds.values() for name in names]
+        full = [sheet[name] for bound in bounds.values() for name in bound]
         full = [x for x in full if x.is_filled[y.filled_rows].all()]
-        if y.name in has_role or not full or y.drawn is not None:
+        is_known = y.name in has_role or names.suggests(names.COVARIATE, y.name)
+        if is_known or not full or y.drawn is not None:
             continue
         x = min(full, key=lambda x: np.std((y.x - x.x)[y.filled_rows]))
         is_part = x.name in bounds["not_above"] and y.x[y.filled_rows].min() >= 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
@@ -14,6 +14,7 @@ from synpmx_frames.generate.columns.stored import Cell, Stored
 from synpmx_frames.table.roles import Roles, normalised
 
 BELOW_LIMIT = "(below the limit)"
+Labels: TypeAlias = Literal["real", "stand-ins", "fresh", "placeholder", "none"]
 
 
 class Step(Stored):
@@ -44,7 +45,7 @@ class Heading(Stored):
     name: str
     kind: str
     spelling: Spelling
-    labels: Literal["real", "stand-ins", "fresh", "placeholder", "none"]
+    labels: Labels
     is_fixed: bool  # for a subject
 
 
@@ -53,7 +54,7 @@ class Censoring(Stored):
 
     flag: str
     label: Cell
-    mdv: float | None  # what MDV holds there
+    mdv: Cell  # what MDV holds there
 
 
 class IgnoredRows(Stored):

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,12 +20,13 @@ from synpmx_frames.generate.columns.identifiers import find_identifiers, find_pe
 from synpmx_frames.generate.columns.ignored import conditions, ignored_rows, reduce_ignored
 from synpmx_frames.generate.columns.labels import replace_labels
 from synpmx_frames.generate.columns.order import draw_as_differences
-from synpmx_frames.generate.columns.plan import BELOW_LIMIT, ColumnPlan, Heading, Step
+from synpmx_frames.generate.columns.plan import BELOW_LIMIT, ColumnPlan, Heading, IgnoredRows, Step
 from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, History, Lookup, Nested
 from synpmx_frames.generate.columns.search import Search
 from synpmx_frames.generate.columns.sheet import Sheet, Variable
 from synpmx_frames.generate.columns.spelling import Spelling, spelling_of
 from synpmx_frames.generate.release import source_secret
+from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
@@ -32,9 +34,13 @@ from synpmx_frames.table.roles import Roles, roles_by_column
 from synpmx_frames.table.study import Study
 
 MAX_COLUMNS = 2000
+MAX_CATEGORIES = 60  # a numeric key with more levels is drawn as a measurement
+OCCASION = "(occasion)"
 FLOOR = 3  # people behind each stored label or number
 DESCRIBING = ("covariates", "time_varying", "strata", "keep")
-NOT_STRUCTURAL = dict.fromkeys([*DESCRIBING, "dose_covariate", "ignored", "hide", "derived"])
+NOT_STRUCTURAL: dict[str, Any] = dict.fromkeys(
+    [*DESCRIBING, "dose_covariate", "ignored", "hide", "derived"]
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,12 +105,12 @@ def _reduce(
     reduce_dates(sheet)
     pinned = [v.name for v in sheet.others if v.name in (*roles.strata, roles.dose_covariate)]
     strata = tuple(name for name in roles.strata if name in pinned)
-    arms = structure.find_arms(sheet, strata, {*pinned, *declared})
+    arms = structure.find_arms(sheet, strata, {*pinned, *declared} - set(roles.keep))
     has_role = roles.columns()
     Search(sheet, has_role, [*pinned, BELOW_LIMIT], arms).run()
     draw_as_differences(sheet, has_role)
 
-    ignored, rows = (), sheet.used
+    ignored, rows = tuple[IgnoredRows, ...](), sheet.used
     if is_ignored.any():
         ignored, rows, dv = reduce_ignored(sheet, marks)
         below = seen[0].to_numpy() if seen else dv
@@ -121,15 +127,17 @@ def _reduce(
         ignored=ignored,
         floor=floor,
     )
+    described: dict[str, Any] = {r: [n for n in places if places[n] == r] for r in DESCRIBING}
     reduced = replace(
         sheet.rows.roles,
-        **{role: tuple(n for n in places if places[n] == role) for role in DESCRIBING},  # type: ignore[arg-type]
+        **described,
         dose_covariate=roles.dose_covariate if roles.dose_covariate in places else None,
         cens=BELOW_LIMIT if censoring else roles.cens,
         endpoint_types=roles.endpoint_types,
     )
     keys = {n for s in steps for rule in s.rules if isinstance(rule, Lookup) for n in rule.keys}
-    coded = {n for n in (*sheet.structural, *places) if sheet[n].is_coded} | (keys & set(places))
+    coded = {n for n in (*sheet.structural, *places) if sheet[n].is_coded}
+    coded |= {n for n in keys & set(places) if sheet[n].n_levels <= MAX_CATEGORIES}
     subject = sheet.rows.subject[rows]
     notes += _notes(plan, roles, [v.name for v in emptied if v.labels == "none"])
     return Reduction(
@@ -153,9 +161,14 @@ def _opened(
             "Select the ones that you need."
         )
     header, categories = frames.column_names(frame), frames.declared_categories(frame)
-    structural = replace(roles, **NOT_STRUCTURAL, endpoint_types={})  # type: ignore[arg-type]
+    structural = replace(roles, **NOT_STRUCTURAL, endpoint_types={})
     require_usable(roles, structural.columns(), header)
     columns, spellings = {}, {}
+    if study and roles.occasion and spelling_of(study.data[roles.occasion]).holds == "date":
+        # The generator repeats occasions' labels, and a date must be drawn.
+        numbered = pl.col(roles.occasion).rle_id().over(roles.id).cast(pl.Int64) + 1
+        columns[OCCASION] = study.data.select(numbered).to_series()
+        structural = replace(structural, occasion=OCCASION)
     for name in header:
         if name in structural.columns():
             columns[name] = study.data[name] if study else frames.read_column(frame, name)
@@ -177,6 +190,8 @@ def _opened(
         is_date = spelling.holds in ("date", "clock")
         values = pl.Series(rows.subject) if name == roles.id else columns[name]
         sheet.add(name, values, spelling=spelling, is_coded=is_coded, is_date=is_date)
+    if OCCASION in columns:
+        sheet.add(OCCASION, columns[OCCASION])
     return sheet, ids
 
 
@@ -192,7 +207,7 @@ def _is_of_few(variable: Variable) -> bool:
 
 def _steps(sheet: Sheet) -> tuple[Step, ...]:
     """The steps that the header needs, each after its inputs."""
-    steps, waiting = {}, [v.name for v in sheet.columns]
+    steps, waiting = {}, [*sheet.structural, *(v.name for v in sheet.columns)]
     while waiting:
         if (name := waiting.pop()) not in steps:
             steps[name] = sheet[name].step or Step(name=name, rule=Drawn())
@@ -206,8 +221,8 @@ def _places(
 ) -> dict[str, str]:
     """The role under which the generator draws each free column."""
     free = {step.name for step in steps if isinstance(step.rule, Drawn | Nested)}
-    places = {}
-    for name, variable in sheet.variables.items():
+    places, kept = {}, [sheet[name].codes[sheet.heads] for name in arms]
+    for name, variable in list(sheet.variables.items()):
         follows_design = name in arms and all(
             sheet[x].is_history or x in arms
             for x in (variable.step.inputs if variable.step else ())
@@ -216,9 +231,15 @@ def _places(
             places[name] = arms[name]
         elif name not in free or name in (*sheet.structural, BELOW_LIMIT):
             continue
-        elif variable.is_fixed or (variable.step and variable.step.keeps_gaps):
-            is_kept = name in roles.keep and variable.is_label and variable.drawn is None
-            places[name] = "keep" if is_kept and roles.time else "covariates"
+        elif variable.is_fixed or (
+            variable.drawn is not None and variable.step and variable.step.keeps_gaps
+        ):
+            places[name] = "covariates"
+            # Kept labels come back together, so their combinations must be shared.
+            if name in roles.keep and roles.time and variable.is_label and variable.is_fixed:
+                together = [*kept, variable.codes[sheet.heads]]
+                if np.mean(holders(sheet.person[sheet.heads], *together) >= sheet.floor) >= 0.9:
+                    places[name], kept = "keep", together
         else:
             is_design = name not in roles.time_varying and structure.is_design_label(variable)
             places[name] = "keep" if is_design else "time_varying"
@@ -252,12 +273,25 @@ def _free_columns(
 
 
 def _with_shared_levels(variable: Variable, rows: np.ndarray) -> np.ndarray:
-    """Each rare level's rows are swapped for a row of one level that enough people hold."""
-    is_shared = variable.holders >= variable.sheet.floor
-    shared = variable.filled_rows[is_shared[variable.filled_rows]]
-    if not len(shared):
+    """Each rare level's rows are swapped for a row of one level that enough people hold.
+
+    That level agrees with it in what is looked up from it: a rare term stays in its body system.
+    """
+    sheet, is_shared = variable.sheet, variable.holders >= variable.sheet.floor
+    shared = sheet.rows.rng.permutation(variable.filled_rows[is_shared[variable.filled_rows]])
+    if not len(shared) or is_shared[rows].all():
         return rows
-    other = variable.sheet.rows.rng.choice(shared, variable.codes.max() + 1)
+    example = ragged.first_of_each(variable.codes)
+    other = np.resize(shared, len(example))
+    users = [sheet[name] for name in sorted(sheet.made_from(variable.name) - {variable.name})]
+    for group in sorted((v for v in users if v.is_label and v.spelling), key=lambda v: v.n_levels):
+        ordered = shared[np.argsort(group.codes[shared], kind="stable")]
+        low, high = (
+            np.searchsorted(group.codes[ordered], group.codes[example], side)
+            for side in ("left", "right")
+        )
+        chosen = low + (sheet.rows.rng.random(len(low)) * (high - low)).astype(int)
+        other = np.where(high > low, ordered[chosen.clip(max=len(ordered) - 1)], other)
     return np.where(is_shared[rows], rows, other[variable.codes[rows]])
 
 

@@ -21,6 +21,7 @@ from synpmx_frames.table.roles import SQL_WORD
 
 # Polars' SQL can open files, but only from a query of its own.
 QUERY = re.compile(r"\b(select|table|with|read_\w+)\b|\(\s*from\b", re.IGNORECASE)
+Owner: TypeAlias = Literal["subject", "person", "row"]
 MAX_EXPRESSION = 2000  # characters; Polars' parser recurses, and a far longer one can crash it
 
 
@@ -290,7 +291,7 @@ class Part(Stored):
 
 class Identifier(ColumnRule):
     kind: Literal["identifier"] = "identifier"
-    of: Literal["subject", "person", "row"]
+    of: Owner
     parts: tuple[Part, ...] = Field(min_length=1)
     first: int = Field(ge=0, le=10**16)
     width: int = Field(ge=0, le=100)

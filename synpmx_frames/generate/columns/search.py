@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -14,13 +13,12 @@ from synpmx_frames.generate.columns.equations import find_equation
 from synpmx_frames.generate.columns.formulas import Match, find_copy, find_formula
 from synpmx_frames.generate.columns.lookups import (
     MAX_BANDS,
-    MAX_KEYS,
     best,
     cells,
     find_band,
+    find_empty_levels,
     find_lookup,
     find_nested,
-    is_key,
 )
 from synpmx_frames.generate.columns.rules import (
     ColumnRule,
@@ -30,15 +28,21 @@ from synpmx_frames.generate.columns.rules import (
     Lookup,
     Sporadic,
 )
-from synpmx_frames.generate.columns.sheet import Sheet, Variable, needed
+from synpmx_frames.generate.columns.sheet import MAX_KEYS, Sheet, Variable, needed
 from synpmx_frames.generate.precision import ROUGH
 from synpmx_frames.table import ragged
 
 FILLERS = (0, -99, -999, -1)  # numbers that stand where a column has no value
 MIN_FILLER_SHARE = 0.02
 ENDS = ("first value", "last value")
-# A row's position changes with each missed sample, so it gives counters and nothing else.
-POSITIONS = (*history.COUNTERS, *history.EVENT_COUNTERS)
+# These change with each missed sample or dose, so no label is looked up from them.
+POSITIONS = (
+    *history.COUNTERS,
+    *history.EVENT_COUNTERS,
+    *history.EVENT_TOTALS,
+    "total dose",
+    "number of doses",
+)
 
 
 @dataclass
@@ -65,8 +69,8 @@ class Search:
             self._settle(y, is_final=True)
         free = [v for v in waiting[::-1] if v.is_free and v.is_label and v.name not in self.arms]
         for y in sorted(free, key=lambda v: -v.n_levels):
-            keys = [x for x in self._inputs(y) if x.is_label and x.is_free and is_key(x)]
-            if y.is_fixed and not (y.step and y.step.filled):
+            keys = [x for x in self._inputs(y) if x.is_label and x.is_free and x.is_key]
+            if y.is_fixed and not (y.step and y.step.filled and not y.step.keeps_gaps):
                 y.make(best([find_nested(y, x, len(keys)) for x in keys]))
 
     def _rank(self, y: Variable) -> tuple:
@@ -100,7 +104,8 @@ class Search:
         """`rows` are those on which the column has a value."""
         is_constant = (y.codes[rows] == y.codes[rows[0]]).all()
         is_number = y.is_number and not (y.is_date or is_constant)
-        if not is_constant and (match := find_copy(y, inputs, rows)):
+        values = [x for x in inputs if _history_of(x) not in ("gap", history.FIRST_ROW)]
+        if not is_constant and (match := find_copy(y, values, rows)):
             return match
         if is_number and y.n_levels > 3 and (match := self._by_formula(y, inputs, rows)):
             return match
@@ -108,7 +113,8 @@ class Search:
         rule = self._by_levels(y, inputs, y.rows if keeps_gaps else rows)
         if not rule and len(rows) < len(y.rows) and not is_constant:
             rule = self._by_levels(y, inputs, rows)
-        if not rule and is_constant and not (y.is_fixed and keeps_gaps):
+        is_shared = y.holders[rows[0]] >= self.sheet.floor
+        if not rule and is_constant and is_shared and not (y.is_fixed and keeps_gaps):
             rule = Constant(value=cells(y, rows[:1])[0])
         if not rule and is_number and y.n_levels <= 3:
             return find_formula(y, [x for x in inputs if x.is_label and x.spelling], rows)
@@ -127,9 +133,8 @@ class Search:
         if y.n_levels > MAX_KEYS or y.share_held_by(self.sheet.floor) < 0.5:
             return None
         n, roles = len(inputs), self.sheet.rows.roles
-        inputs = [x for x in inputs if _history_of(x) not in POSITIONS]
-        distinct = list({x.signature: x for x in inputs[::-1]}.values())[::-1]
-        keys = [x for x in distinct if self._is_key(x)]
+        inputs = self._distinct(inputs)
+        keys = [x for x in inputs if x.is_key]
         found = [find_lookup(y, [x], rows, n) for x in keys]
         if y.n_levels <= MAX_BANDS and not y.is_date:
             scales = [
@@ -149,19 +154,20 @@ class Search:
         pairs = [(a, b) for a in firsts for b in keys if b is not a and b.n_levels <= MAX_BANDS]
         return best(found + [find_lookup(y, pair, rows, len(pairs) + n) for pair in pairs])
 
-    def _is_key(self, x: Variable) -> bool:
-        if x not in self._keys:
-            self._keys[x] = is_key(x)
-        return self._keys[x]
-
-    @cached_property
-    def _keys(self) -> dict[Variable, bool]:
-        return {}
+    @staticmethod
+    def _distinct(inputs: list[Variable]) -> list[Variable]:
+        """The first of those that group the rows alike."""
+        first: dict[int, Variable] = {}
+        for x in inputs:
+            if _history_of(x) not in POSITIONS:
+                first.setdefault(x.signature, x)
+        return list(first.values())
 
     def _inputs(self, y: Variable) -> list[Variable]:
         """Other columns and histories. What is fixed for a subject is made from what is too."""
         sheet, roles = self.sheet, self.sheet.rows.roles
         columns = [x for x in sheet.inputs_for(y) if not (x.step and x.step.rule.kind == "copy")]
+        wanted: list[tuple[str, str | None]]
         wanted = [("gap", x.name) for x in columns if len(x.filled_rows) < len(x.rows)]
         if y.is_whole and 1900 < np.nanmedian(y.x) < 2100:
             wanted += [("year", x.name) for x in columns if x.is_date]
@@ -222,9 +228,16 @@ class Search:
                 y.drawn = y.series.gather(pl.Series(first[subject]).replace(-1, None))
                 filled = filled or _sporadic(sheet, has_value, own)
                 y.make(filled=filled, filler=filler, keeps_gaps=True)
-        elif filled := self._filled(y, has_value, sheet.used):
+                return
+        if filled := self._filled(y, has_value, sheet.used):
             y.make(filled=filled, filler=filler)
             y.drawn = y.series.set(pl.Series(~has_value), None) if filler is not None else None
+        else:
+            marks = Variable(y.name, pl.Series(has_value.astype(float)), sheet)
+            keys = [x for x in self._distinct(self._inputs(marks)) if x.is_label]
+            found = [find_empty_levels(marks, x, marks.rows, len(keys)) for x in keys if x.is_key]
+            if filled := best(found):
+                y.make(filled=filled, filler=filler, keeps_gaps=True)
 
 
 def _history_of(x: Variable) -> str | None:
@@ -272,16 +285,17 @@ def _sets_doses(y: Variable) -> bool:
 
 def _join_indicators(sheet: Sheet, skipped: set[str]) -> None:
     """Neighbouring 0/1 columns of which no row has two are one category."""
-    run: list[Variable] = []
-    for y in [*sheet.others, None]:
-        is_indicator = y and y.name not in skipped and y.is_number and y.n_levels == 2
-        is_indicator = y and is_indicator and np.isin(y.x[sheet.used], (0, 1)).all()
-        if y and is_indicator and sum(x.x[sheet.used] for x in (*run, y)).max() <= 1:  # type: ignore[union-attr]
-            run.append(y)
-            continue
-        if len(run) > 1:
-            _as_category(sheet, run)
-        run = [y] if y and is_indicator else []
+    runs: list[list[Variable]] = [[]]
+    for y in sheet.others:
+        is_binary = y.name not in skipped and y.is_number and y.n_levels == 2
+        if not (is_binary and np.isin(y.x[sheet.used], (0, 1)).all()):
+            runs.append([])
+        elif np.sum([x.x[sheet.used] for x in (*runs[-1], y)], axis=0).max() > 1:
+            runs.append([y])
+        else:
+            runs[-1].append(y)
+    for run in (run for run in runs if len(run) > 1):
+        _as_category(sheet, run)
 
 
 def _as_category(sheet: Sheet, run: list[Variable]) -> None:
@@ -290,7 +304,8 @@ def _as_category(sheet: Sheet, run: list[Variable]) -> None:
     counts = np.bincount(level[units].astype(int), minlength=len(run) + 1)[1:]
     # The chance that each column's ones would miss all the earlier ones.
     evidence = -(counts * np.log1p(-(np.cumsum(counts) - counts) / len(units))).sum()
-    if evidence <= needed(len(sheet.variables)):
+    is_complement = len(run) == 2 and counts.sum() == len(units)  # a plain look-up
+    if is_complement or evidence <= needed(len(sheet.variables)):
         return
     words = f"which of {run[0].name} to {run[-1].name}"
     helper = sheet.helper(words, level, is_coded=True)

@@ -9,24 +9,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.history import Rows
-from synpmx_frames.generate.columns.plan import Step
+from synpmx_frames.generate.columns.plan import Labels, Step
 from synpmx_frames.generate.columns.rules import ColumnRule, Drawn, History, plain
 from synpmx_frames.generate.columns.spelling import Spelling
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
-FALSE_DISCOVERY = 0.005  # per column, over all the inputs that were tried for it
+FALSE_DISCOVERY = 0.01  # per column, over all the inputs that were tried for it
 HINTED = 0.05  # for one pair of columns whose names belong together, such as SEX and SEXN
 EXCEPTIONS = 0.02  # the share of people who may break a relation
 FEWEST_FOR_EXCEPTION = 20  # people; in a smaller study, one exception is not a rare few
 MAX_CODES = 12  # a numeric column with more levels is a measurement
+MAX_KEYS = 500  # levels
+SHARED_LABELS = 0.5  # of a drawn key's cells; its rare levels are replaced by shared ones
+SHARED_NUMBERS = 0.9  # of any other key's cells, whose rare values take the nearest entry
 NEIGHBOURS = 80  # the columns on each side that are tried as inputs, so that time grows linearly
 
 
@@ -42,11 +46,11 @@ class Variable:
     is_input: bool = True  # other columns may be made from it
     is_date: bool = False
     kind: str = ""  # for `column_plan()`, where the rule alone does not say
-    labels: str = "real"
+    labels: Labels = "real"
     step: Step | None = None
     drawn: pl.Series | None = None  # what the generator sees, where that differs from `series`
 
-    @property
+    @cached_property
     def is_text(self) -> bool:
         return self.series.dtype == pl.String
 
@@ -104,10 +108,26 @@ class Variable:
         return float(np.mean(self.holders[rows] >= people)) if len(rows) else 1.0
 
     @cached_property
+    def varies(self) -> bool:
+        """Whether enough people differ from its commonest value for a coefficient to rest on."""
+        codes = self.codes[self.filled_rows]
+        others = self.filled_rows[codes != np.bincount(codes, minlength=1).argmax()]
+        return self.sheet.n_people(others) >= self.sheet.floor
+
+    @cached_property
     def is_label(self) -> bool:
         if self.is_text or self.is_coded:
             return True
         return not self.is_date and self.n_levels <= MAX_CODES and self.share_held_by(2) >= 0.8
+
+    @cached_property
+    def is_key(self) -> bool:
+        """Whether other columns can be looked up from it."""
+        is_drawn = (self.is_text or self.is_coded) and self.name not in self.sheet.structural
+        is_shared = self.share_held_by(self.sheet.floor) >= (
+            SHARED_LABELS if is_drawn else SHARED_NUMBERS
+        )
+        return self.n_levels <= MAX_KEYS and not self.is_date and is_shared
 
     @property
     def is_number(self) -> bool:
@@ -126,10 +146,12 @@ class Variable:
     def precision(self) -> Precision:
         return precision_of(self.x[self.rows])
 
-    def make(self, rule: ColumnRule | None = None, **details: object) -> None:
+    def make(self, rule: ColumnRule | None = None, **details: Any) -> None:
         """Set the rule, or other fields of the step."""
-        before = dict(self.step) if self.step else {"name": self.name, "rule": Drawn()}
-        self.step = Step(**before | details | ({"rule": rule} if rule else {}))
+        before: dict[str, Any] = (
+            dict(self.step) if self.step else {"name": self.name, "rule": Drawn()}
+        )
+        self.step = Step.model_validate(before | details | ({"rule": rule} if rule else {}))
         for name in self.step.inputs:
             self.sheet.users.setdefault(name, set()).add(self.name)
 
@@ -146,14 +168,14 @@ class Sheet:
     def __getitem__(self, name: str) -> Variable:
         return self.variables[name]
 
-    def add(self, name: str, series: pl.Series | np.ndarray, **details: object) -> Variable:
+    def add(self, name: str, series: pl.Series | np.ndarray, **details: Any) -> Variable:
         """Add a column, or replace one."""
         series = pl.Series(name, series, nan_to_null=True)
         self.rows.columns[name] = series
-        self.variables[name] = Variable(name, series, self, **details)  # type: ignore[arg-type]
+        self.variables[name] = Variable(name, series, self, **details)
         return self.variables[name]
 
-    def helper(self, words: str, series: pl.Series | np.ndarray, **details: object) -> Variable:
+    def helper(self, words: str, series: pl.Series | np.ndarray, **details: Any) -> Variable:
         name = f"({words})"
         while name in self.variables:
             name = f"({name})"
@@ -170,12 +192,12 @@ class Sheet:
     def _histories(self) -> dict[tuple[str, str | None], Variable]:
         return {}
 
-    def reopened(self, person: np.ndarray | None = None, **roles: object) -> Sheet:
+    def reopened(self, people: np.ndarray | None = None, **roles: Any) -> Sheet:
         """With more roles, or other people. All that was worked out from them starts afresh."""
         kept = [v for v in self.variables.values() if not v.is_history]
-        columns, structure = {v.name: v.series for v in kept}, replace(self.rows.roles, **roles)  # type: ignore[arg-type]
+        columns, structure = {v.name: v.series for v in kept}, replace(self.rows.roles, **roles)
         rows = Rows(columns, structure, self.rows.height, self.rows.rng)
-        sheet = Sheet(rows, self.person if person is None else person, self.used, self.floor)
+        sheet = Sheet(rows, self.person if people is None else people, self.used, self.floor)
         for variable in kept:
             sheet.variables[variable.name] = replace(variable, sheet=sheet)
             if variable.step:

@@ -6,13 +6,14 @@ since 1970) and clock times (fractions of a day). Every kind of gap is null.
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import Field, field_validator
 
 from synpmx_frames.errors import ValidationError
+from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.stored import Share, Stored
 from synpmx_frames.table.cells import (
     LOOKS_LIKE_NUMBER,
@@ -49,11 +50,12 @@ class Spelling(Stored):
     holds: Literal["text", "number", "date", "clock"]
     dtype: Literal["String", "Int64", "Float64", "Boolean", "Date", "Datetime", "Time", "Duration"]
     gap: Literal[".", "", None] = None  # what stands in an empty cell of text
-    zero: str | None = Field(None, pattern=BELOW)  # a mark such as <BLQ, which counts as 0
+    zero: str | None = Field(default=None, pattern=BELOW)  # a mark such as <BLQ, which counts as 0
     format: str | None = None
+    counts: int | None = Field(default=None, ge=1)  # seconds in a unit, where dates are numbers
     is_upper: bool = False  # 04MAR2024
     is_padded: bool = True  # 03/04/2024, and not 3/4/2024
-    resolution: int = Field(DAY, ge=1, le=DAY)  # in seconds
+    resolution: int = Field(default=DAY, ge=1, le=DAY)  # in seconds
     lengths: tuple[tuple[int, Share], ...] = ()  # of ISO dates, which may be cut short
 
     @field_validator("format")
@@ -72,6 +74,8 @@ class Spelling(Stored):
             return column.dt.total_microseconds() / 1e6
         if self.holds == "number":
             return finite_numbers(as_text(column).replace(self.zero, "0") if self.zero else column)
+        if self.counts:
+            return finite_numbers(column) * self.counts / DAY
         if not column.dtype.is_temporal():
             column = _parsed(as_text(column), self.format or ISO_FORMATS[0])
         if column.dtype == pl.Time:
@@ -95,6 +99,8 @@ class Spelling(Stored):
         ticks = days * (DAY / self.resolution)
         # A date is the day on which a moment falls; a time is the nearest that can be written.
         ticks = (ticks + (1e-6 if self.resolution == DAY else 0.5)).floor()
+        if self.counts:
+            return ticks * self.resolution / self.counts
         milliseconds = (ticks * self.resolution * 1e3).clip(-6e13, 2e14)
         stamps = milliseconds.cast(pl.Int64).cast(pl.Datetime("ms"))
         if not self.format:
@@ -116,7 +122,7 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
             "or drop it."
         )
     name = "Int64" if dtype.is_integer() else dtype.base_type().__name__
-    plain = {"holds": "number", "dtype": name}
+    plain: dict[str, Any] = {"holds": "number", "dtype": name}
     if dtype.is_temporal() and dtype != pl.Duration:
         plain["holds"] = "clock" if dtype == pl.Time else "date"
     elif dtype == pl.String:
@@ -127,8 +133,13 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
             plain |= dates
         elif is_category or not is_numeric_text(levels):
             plain |= {"holds": "text"} if is_category else _among_words(levels, column)
-    elif dtype.is_numeric() and 19_000_101 <= (column.min() or 0) <= column.max() <= 21_001_231:
+    elif dtype.is_numeric() and column.count() and column.is_between(19e6, 21.1e6).all():
         plain |= _date_format(as_text(column.drop_nulls().unique()), column)
+    elif dtype.is_numeric() and column.count() and names.suggests(names.DATE, column.name):
+        # SAS and spreadsheets keep days or seconds since an epoch of their own.
+        for counts, low, high in ((DAY, 3_000, 60_000), (1, 3e8, 4e9)):
+            if low < np.median(column.drop_nulls()) < high:
+                plain |= {"holds": "date", "counts": counts}
     spelling = Spelling(**plain)
     if spelling.holds in ("date", "clock"):
         seconds = (spelling.read(column).drop_nulls() * DAY).round()
@@ -137,7 +148,7 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
     return spelling
 
 
-def _among_words(levels: pl.Series, column: pl.Series) -> dict:
+def _among_words(levels: pl.Series, column: pl.Series) -> dict[str, Any]:
     """Laboratory results are numbers, although some cells say <0.1 or "not done"."""
     is_mostly_numbers = finite_numbers(levels).count() >= max(MIN_READ * len(levels), MIN_NUMBERS)
     if not is_mostly_numbers or levels.str.contains(LOOKS_LIKE_NUMBER).any():
@@ -146,7 +157,7 @@ def _among_words(levels: pl.Series, column: pl.Series) -> dict:
     return {"zero": marks.mode().min()} if len(marks) else {}
 
 
-def _date_format(levels: pl.Series, column: pl.Series) -> dict:
+def _date_format(levels: pl.Series, column: pl.Series) -> dict[str, Any]:
     """The fields of a `Spelling` if the text is dates or clock times, and otherwise none."""
 
     def mostly(matches: pl.Series) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -20,9 +22,9 @@ MIN_TIED = 0.2  # the share of observations that share a moment with another of 
 MOSTLY = 0.9
 
 
-def find_roles(sheet: Sheet, declared: set[str]) -> dict[str, object]:
+def find_roles(sheet: Sheet, declared: set[str]) -> dict[str, Any]:
     """Structural roles that no name gave. A column that the user gave a role keeps it."""
-    roles, found = sheet.rows.roles, dict[str, object]()
+    roles, found = sheet.rows.roles, dict[str, Any]()
     changing = [v for v in sheet.others if not (v.is_fixed or v.is_date or v.name in declared)]
     if not (roles.time and changing):
         return found
@@ -154,7 +156,7 @@ def find_arms(sheet: Sheet, strata: tuple[str, ...], skipped: set[str]) -> dict[
     # Individual doses and counts say nothing of a design.
     design = [np.where(np.bincount(codes)[codes] >= sheet.floor, codes + 1, 0) for codes in design]
     stratum = ragged.codes_of(np.zeros(len(heads)), *(sheet[name].codes[heads] for name in strata))
-    found, least = {}, needed(len(design) * len(labels))
+    found, least = dict[str, str](), needed(len(design) * len(labels))
     while labels:
         evidence = {v: max(_evidence(d, stratum, v.codes[heads]) for d in design) for v in labels}
         is_named = {v: names.suggests(names.ARM, v.name) for v in labels}
@@ -204,7 +206,7 @@ def is_design_label(variable: Variable) -> bool:
     for place in (x.codes[rows] for x in places):
         is_new = ragged.opens(ragged.codes_of(subject, place))
         cell = ragged.codes_of(place, before, kind, is_new)
-        is_told = (commonest(cell, level)[0] == level) & (holders(person, cell) >= sheet.floor)
+        is_told = (commonest(cell, level) == level) & (holders(person, cell) >= sheet.floor)
         at = before != level
         course = fingerprints(subject[at], subject.max() + 1, place[at], level[at])[subject]
         is_shared = holders(person, course) >= sheet.floor

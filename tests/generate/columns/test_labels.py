@@ -1,0 +1,193 @@
+"""What the added columns may let out: names, identifiers, dates and one person's sequence."""
+
+import pickle
+import warnings
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from whole_tables import by_subject, plan_of, visits
+
+import synpmx_frames as spx
+from synpmx_frames.generate.columns import reduce_study
+from synpmx_frames.table.frames import to_polars
+from synpmx_frames.table.study import open_study
+
+ID, TIME, ROW = pl.col("ID"), pl.col("TIME"), pl.int_range(pl.len())
+MARKER = "zqmarker"
+
+
+def sequences(table, name):
+    return set(map(tuple, table.group_by("ID").agg(name)[name].to_list()))
+
+
+@pytest.mark.parametrize("role", ["keep", "time_varying", None])
+@pytest.mark.parametrize("column", ["DATE", "TEXT_DATE", "SBP"])
+def test_nobodys_sequence_comes_back(make, role, column):
+    rng, source = np.random.default_rng(0), visits(200)
+    days = by_subject(source, rng.integers(0, 300, 200)) + rng.integers(-2, 3, len(source))
+    day = pl.lit(date(2021, 1, 1)) + pl.duration(days=days + (TIME // 24).cast(int))
+    pressure = pl.Series(rng.integers(100, 160, len(source)))
+    values = {"DATE": day, "TEXT_DATE": day.dt.to_string("%d%b%Y"), "SBP": pressure}[column]
+    source = source.with_columns(values.alias(column))
+    syn = make(source).pmx.with_roles(**({role: column} if role else {})).pmx.avatar(seed=1)
+    syn = to_polars(syn)
+    assert syn[column].null_count() == 0 and syn[column].n_unique() > 40
+    assert not sequences(syn, column) & sequences(to_polars(make(source)), column)
+
+
+def test_a_kept_grade_is_drawn_and_a_kept_visit_name_is_carried(make):
+    source, rng = visits(200), np.random.default_rng(0)
+    turn = by_subject(source, rng.integers(0, 3, 200))
+    source = source.with_columns(
+        GRADE=rng.integers(0, 4, len(source)),
+        EVENT=rng.integers(0, 2, len(source)),
+        FOOD=pl.Series(["fed", "fasted", "snack"]).gather(
+            (turn + source["TIME"] // 672).cast(int) % 3
+        ),
+    )
+    plan = plan_of(make(source).pmx.with_roles(keep=["GRADE", "EVENT", "FOOD"]))
+    assert [plan[name]["kind"] for name in ("GRADE", "EVENT")] == ["changing", "changing"]
+    assert plan["FOOD"]["kind"] in ("design", "look-up")
+
+
+@pytest.mark.parametrize("name", ["USUBJID", "WHO"])
+def test_two_ids_of_one_person_are_one_person(make, name):
+    person = (ID - 1) // 2
+    source = visits(48).with_columns(
+        pl.format("AB-{}", person + 100).alias(name),
+        WT=pl.when(person == 3).then(187.3).otherwise(pl.col("WT").first().over(person)),
+        RACE=pl.when(person == 3).then(pl.lit(MARKER)).otherwise(pl.lit("WHITE")),
+    )
+    for seed in range(3):
+        with pytest.warns(spx.PmxWarning, match=f"'{name}' tells which rows are one person's"):
+            syn = to_polars(make(source).pmx.avatar(200, seed=seed))
+        assert MARKER not in syn["RACE"] and 187.3 not in syn["WT"]
+        assert not set(syn[name]) & set(source[name])
+
+
+@pytest.mark.parametrize("each", [1, 2, 8])
+@pytest.mark.parametrize("name", ["NAME", "patient", "X1"])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_names_never_come_back_from_a_flat_table(make, each, name, is_kept):
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(30), each)
+    source = {
+        name: [f"{MARKER} {chr(65 + p % 26)}{chr(97 + p // 26)}" for p in person],
+        "AGE": rng.integers(20, 80, 30)[person],
+        "WT": np.append(187.3, rng.normal(70, 9, 29).round(1))[person],
+        "SBP": rng.integers(100, 160, len(person)),
+    }
+    syn = spx.synthesize_table(make(source), 300, seed=1, keep=[name] * is_kept)
+    assert MARKER.encode() not in pickle.dumps(syn) and 187.3 not in to_polars(syn)["WT"]
+
+
+def marked_study():
+    source = visits(60)
+    site = ID % 4
+    return source.with_columns(
+        USUBJID=pl.format(MARKER + "-{}", ID + 700),
+        ODD=pl.format(MARKER + "{}", ID % 3).cast(pl.Categorical),
+        INVESTIGATOR=pl.format(f"Dr {MARKER} {{}}", site),
+        SITEID=site + 4711,
+        CTRCOPY=site + 4711,
+        SPONSOR=pl.lit(MARKER),
+        COMMENT=pl.when(ROW % 9 == 0).then(pl.format(f"{MARKER} saw them {{}} times", ROW)),
+        NOTES=pl.when(ROW % 7 == 0).then(pl.lit(MARKER)),
+        SEX=pl.when(ID == 5).then(pl.lit(MARKER)).otherwise(pl.lit("F")),
+        OPENED=pl.date(2019, 3, 11 + site),
+        CUTOFF=pl.lit("2023-07-19"),
+        SASDT=22222,
+        DIED=pl.when(ID == 9).then(pl.lit("1987-06-05")),
+        SEEN=pl.format("seen on {} May 2021", site + 11),
+        ONCE=pl.when(ID == 9).then(4321.5),
+    )
+
+
+def test_no_marker_reaches_the_output_its_files_the_plan_or_a_warning(make, tmp_path):
+    source = make(marked_study())
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        syn = source.pmx.avatar(seed=1)
+    syn.pmx.write(tmp_path / "out.parquet")
+    plan = reduce_study(open_study(source)).plan
+    shown = [
+        to_polars(syn).write_csv(),
+        plan.model_dump_json(),
+        to_polars(source.pmx.column_plan()).write_csv(),
+        *(str(warning.message) for warning in caught),
+    ]
+    for secret in (MARKER, "4711", "2019-03-11", "2023-07-19", "22222", "1987", "May", "4321.5"):
+        assert [text[:40] for text in shown if secret in text] == [], secret
+    for stored in (pickle.dumps(syn), (tmp_path / "out.parquet").read_bytes()):
+        assert MARKER.encode() not in stored
+    assert len(caught) == 1 and "keep=['ODD', 'INVESTIGATOR', 'SITEID'" in str(caught[0].message)
+
+
+def test_stand_ins_keep_shares_and_relations(make):
+    source = marked_study()
+    syn = to_polars(make(source).pmx.avatar(seed=1))
+    assert syn["SITEID"].equals(syn["CTRCOPY"]) and syn["SITEID"].n_unique() == 4
+    assert len(syn.unique(["SITEID", "INVESTIGATOR", "OPENED"])) == 4
+    assert syn["ODD"].n_unique() == 3 and set(syn["COMMENT"]) == {None, "text withheld"}
+    assert syn["COMMENT"].count() == pytest.approx(source["COMMENT"].count(), rel=0.4)
+
+
+def test_the_first_rule_that_fits_decides(make):
+    source = visits(60).with_columns(
+        ARM=pl.format("arm {}", ID % 2),
+        SITE=pl.format("site {}", ID % 5),
+        GENO=pl.format("geno {}", ID % 3),
+        COHORT=pl.format("cohort {}", ID // 21),
+        ARMTEXT=pl.format("words for arm {}", ID % 2),
+        SIZE=pl.when(pl.col("WT") < 70).then(pl.lit("light")).otherwise(pl.lit("heavy")),
+        SMOKES=pl.when(ID % 7 < 3).then(pl.lit("Y")).otherwise(pl.lit("N")),
+        OTHER=pl.format("other {}", ID % 7),
+        NAME=pl.when(pl.col("EVID") == 1).then(pl.lit("dosing")).otherwise(pl.lit("level")),
+    )
+    source = make(source).pmx.with_roles(covariates=["GENO", "COHORT"], hide="COHORT")
+    plan, syn = plan_of(source), to_polars(source.pmx.avatar(seed=1))
+    real = ["ARM", "GENO", "ARMTEXT", "SIZE", "SMOKES", "NAME"]
+    for name in (*real, "SITE", "COHORT", "OTHER"):
+        assert plan[name]["labels"] == ("real" if name in real else "stand-ins"), name
+        assert bool(set(syn[name]) & set(to_polars(source)[name])) == (name in real), name
+
+
+def test_hidden_endpoints_strata_and_measurements_are_unrelated_to_the_source(make):
+    source = visits(40).with_columns(
+        DVID=pl.format(MARKER + "{}", ROW % 2), ARM=pl.format(MARKER + "{}", ID % 2)
+    )
+    source = make(source).pmx.with_roles(strata="ARM", hide=["DVID", "ARM", "WT"])
+    syn = source.pmx.avatar(seed=1)
+    assert MARKER.encode() not in pickle.dumps(syn)
+    assert to_polars(syn)["WT"].min() > to_polars(source)["WT"].max()
+
+
+def test_a_date_that_names_occasions_is_drawn(make):
+    day = pl.datetime(2020, 1, 6) + pl.duration(days=(TIME // 672).cast(int) * 28)
+    source = make(visits(30).with_columns(DAY=day)).pmx.with_roles(occasion="DAY")
+    syn = to_polars(source.pmx.avatar(seed=1))
+    assert syn["DAY"].n_unique() == 2 and datetime(2020, 1, 6) not in syn["DAY"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("values", "pattern"),
+    [
+        (pl.format("AB-01-{}", (ID + 1000)), r"^AB-01-\d{4}$"),
+        (pl.format("S{}", ID.cast(pl.String).str.zfill(3)), r"^S\d{3}$"),
+        (ID.cast(pl.String).str.zfill(4), r"^\d{4}$"),
+        (pl.format("{}/{}", "STUDYID", ID + 100), r"^ST[12]/\d{3}$"),
+        (ID * 7 + 1000, r"^\d{4}$"),
+    ],
+)
+def test_identifiers_are_fresh_and_in_the_sources_pattern(make, values, pattern):
+    source = visits(30).with_columns(STUDYID=pl.format("ST{}", ID % 2 + 1))
+    source = source.with_columns(SUBJID=values, SAMPLEID=pl.format("PK{}", ROW * 3 + 10_000))
+    syn = to_polars(make(source).pmx.avatar(90, seed=1))
+    assert syn["SUBJID"].cast(pl.String).str.contains(pattern).all()
+    assert syn["SUBJID"].n_unique() == len(syn.unique(["ID", "SUBJID"])) == 90
+    assert syn["SAMPLEID"].is_unique().all() and syn["SAMPLEID"].str.contains(r"^PK\d{5}$").all()
+    for name in ("ID", "SUBJID", "SAMPLEID"):
+        assert not set(syn[name]) & set(source[name])
+    if "ST" in pattern:
+        assert syn["SUBJID"].str.head(3).equals(syn["STUDYID"], check_names=False)
