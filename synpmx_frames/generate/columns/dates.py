@@ -149,9 +149,14 @@ def _elapsed(y: Variable) -> Elapsed | None:
     return None
 
 
-def _spread(y: Variable, x: Variable) -> float:
-    """How much the days between them vary."""
-    days = (np.floor(y.x) - np.floor(x.x))[y.filled_rows]
+def _is_of_a_group(y: Variable) -> bool:
+    """As a site's opening or a cohort's first day is. It is never counted from a person's date."""
+    return y.n_levels <= len(y.filled_rows) / 5 and y.share_held_by(y.sheet.floor) >= 0.9
+
+
+def _spread(y: Variable, x: Variable | None) -> float:
+    """How much the days between them vary, or else its own."""
+    days = (np.floor(y.x) - (np.floor(x.x) if x else 0))[y.filled_rows]
     days = days[~np.isnan(days)]
     return float(np.abs(days - np.median(days)).mean())
 
@@ -163,6 +168,7 @@ def _reduce_fixed(dates: list[Variable]) -> None:
     while waiting := [y for y in dates if y not in placed]:
         most = max(len(y.filled_rows) for y in waiting)
         fullest = [y for y in waiting if len(y.filled_rows) >= MIN_COVER * most]
+        fullest = [y for y in waiting if _is_of_a_group(y)] or fullest
         if linked := [y for y in fullest if y in nearest]:
             y = min(linked, key=lambda y: nearest[y][0])
             _count_from(y, nearest[y][1])
@@ -175,7 +181,16 @@ def _reduce_fixed(dates: list[Variable]) -> None:
         if y.spelling:
             y.make(**order_of(y, [x for x in placed[:-1] if x.spelling and _is_drawn(x)]))
         for other in (other for other in waiting if other is not y and _covers(y, other)):
-            if (spread := _spread(other, y)) < nearest.get(other, (np.inf,))[0]:
+            spread = _spread(other, y)
+            # Counted from a day that everybody has, a date would keep its place in the calendar.
+            is_apart = _is_of_a_group(other) or y.n_levels == 1
+            if (
+                is_apart
+                and spread >= _spread(other, None) / 2
+                and _usual(other, other.x - y.x) != 0
+            ):
+                continue
+            if spread < nearest.get(other, (np.inf,))[0]:
                 nearest[other] = spread, y
 
 

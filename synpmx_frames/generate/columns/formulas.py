@@ -202,7 +202,7 @@ def _fitted(
             table = np.where([term.is_factor for term in terms], table, np.log(np.abs(table)))
         if scales.log_y:
             target, slack = np.log(np.abs(target)), slack / np.abs(target)
-    kept, usable = _complete(target, table)
+    kept, usable = _complete(_without_slips(target), table)
     if not len(usable):
         return
     target, slack, table = target[kept], slack[kept], table[kept]
@@ -220,6 +220,15 @@ def _fitted(
         sql = _sql(pairs, weights[-1], scales, sign or 1)
         if len(sql) <= MAX_EXPRESSION:
             yield Formula(sql=sql, precision=y.precision.finest())
+
+
+def _without_slips(values: np.ndarray) -> np.ndarray:
+    """A misplaced decimal point would hold most of the variance that inputs are to explain."""
+    finite = np.sort(values[np.isfinite(values)])
+    if not len(finite):
+        return values
+    low, high = finite[len(finite) // 20], finite[-1 - len(finite) // 20]
+    return np.where(np.abs(values - (low + high) / 2) > 1.5 * (high - low) + 1e-12, np.nan, values)
 
 
 def _complete(target: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

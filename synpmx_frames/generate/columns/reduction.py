@@ -110,7 +110,7 @@ def _reduce(
     Search(sheet, has_role, [*pinned, BELOW_LIMIT], arms).run()
     draw_as_differences(sheet, has_role)
 
-    ignored, rows = tuple[IgnoredRows, ...](), sheet.used
+    ignored, rows = tuple[IgnoredRows, ...](), _fitted_rows(sheet)
     if is_ignored.any():
         ignored, rows, dv = reduce_ignored(sheet, marks)
         below = seen[0].to_numpy() if seen else dv
@@ -203,6 +203,21 @@ def _as_it_stands(column: pl.Series) -> Spelling:
 
 def _is_of_few(variable: Variable) -> bool:
     return variable.sheet.n_people(variable.filled_rows) < variable.sheet.floor
+
+
+def _fitted_rows(sheet: Sheet) -> np.ndarray:
+    """One row of each person, where a flat table repeats their weight or age on several.
+
+    Eight rows of one weight would pass for eight people who share it.
+    """
+    rows = sheet.used
+    if sheet.rows.roles.id or sheet.n_people(rows) == len(rows):
+        return rows
+    measured = (v for v in sheet.variables.values() if v.is_free and not v.is_label)
+    if all(len(sheet.units(rows, v.codes[rows])) > 1.1 * sheet.n_people(rows) for v in measured):
+        return rows
+    rows = sheet.rows.rng.permutation(rows)
+    return np.sort(rows[sheet.units(rows)])
 
 
 def _steps(sheet: Sheet) -> tuple[Step, ...]:

@@ -69,7 +69,8 @@ class Search:
             self._settle(y, is_final=True)
         free = [v for v in waiting[::-1] if v.is_free and v.is_label and v.name not in self.arms]
         for y in sorted(free, key=lambda v: -v.n_levels):
-            keys = [x for x in self._inputs(y) if x.is_label and x.is_free and x.is_key]
+            keys = [x for x in self._inputs(y) if x.is_free or x.name in self.arms]
+            keys = [x for x in keys if x.is_label and x.is_key]
             if y.is_fixed and not (y.step and y.step.filled and not y.step.keeps_gaps):
                 y.make(best([find_nested(y, x, len(keys)) for x in keys]))
 

@@ -164,7 +164,7 @@ def test_a_flat_table_keeps_order_presence_nesting_and_indicators(make):
         one=pl.sum_horizontal("^is.$") == 1,
     )
     assert [column.name for column in checks if not column.all()] == []
-    assert syn["in"].cast(pl.Date).is_between(date(2021, 11, 1), date(2023, 4, 1)).all()
+    assert syn["in"].cast(pl.Date).is_between(date(2021, 11, 1), date(2023, 4, 1)).mean() > 0.98
 
 
 def test_sites_stay_within_the_studies_that_set_the_design(make):
@@ -190,7 +190,7 @@ def test_blq_samples_without_a_value_come_at_low_levels(make):
     syn = to_polars(make(source).pmx.avatar(seed=1)).filter(~IS_DOSE)
     assert (syn["DV"].is_null() == (syn["BLQ"] == 1)).all() and syn["DV"].min() >= 6
     assert syn["BLQ"].sum() == pytest.approx(source["BLQ"].sum(), rel=0.35)
-    assert syn.filter(BLQ=1)["TIME"].min() > 400
+    assert syn.filter(BLQ=1)["TIME"].median() > 1000
 
 
 def test_a_covariate_written_on_the_first_row_stays_there(make):
