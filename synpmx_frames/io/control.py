@@ -16,7 +16,7 @@ from synpmx_frames.io.dates import NONMEM_ORDERS
 from synpmx_frames.io.draft import Draft
 from synpmx_frames.io.settings import Settings
 from synpmx_frames.io.values import SIGNED_EXPONENT, to_numbers
-from synpmx_frames.table.cells import as_text, numbers
+from synpmx_frames.table.cells import as_text, numbers, unreadable
 from synpmx_frames.table.recognise import bare_name
 
 CONTROL_SUFFIXES = (".mod", ".ctl", ".nmctl")
@@ -199,7 +199,9 @@ def translate(draft: Draft, control: Control, roles: Mapping[str, Any]) -> None:
         if not match or not divisor or not name or name not in (roles.get("time"), roles.get("ii")):
             raise FileError(f"TRANSLATE=({item.strip()}) is not of the form TIME/24 or II/24/4.")
         decimals = min(int(match[4] or len(match[3])) or 2, 12)
-        draft.put((draft.table[name] / divisor).round(decimals, "half_away_from_zero"))
+        column = draft.table[name]
+        draft.refuse(column, unreadable(column), "cannot be divided", "Correct those cells.")
+        draft.put((numbers(column) / divisor).round(decimals, "half_away_from_zero"))
         draft.notes.append(
             f"Divided {name!r} by {divisor:g}, to {decimals} decimals, as $DATA does."
         )

@@ -211,9 +211,8 @@ def _is_table_title(grid: pl.DataFrame) -> pl.Series:
 
 def _is_total(first: pl.Series, settings: Settings) -> pl.Series:
     """Rows at the foot such as "Mean". A word that opens several rows is a subject's ID."""
-    if first.dtype != pl.String or not (
-        settings.by_subject or first.tail(1).str.contains(TOTALS)[0]
-    ):
+    suspects = first if settings.by_subject else first.tail(1)
+    if first.dtype != pl.String or not suspects.str.contains(TOTALS).any():
         return pl.zeros(len(first), pl.Boolean, eager=True)
     is_total = first.str.contains(TOTALS).fill_null(False) & first.is_unique()
     return is_total if settings.by_subject else is_total.cum_min(reverse=True)

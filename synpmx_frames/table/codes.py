@@ -40,8 +40,8 @@ def described_like(metadata: Metadata, source: Frame, synthetic: Frame) -> Metad
         for column in frames.to_polars(synthetic, shared).select(pl.col(pl.String)):
             labels = column.drop_nulls().unique()
             if column.name != id_column and len(labels) <= MAX_STORED_LABELS:
-                key = label_codes(frames.read_column(source, column.name), ids)
-                key = described.codes.get(column.name) or key
+                cells = frames.read_column(source, column.name)
+                key = described.codes.get(column.name) or label_codes(cells, ids)
                 if kept := {label: key[label] for label in labels.sort() if label in key}:
                     codes[column.name] = kept
     labels_kept = {name: text for name, text in described.labels.items() if name in columns}

@@ -112,6 +112,11 @@ def test_forms_that_nonmem_reads(run, data, items, rows):
     assert cells(run(data, items, record="$INFILE")) == rows
 
 
+def test_a_file_of_comments_alone_is_refused(run):
+    with pytest.raises(spx.FileError, match="Every row"):
+        run("A,0,9,1\nB,0,9,1\n", options="IGNORE=@")
+
+
 def test_other_options_are_applied_or_named(run):
     assert cells(run("1,0,.,2\n1,1,-9,3", "ID TIME WT DV", "NULL=1 MISDAT=-9"), "WT") == [1, None]
     run(ROWS, options="REPL=2 IGNORE=(DV.EQ.0)")
