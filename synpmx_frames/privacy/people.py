@@ -86,8 +86,12 @@ def read_people(
         name = getattr(source.roles, role)
         cells = source.numbers(name).gather(rows) if name else pl.lit(None, pl.Float64)
         table = table.with_columns(cells.alias(role))
-    is_excluded = source.excluded().gather(rows)
-    table = table.with_columns(mdv=pl.when(is_excluded).then(1).otherwise("mdv"))
+    is_excluded, is_dose = source.excluded().gather(rows), source.parameter_doses().gather(rows)
+    table = table.with_columns(
+        mdv=pl.when(is_excluded).then(1).otherwise("mdv"),
+        amt=pl.when(is_dose).then("dv").otherwise("amt"),
+        dv=pl.when(is_dose).then(None).otherwise("dv"),
+    )
     occasion = source.roles.occasion
     table = table.with_columns(
         occasion=source.identifiers(occasion).gather(rows) if occasion else pl.lit(0)

@@ -20,7 +20,7 @@ from synpmx_frames.errors import OptionError, RoleError, ValidationError, sugges
 from synpmx_frames.simulate.covariates import Covariate
 from synpmx_frames.table import cells, frames
 from synpmx_frames.table.cells import label_of
-from synpmx_frames.table.conventions import PMETRICS_MISSING
+from synpmx_frames.table.conventions import DOSE_PARAMETERS, PMETRICS_MISSING
 from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.recognise import is_pmetrics, recognise, require_core_roles
@@ -53,6 +53,13 @@ class Confidential:
         rows = (self.numbers(self.roles.dv) == PMETRICS_MISSING) & is_pmetrics(vars(self.roles))
         rows = rows.fill_null(False)
         return rows | cells.flags(self._cells(self.roles.ignored)) if self.roles.ignored else rows
+
+    def parameter_doses(self) -> pl.Series:
+        """Per row, whether it is one of ADPC's doses, whose amount is in the DV column."""
+        labels = pl.DataFrame([self._text(name) for name in self.roles.dvid if not self.roles.amt])
+        if not labels.width:
+            return pl.zeros(len(self.frame), pl.Boolean, eager=True)
+        return labels.select(pl.any_horizontal(pl.all().is_in(DOSE_PARAMETERS))).to_series()
 
     def labels(self, columns: Sequence[str]) -> pl.Series:
         """Each row's label. Columns are joined by "/"."""

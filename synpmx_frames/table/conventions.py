@@ -9,6 +9,7 @@ from synpmx_frames.table.recognise import is_pmetrics
 from synpmx_frames.table.roles import Roles
 
 PMETRICS_MISSING = -99
+DOSE_PARAMETERS = ["DOSE", "Dose", "dose"]
 
 
 def parameter_doses(data: pl.DataFrame, roles: Roles) -> np.ndarray:
@@ -16,7 +17,7 @@ def parameter_doses(data: pl.DataFrame, roles: Roles) -> np.ndarray:
     found = np.zeros(data.height, bool)
     for name in () if roles.amt else roles.dvid:
         if data[name].dtype == pl.String:
-            found |= data[name].is_in(["DOSE", "Dose", "dose"]).fill_null(False).to_numpy()
+            found |= data[name].is_in(DOSE_PARAMETERS).fill_null(False).to_numpy()
     return found
 
 

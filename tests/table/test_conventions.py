@@ -2,8 +2,11 @@
 
 import pytest
 from event_tables import cells, table
+from public_inputs import three_arms
 
 import synpmx_frames as spx
+from synpmx_frames.privacy.people import read_people
+from synpmx_frames.privacy.reading import open_confidential
 from synpmx_frames.table.metadata import Metadata
 
 
@@ -61,3 +64,15 @@ def test_labels_and_codes_are_stored_only_where_there_are_any():
     assert "labels" not in Metadata().to_json()
     described = Metadata(labels={"WT": "Weight"}, codes={"SEX": {"M": 2}})
     assert Metadata.from_json(described.to_json()) == described
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "USUBJID AFRLT PARAMCD AVAL EXCLF\na 0 DOSE 54 0\na 1 XAN 9 1\na 2 XAN 4 0",
+        "ID TIME DOSE OUT\n1 0 54 .\n1 1 . -99\n1 2 . 4",
+    ],
+)
+def test_the_private_engines_follow_the_same_conventions(make, rows):
+    people = read_people(open_confidential(make(table(rows))), three_arms(), {}, [], [])
+    assert (list(people.doses.amount), list(people.samples.dv)) == ([54], [4])
