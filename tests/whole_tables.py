@@ -52,6 +52,8 @@ def plan_of(frame, **options):
 
 
 def false_discoveries(frame):
-    """The columns of an `unrelated` table that were given an input."""
+    """The columns of an `unrelated` table that were given a rule."""
     rows = plan_of(frame).values()
-    return [row for row in rows if row["column"].startswith("X") and row["inputs"]]
+    free = ("covariate", "changing", "constant")  # a rare flag may be set for nobody
+    rows = [row for row in rows if row["column"].startswith("X")]
+    return [row for row in rows if row["inputs"] or row["kind"] not in free]

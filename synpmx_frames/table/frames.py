@@ -100,7 +100,7 @@ def to_polars(frame: Frame, columns: Iterable[str] | None = None) -> pl.DataFram
     """Any frame as a plain Polars frame in the core's dtypes, without metadata or index."""
     frame = collected(frame)
     names = column_names(frame) if columns is None else columns
-    return pl.DataFrame([read_column(frame, name) for name in names])
+    return pl.DataFrame({name: read_column(frame, name) for name in names})
 
 
 def to_library(table: pl.DataFrame, library: str) -> Frame:
@@ -169,7 +169,7 @@ def like(table: pl.DataFrame, template: Frame) -> Frame:
     Nothing of the template's cells comes along: categorical dtypes keep only the levels in use.
     """
     if library_of(template) == "polars":
-        return pl.DataFrame([_like_polars(column, template) for column in table])
+        return pl.DataFrame({column.name: _like_polars(column, template) for column in table})
     return pd.DataFrame(
         {column.name: _like_pandas(column, template) for column in table}, copy=False
     )

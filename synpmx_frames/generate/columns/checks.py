@@ -66,8 +66,10 @@ def _opened(plan: ColumnPlan, frame: Frame) -> Sheet | None:
     roles, present = plan.structure, frames.column_names(frame)
     if not len(frame) or not set(roles.columns()) <= set(present):
         return None
-    header = [heading for heading in plan.header if heading.name in present]
-    columns = {h.name: h.spelling.read(frames.read_column(frame, h.name)) for h in header}
+    header = [heading for heading in plan.header if heading.written in present]
+    columns = {
+        h.name: h.spelling.read(frames.read_column(frame, h.written).alias(h.name)) for h in header
+    }
     rows = Rows(columns, roles, len(frame), np.random.default_rng(0))
 
     def holds(name: str, cell: Cell) -> np.ndarray:

@@ -22,7 +22,7 @@ MAX_SHIFT = 21
 
 
 def reduce_dates(sheet: Sheet) -> None:
-    dates = [v for v in sheet.others if v.is_date]
+    dates = [v for v in sheet.others if v.is_date and len(v.filled_rows)]
     clocks = [v for v in dates if v.spelling and v.spelling.holds == "clock"]
     changing = [v for v in dates if not v.is_fixed and v not in clocks]
     changing.sort(key=lambda v: (-len(v.filled_rows), _resolution(v)))
@@ -33,7 +33,7 @@ def reduce_dates(sheet: Sheet) -> None:
         if y.is_free:
             _reduce_changing(y, changing[:index], own)
     fixed = [v for v in sheet.variables.values() if v.is_date and v.is_free and v.is_fixed]
-    _reduce_fixed([v for v in fixed if v.name not in sheet.structural])
+    _reduce_fixed([v for v in fixed if len(v.filled_rows)])
 
 
 def _resolution(y: Variable) -> int:

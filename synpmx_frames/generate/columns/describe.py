@@ -100,5 +100,5 @@ def described(reduction: Reduction) -> pl.DataFrame:
         words += "".join(f"; never below {name}" for name in step.not_below)
         words += "".join(f"; never above {name}" for name in step.not_above)
         names = ", ".join(dict.fromkeys(inputs(step)))
-        rows.append((heading.name, kind, names, words, heading.labels))
+        rows.append((heading.written, kind, names, words, heading.labels))
     return pl.DataFrame(rows, ["column", "kind", "inputs", "rule", "labels"], orient="row")

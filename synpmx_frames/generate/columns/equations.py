@@ -72,7 +72,7 @@ def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> 
     if y.is_label or (y.x[some] <= 0).any() or not RESULTS[0] < np.median(y.x[some]) < RESULTS[1]:
         return None
     inputs = [x for x in inputs if x.is_filled[some].mean() >= MIN_COVER and not x.is_date]
-    measured = [x for x in inputs if x.is_number and not x.is_label and np.nanmin(x.x[some]) > 0]
+    measured = [x for x in inputs if x.is_number and x.n_levels > 3 and np.nanmin(x.x[some]) > 0]
     if len(measured) < 2 or not (ranked := _by_relevance(y, measured, some)):
         return None
     choices = {quantity: _choices(quantity, ranked, some) for quantity in QUANTITIES}

@@ -103,7 +103,9 @@ def judged(
     points = ragged.codes_of(*(x.codes[rows] for x in inputs)).max() + 1
     if points < (3 * n_fitted if re.search(r"\d\.\d", rule.sql) else n_fitted + 1):
         return None
-    for is_loose in (False, True):
+    # Over a narrow range, a product of many powers comes close to any smooth function.
+    is_odd = len(inputs) > 2 and re.search(r"POWER\([^,]*, \d+\.\d{5}", rule.sql)
+    for is_loose in () if is_odd else (False, True):
         known, is_wrong, slack = misfits(y, rule, rows, is_loose)
         lacking = np.setdiff1d(rows, known, assume_unique=True)
         if y.sheet.n_people(lacking) > (1 - MIN_COVER) * y.sheet.n_people(rows):

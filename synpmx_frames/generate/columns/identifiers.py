@@ -44,6 +44,8 @@ def _identifies(variable: Variable) -> Owner | None:
     sheet, rows, name = variable.sheet, variable.filled_rows, variable.name
     if variable.is_date or not (variable.is_text or variable.is_whole) or len(rows) < sheet.floor:
         return None
+    if variable.spelling and variable.spelling.dtype in ("Duration", "Boolean"):
+        return None
     is_named = names.suggests(names.IDENTIFIER, name) or names.suggests(names.PERSON, name)
     n_distinct = len(np.unique(variable.codes[rows]))
     if variable.share_held_by(2) > 1 - MOSTLY:

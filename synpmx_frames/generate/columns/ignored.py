@@ -100,18 +100,25 @@ def _rates(
     kinds = sheet.rows.kind
     kinds = kinds.set(~kinds.is_in(kinds.filter(is_seen).unique().to_list()), None)
     kinds = kinds.fill_null(kinds.filter(is_seen).mode().max())
-    group = ragged.codes_of(reason, kinds.gather(rows), is_seen[rows])
+    subject = sheet.rows.subject[rows]
+    is_whole = ~np.isin(subject, sheet.rows.subject[sheet.used])
+    group = np.where(is_whole, -1, ragged.codes_of(kinds.gather(rows), is_seen[rows]))
+    # A subject who is ignored throughout is so for the reason of their first row.
+    first = ragged.first_rows(is_whole, subject, sheet.rows.subject.max() + 1)[subject]
+    is_counted = ~is_whole | (first == np.arange(len(rows)))
+    rows, group = rows[is_counted], ragged.codes_of(reason, group)[is_counted]
     for code in np.unique(group[holders(sheet.person[rows], group) >= sheet.floor]):
         own = rows[group == code]
         stated = [*(sheet[name] for name in marks), *(v for v in causes if causes[v][own[0]])]
         marked = {v.name: cells(v, own[:1])[0] for v in stated if not v.is_date}
-        marked |= {v.name: c for v in sheet.columns if (c := _mark(v, own, [*marked]))}
-        kind = kinds[int(own[0])]
-        share = ROUGH.round(np.array([len(own) / (kinds.filter(is_seen) == kind).sum()]))[0]
-        is_added = not is_seen[own[0]]
-        yield IgnoredRows(
-            kind=kind, share=min(share, 100), is_added=is_added, cells=(*marked.items(),)
-        )
+        marked |= {v.name: c for v in sheet.columns if (c := _mark(v, own, [*marked])) is not None}
+        kind = None if is_whole[is_counted][group == code][0] else kinds[int(own[0])]
+        among = (kinds.filter(is_seen) == kind).sum() if kind else sheet.rows.subject.max() + 1
+        share, is_added = ROUGH.round(np.array([len(own) / among]))[0], not is_seen[own[0]]
+        if marked:
+            yield IgnoredRows(
+                kind=kind, share=min(share, 100), is_added=is_added, cells=(*marked.items(),)
+            )
 
 
 def _mark(y: Variable, rows: np.ndarray, marks: list[str]) -> Cell:

@@ -14,6 +14,7 @@ from synpmx_frames.generate.columns.stored import Cell, Stored
 from synpmx_frames.table.roles import Roles, normalised
 
 BELOW_LIMIT = "(below the limit)"
+UNNAMED = "(unnamed)"  # stands for an empty heading, such as that of R's row names
 Labels: TypeAlias = Literal["real", "stand-ins", "fresh", "placeholder", "none"]
 
 
@@ -48,6 +49,10 @@ class Heading(Stored):
     labels: Labels
     is_fixed: bool  # for a subject
 
+    @property
+    def written(self) -> str:
+        return "" if self.name == UNNAMED else self.name
+
 
 class Censoring(Stored):
     """The source has no DV where `flag` holds `label`. The generator draws these as censored."""
@@ -58,8 +63,8 @@ class Censoring(Stored):
 
 
 class IgnoredRows(Stored):
-    kind: str  # of row
-    share: float = Field(ge=0, le=100)  # per row of that kind that the generator makes
+    kind: str | None  # of row; None for all of a subject's rows
+    share: float = Field(ge=0, le=100)  # per such row, or subject, that the generator makes
     is_added: bool  # beside a drawn row, and not in its place
     cells: tuple[tuple[str, Cell], ...] = Field(min_length=1)  # what marks them
 
@@ -118,4 +123,4 @@ class ColumnPlan(Stored):
         if self.censoring:
             yield self.censoring.flag, "mark of a value below the limit", 2
         for rows in self.ignored:
-            yield rows.cells[0][0], f"ignored rows: {rows.kind}", 1 + len(rows.cells)
+            yield rows.cells[0][0], f"ignored: {rows.kind or 'subjects'}", 1 + len(rows.cells)

@@ -41,7 +41,7 @@ def rebuild(plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator) -> 
     fresh = {step.name for step in plan.steps if isinstance(step.rule, Identifier)}
     return pl.DataFrame(
         {
-            h.name: rows[h.name]
+            h.written: rows[h.name]
             if h.name in structural and h.name not in fresh
             else h.spelling.write(rows[h.name], rows.lots(h.is_fixed))
             for h in plan.header
@@ -82,6 +82,11 @@ def _with_ignored(plan: ColumnPlan, rows: Rows) -> tuple[Rows, np.ndarray]:
     """The rows with the ignored ones added, and per row its entry in `plan.ignored`, or -1."""
     origin, reason = np.arange(rows.height), np.full(rows.height, -1)
     for index, ignored in enumerate(plan.ignored):
+        if ignored.kind is None:
+            subjects = np.unique(rows.subject[reason[: rows.height] < 0])
+            count = int(ignored.share * (rows.subject.max() + 1) + rows.rng.random())
+            reason[np.isin(rows.subject[origin], rows.rng.permutation(subjects)[:count])] = index
+            continue
         of_kind = np.flatnonzero((rows.kind == ignored.kind).to_numpy())
         count = int(ignored.share * len(of_kind) + rows.rng.random())
         if ignored.is_added:

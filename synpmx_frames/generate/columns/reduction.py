@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import GenerationError, LimitError, listing
+from synpmx_frames.errors import GenerationError, LimitError, ValidationError, listing
 from synpmx_frames.generate.columns import structure
 from synpmx_frames.generate.columns.dates import reduce_dates
 from synpmx_frames.generate.columns.declared import apply_derived, require_usable
@@ -20,7 +20,14 @@ from synpmx_frames.generate.columns.identifiers import find_identifiers, find_pe
 from synpmx_frames.generate.columns.ignored import conditions, ignored_rows, reduce_ignored
 from synpmx_frames.generate.columns.labels import replace_labels
 from synpmx_frames.generate.columns.order import draw_as_differences
-from synpmx_frames.generate.columns.plan import BELOW_LIMIT, ColumnPlan, Heading, IgnoredRows, Step
+from synpmx_frames.generate.columns.plan import (
+    BELOW_LIMIT,
+    UNNAMED,
+    ColumnPlan,
+    Heading,
+    IgnoredRows,
+    Step,
+)
 from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, History, Lookup, Nested
 from synpmx_frames.generate.columns.search import Search
 from synpmx_frames.generate.columns.sheet import Sheet, Variable
@@ -76,6 +83,7 @@ def _reduce(
 ) -> Reduction:
     sheet, ids = _opened(frame, roles, floor, study)
     declared, notes = set(declared), []
+    roles = replace(roles, hide=tuple(name or UNNAMED for name in roles.hide))
     marks, is_ignored = ignored_rows(sheet, roles.ignored)
     if is_ignored.all():
         raise GenerationError(f"Every row is marked as ignored, in {listing(marks)}.")
@@ -170,13 +178,17 @@ def _opened(
         columns[OCCASION] = study.data.select(numbered).to_series()
         structural = replace(structural, occasion=OCCASION)
     for name in header:
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            raise ValidationError(
+                f"Polars reads the name {name!r} as a pattern. Rename the column."
+            )
         if name in structural.columns():
             columns[name] = study.data[name] if study else frames.read_column(frame, name)
             spellings[name] = _as_it_stands(columns[name])
         else:
-            column = frames.read_column(frame, name)
-            spellings[name] = spelling_of(column, name in categories)
-            columns[name] = spellings[name].read(column)
+            column = frames.read_column(frame, name).alias(name or UNNAMED)
+            spellings[column.name] = spelling_of(column, name in categories)
+            columns[column.name] = spellings[column.name].read(column)
     rng = np.random.default_rng(source_secret(pl.DataFrame(columns)))
     rows = Rows(columns, structural, len(frame), rng)
     if study:

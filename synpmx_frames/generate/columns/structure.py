@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import names
-from synpmx_frames.generate.columns.lookups import cells, commonest
+from synpmx_frames.generate.columns.lookups import cells
 from synpmx_frames.generate.columns.plan import BELOW_LIMIT, Censoring
 from synpmx_frames.generate.columns.sheet import Sheet, Variable, needed, surprise
 from synpmx_frames.generate.precision import significant
@@ -26,7 +26,7 @@ def find_roles(sheet: Sheet, declared: set[str]) -> dict[str, Any]:
     """Structural roles that no name gave. A column that the user gave a role keeps it."""
     roles, found = sheet.rows.roles, dict[str, Any]()
     changing = [v for v in sheet.others if not (v.is_fixed or v.is_date or v.name in declared)]
-    if not (roles.time and changing):
+    if not roles.time or not (changing or (roles.dvid and roles.cmt)):
         return found
     shared = [v for v in changing if v.share_held_by(sheet.floor) >= MOSTLY]
     if splitting := _splitting(sheet, [v for v in shared if v.n_levels <= MAX_ENDPOINTS]):
@@ -48,23 +48,30 @@ def _splitting(sheet: Sheet, labels: list[Variable]) -> list[str]:
     endpoint = events.endpoint[rows]
     labels = [v for v in labels if len(rows) and v.is_label and v.is_filled[rows].mean() >= MOSTLY]
     labels.sort(key=lambda v: (not names.suggests(names.ENDPOINT, v.name), v.n_levels))
-    for variable in labels:
-        split = ragged.codes_of(endpoint, variable.codes[rows])
-        if len(np.unique(split)) == len(np.unique(endpoint)) or _is_band(events.dv[rows], split):
+    # Without a `dvid`, compartments are endpoints already; -3 is compartment 3.
+    cmt = sheet.rows.roles.cmt if sheet.rows.roles.dvid else None
+    cmt = None if not cmt or cmt in sheet.rows.roles.dvid or _has_negative(sheet[cmt]) else cmt
+    for variable in [sheet[cmt]] * bool(len(rows)) + labels if cmt else labels:
+        split, dv = ragged.codes_of(endpoint, variable.codes[rows]), events.dv[rows]
+        if _n_quantities(dv, split) <= _n_quantities(dv, endpoint):
             continue
         before, after = (len(ragged.first_of_each(events.key[rows], e)) for e in (endpoint, split))
-        is_named = names.suggests(names.ENDPOINT, variable.name) or "UNIT" in variable.name.upper()
+        is_named = names.suggests(names.ENDPOINT, variable.name) or variable.name == cmt
         tells_apart = after - before >= max(MIN_TIED * len(rows), 0.6 * (len(rows) - before))
-        if tells_apart or (is_named and _differ(events.dv[rows], endpoint, split)):
+        if tells_apart or (is_named and _differ(dv, endpoint, split)):
             endpoint = split
             found.append(variable.name)
     return found
 
 
-def _is_band(dv: np.ndarray, split: np.ndarray) -> bool:
-    """A flag for values at a limit, and not a quantity of its own."""
-    n = split.max() + 1
-    return bool((ragged.group_max(dv, split, n) == ragged.group_min(dv, split, n)).any())
+def _has_negative(variable: Variable) -> bool:
+    return variable.is_number and bool((variable.x < 0).any())
+
+
+def _n_quantities(dv: np.ndarray, group: np.ndarray) -> int:
+    """The groups in which DV varies. One that holds a limit alone is a flag's, and no quantity."""
+    n = group.max() + 1
+    return int(np.sum(ragged.group_max(dv, group, n) > ragged.group_min(dv, group, n)))
 
 
 def _differ(dv: np.ndarray, endpoint: np.ndarray, split: np.ndarray) -> bool:
@@ -206,7 +213,9 @@ def is_design_label(variable: Variable) -> bool:
     for place in (x.codes[rows] for x in places):
         is_new = ragged.opens(ragged.codes_of(subject, place))
         cell = ragged.codes_of(place, before, kind, is_new)
-        is_told = (commonest(cell, level) == level) & (holders(person, cell) >= sheet.floor)
+        outcome = ragged.codes_of(cell, level)
+        is_told = np.bincount(outcome)[outcome] >= 0.8 * np.bincount(cell)[cell]
+        is_told &= holders(person, outcome) >= sheet.floor
         at = before != level
         course = fingerprints(subject[at], subject.max() + 1, place[at], level[at])[subject]
         is_shared = holders(person, course) >= sheet.floor

@@ -211,6 +211,28 @@ def test_ignored_rows_stay_out_of_the_fit_and_come_at_their_rate(make, is_extra)
     assert not syn.filter(C=".").select("ID", "TIME").is_duplicated().any()
 
 
+def test_ignored_subjects_come_back_whole(make):
+    is_out = ID % 5 == 0
+    source = visits(50).with_columns(EXCLF=is_out.cast(int), DV=DV + 9000 * is_out)
+    syn = to_polars(make(source).pmx.avatar(seed=1))
+    assert syn["DV"].max() < 500 and len(syn) == len(source)
+    assert syn.group_by("ID").agg(pl.mean("EXCLF"))["EXCLF"].sort().to_list() == [0] * 40 + [1] * 10
+
+
+def test_compartments_of_one_analyte_are_not_pooled(make):
+    plasma = visits().with_columns(PARAMCD=pl.lit("DRUG"), CMT=2)
+    urine = plasma.filter(~IS_DOSE).with_columns(CMT=3, DV=DV * 1000, TIME=TIME + 5)
+    source = make(pl.concat([plasma, urine]).sort("ID", "TIME"))
+    with pytest.warns(spx.PmxWarning, match="told apart by PARAMCD, CMT"):
+        source.pmx.avatar(seed=1)
+
+
+def test_rs_row_names_come_back_under_their_empty_heading(make):
+    source = make(visits().select((ROW + 1).alias(""), pl.all()))
+    syn = source.pmx.avatar(seed=1)
+    assert list(syn.columns) == list(source.columns) and list(syn[""]) == list(source[""])
+
+
 @pytest.mark.parametrize("n", [12, 30, 200])
 def test_chance_seldom_makes_a_relation(n):
     found = [row for seed in range(4) for row in false_discoveries(unrelated(n, seed))]
