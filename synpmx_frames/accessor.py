@@ -20,9 +20,9 @@ from synpmx_frames.evaluate.split import split
 from synpmx_frames.evaluate.strata import strata_endpoints, strata_sizes
 from synpmx_frames.evaluate.structure import compare_structure, endpoint_types
 from synpmx_frames.generate.avatar import avatar
-from synpmx_frames.generate.avatar.masking import masking_report
 from synpmx_frames.generate.columns import column_plan
 from synpmx_frames.generate.kinetics.result import fit_pk
+from synpmx_frames.generate.masking import masking_report
 from synpmx_frames.generate.summary import pca, trial_summary
 from synpmx_frames.io import writer
 from synpmx_frames.privacy import frame_release

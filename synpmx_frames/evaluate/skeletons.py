@@ -8,8 +8,8 @@ import polars as pl
 from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
-from synpmx_frames.generate.skeletons.maskability import maskability
-from synpmx_frames.generate.skeletons.schedules import nominal_times
+from synpmx_frames.generate.disclosure.screen import screen
+from synpmx_frames.generate.protocol.grid import nominal_times
 from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table import ragged
 from synpmx_frames.table.digest import row_hashes
@@ -43,7 +43,11 @@ def unmaskable_strata(frame: Frame, floor: int = DEFAULT_FLOOR) -> Frame:
     """
     require_whole("floor", floor)
     study = open_study(frame)
-    flags = maskability(study, floor).with_columns(safe_anchors=~pl.any_horizontal(pl.all()))
+    # Every schedule is drawn afresh, so only those whom the screen leaves out cannot be masked.
+    is_out = ~np.isin(np.arange(study.events.n_subjects), screen(study, floor).subjects)
+    flags = pl.DataFrame(
+        {"unmaskable_dosing": is_out, "unmaskable_visits": is_out, "safe_anchors": ~is_out}
+    )
     strata = flags.group_by(stratum=stratum_of(study, study, study.roles.strata))
     table = strata.agg(pl.len().alias("subjects"), pl.col(flags.columns).sum()).sort("stratum")
     return derived(table.cast({pl.UInt32: pl.Int64}), study.frame)

@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import GenerationError, OptionError
-from synpmx_frames.generate import release
-from synpmx_frames.generate.cohort import MIN_PEOPLE
+from synpmx_frames.generate import blend, release
 from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
 from synpmx_frames.generate.columns.describe import flat_roles
-from synpmx_frames.generate.values import blend
-from synpmx_frames.generate.values.columns import (
-    Scored,
-    away_from_subjects,
-    draw_columns,
-    without_rare_values,
+from synpmx_frames.generate.covariates import (
+    Covariates,
+    draw_covariates,
+    fit_covariates,
+    innovations,
 )
-from synpmx_frames.generate.values.scoring import score_columns
+from synpmx_frames.generate.disclosure.uncertainty import subject_scores
+from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.table import frames
 from synpmx_frames.table.codes import described_like
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
-from synpmx_frames.table.ragged import codes_of
 from synpmx_frames.table.roles import Roles
 from synpmx_frames.table.study import require_output_size
 from synpmx_frames.threads import single_threaded
@@ -36,8 +34,6 @@ METHODS = ("avatar", "copula", "independent")
 DONOR_SHARE = 0.5
 K = 15
 MAX_DONOR_WEIGHT = 0.5
-MAX_INDICATORS = 8
-INDICATOR_WEIGHT = 1.4  # two levels then lie about two standard deviations apart
 
 
 @dataclass(frozen=True)
@@ -45,8 +41,9 @@ class _Model:
     """Of the free columns."""
 
     table: pl.DataFrame
-    scored: Scored
-    copula: blend.Copula
+    people: int
+    covariates: Covariates
+    scores: np.ndarray  # the real rows'
     donors: blend.Donors | None
 
 
@@ -101,7 +98,7 @@ class TableSynthesizer:
             )
         reduction = reduce_table(frame, flat_roles(frame, self._declared), self.min_pattern_share)
         model = _fit(reduction, self.method, self.min_pattern_share)
-        release.warn_of_omissions([], model.scored.emptied, {}, reduction.notes)
+        release.warn_of_omissions(model.covariates.emptied, {}, reduction.notes)
         self._fitted = _Fitted(frame, reduction, release.source_secret(reduction.data), model)
         return self
 
@@ -182,42 +179,28 @@ def _fit(reduction: Reduction, method: str, floor: int) -> _Model:
     table, person = reduction.data, reduction.people
     labels = [c.name for c in table if not c.dtype.is_numeric() or c.name in reduction.categories]
     nothing = np.zeros(len(table), int)
-    scored = score_columns(table, labels, nothing, person, floor)
-    copula = blend.fit_copula(np.zeros((len(table), 0)), scored.scores)
-    donors = None
-    if method == "independent":
-        copula = replace(copula, covariance=np.eye(len(scored.columns)))
-    elif method == "avatar" and scored.columns:
-        donors = blend.nearest_donors(_space(scored), nothing, person, min(K, int(person.max())))
-    return _Model(table, scored, copula, donors)
+    covariates, traits = fit_covariates(
+        table, labels, nothing, person, floor, related=method != "independent"
+    )
+    scores, donors = np.zeros((len(table), 0)), None
+    if method == "avatar" and covariates.size:
+        scores = innovations(covariates, traits)
+        donors = blend.nearest_donors(scores, nothing, person, min(K, int(person.max())))
+    return _Model(table, int(person.max()) + 1, covariates, scores, donors)
 
 
 def _draw(model: _Model, n: int, closeness: float, rng: np.random.Generator) -> pl.DataFrame:
-    table, scored, blur = model.table, model.scored, release.blur_of(closeness)
-    for_scores, for_values = rng.spawn(2)
-    mixed = None
+    for_scores, for_donors, for_values = rng.spawn(3)
+    scores = subject_scores(n, model.covariates.size, 1 / np.sqrt(model.people), for_scores)
     if model.donors:
-        anchors = for_scores.permutation(np.resize(for_scores.permutation(len(table)), n))
-        donors, own = model.donors[anchors], np.nan_to_num(scored.scores)
-        weights = blend.donor_weights(donors.distance, MAX_DONOR_WEIGHT, for_scores)
-        mixed = blend.blended(own, donors.index, weights, scored.is_label, for_scores)
-    scores = blend.draw_scores(model.copula, np.zeros((n, 0)), for_scores, mixed, DONOR_SHARE)
-    scores = away_from_subjects(scored, scores, model.copula.covariance, np.zeros(n), for_scores)
-    # Independent noise weakens every correlation by the factor `closeness`.
-    noise = for_values.standard_normal(scores.shape)
-    scores = np.sqrt(closeness) * scores + np.sqrt(blur) * noise
-    drawn = without_rare_values(draw_columns(scored.columns, scores, blur, for_values), scored)
-    return pl.DataFrame([drawn.get(column.name, column.clear(n)) for column in table])
-
-
-def _space(scored: Scored) -> np.ndarray:
-    """Measurements by their scores, and categories by an indicator for each common level."""
-    parts = []
-    for column, scores in zip(scored.columns, np.nan_to_num(scored.scores).T, strict=True):
-        if not column.is_measured and any(isinstance(level, str) for level in column.levels):
-            codes = codes_of(scores)
-            commonest = np.argsort(-np.bincount(codes), kind="stable")[:MAX_INDICATORS]
-            parts.append(INDICATOR_WEIGHT * (codes[:, None] == commonest))
-        else:
-            parts.append(scores[:, None])
-    return np.hstack(parts)
+        donors = model.donors[
+            for_donors.permutation(np.resize(for_donors.permutation(len(model.table)), n))
+        ]
+        weights = blend.donor_weights(donors.distance, MAX_DONOR_WEIGHT, for_donors)
+        scores = blend.mixed_in(
+            scores, blend.weighted_mean(model.scores, donors, weights), DONOR_SHARE
+        )
+    drawn, _ = draw_covariates(
+        model.covariates, np.zeros(n, int), scores, release.blur_of(closeness), for_values
+    )
+    return pl.DataFrame([drawn.get(column.name, column.clear(n)) for column in model.table])

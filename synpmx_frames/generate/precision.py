@@ -20,6 +20,12 @@ class Precision:
     step: float  # values are multiples of this
     digits: int | None = None  # set where values were rounded to significant digits
 
+    def __post_init__(self) -> None:
+        if not (
+            0 <= self.decimals <= MAX_DECIMALS and self.step > 0 and 0 < (self.digits or 1) < 99
+        ):
+            raise ValueError("a precision needs 0 to 40 decimals and a positive step")
+
     def round(self, values: np.ndarray) -> np.ndarray:
         if self.digits:
             decimals = self.digits - 1 - _magnitude(values)
@@ -30,6 +36,10 @@ class Precision:
         if self.decimals <= EXACT_POWERS:
             values = np.round(values, self.decimals)
         return values + 0.0  # adding zero turns -0.0 into 0.0
+
+    def positive(self, values: np.ndarray) -> np.ndarray:
+        """Rounded, but nothing above zero becomes zero."""
+        return np.where(values > 0, self.round(values).clip(self.step), 0.0)
 
     def finest(self) -> Precision:
         """The same decimals, for a derived figure that need not keep to steps such as 25 mg."""
@@ -48,6 +58,20 @@ def significant(digits: int) -> Precision:
 
 ROUGH = significant(2)  # for a figure that would otherwise be one subject's value
 UNROUNDED = significant(12)  # only the errors of arithmetic go
+
+
+def stored(values: np.ndarray, digits: int = 3) -> tuple[float, ...]:
+    """As the model keeps its numbers: short enough to read, and too short to hold a record."""
+    return tuple(float(f"{value:.{digits}g}") + 0.0 for value in values.tolist())
+
+
+def origin_of(values: np.ndarray) -> float:
+    """Zero or, where three digits would not tell the values apart, a round number just below."""
+    spread, lowest = float(values.std()), float(values.min())
+    if not spread or spread > 0.02 * np.abs(values).max():
+        return 0.0
+    unit = 10.0 ** np.ceil(np.log10(3 * spread))
+    return float(f"{(np.floor(lowest / unit) - 1) * unit:.12g}")
 
 
 def precision_of(values: np.ndarray) -> Precision:

@@ -16,7 +16,6 @@ from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.roles import limited_to
-from synpmx_frames.table.study import Study
 
 
 def source_secret(data: pl.DataFrame) -> int:
@@ -37,23 +36,11 @@ def blur_of(closeness: float) -> float:
     return 1 - float(closeness)
 
 
-def dropped_columns(source: Study) -> list[str]:
-    return [name for name in frames.column_names(source.frame) if name not in source.data]
-
-
 def warn_of_omissions(
-    dropped: Sequence[str],
-    emptied: Sequence[str],
-    left_out: Mapping[str, int],
-    notes: Sequence[str] = (),
+    emptied: Sequence[str], left_out: Mapping[str, int], notes: Sequence[str]
 ) -> None:
     """One warning for all that the output lacks."""
     parts = list(notes)
-    if dropped:
-        parts.append(
-            f"Columns without a role are dropped: {listing(dropped, 60)}. To have one, declare it "
-            "under covariates, time_varying, strata or keep."
-        )
     if emptied:
         parts.append(f"Columns whose every value is rare are left empty: {listing(emptied, 60)}.")
     if left_out:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from synpmx_frames.table.digest import mix
-from synpmx_frames.table.ragged import codes_of
+from synpmx_frames.table.ragged import codes_of, first_rows, pick
 
 COMPARED_DECIMALS = 6
+MIN_PEOPLE = 3  # behind any stored number: of two, either could work out the other's value
 
 
 def holders(person: np.ndarray, *columns: np.ndarray) -> np.ndarray:
@@ -17,6 +18,22 @@ def holders(person: np.ndarray, *columns: np.ndarray) -> np.ndarray:
         return np.zeros(0, int)
     codes, n_people = codes_of(*columns), int(person.max()) + 1
     return np.bincount(pd.unique(codes * n_people + person) // n_people)[codes]
+
+
+def commonest(
+    group: np.ndarray, n_groups: int, codes: np.ndarray, who: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per group, an element with the code that most people have there (or -1), and how many do."""
+    held = holders(who, group, codes)
+    order = np.argsort(-held, kind="stable")
+    best = pick(order, first_rows(np.ones(len(order), bool), group[order], n_groups), -1)
+    return best, pick(held, best, 0)
+
+
+def people_in(group: np.ndarray, n_groups: int, who: np.ndarray) -> np.ndarray:
+    people = np.zeros(n_groups, int)
+    people[group] = holders(who, group)
+    return people
 
 
 def fingerprints(group: np.ndarray, n_groups: int, *columns: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from synpmx_frames.evaluate.distributions import summary_table
 from synpmx_frames.evaluate.stack import LABEL, StackedColumn
 from synpmx_frames.evaluate.strata import size_table
 from synpmx_frames.evaluate.structure import finding_table, total_table
-from synpmx_frames.generate.avatar.masking import masking_report
+from synpmx_frames.generate.masking import masking_report
 from synpmx_frames.schema.rules import RULES
 from synpmx_frames.table import frames
 

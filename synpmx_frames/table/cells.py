@@ -10,6 +10,7 @@ import polars as pl
 from synpmx_frames.errors import ValidationError, listing
 from synpmx_frames.table.results import plain
 
+Cell = bool | int | float | str | None
 MISSING_TOKENS = [".", "", "NA", "N/A", "NaN", "nan", "na", "n/a"]
 MISSING_LABEL = "missing"
 # Codes that a parser would take for numbers. Programs give an exponent a sign or a decimal point.

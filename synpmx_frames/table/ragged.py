@@ -71,10 +71,29 @@ def position_in_run(group: np.ndarray) -> np.ndarray:
     return np.arange(len(group)) - latest(opens(group), group)
 
 
+def nth_of_each(*columns: np.ndarray) -> np.ndarray:
+    """How often each element's combination of values has appeared before it."""
+    codes = codes_of(*columns)
+    order, nth = np.argsort(codes, kind="stable"), np.empty(len(codes), int)
+    nth[order] = position_in_run(codes[order])
+    return nth
+
+
 def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For counts [2, 1]: the owner of each new element, [0, 0, 1], and its position, [0, 1, 0]."""
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+
+
+def evenly_spread(n: int) -> np.ndarray:
+    """n fractions that fill 0 to 1 evenly and fall in step with no repeating pattern."""
+    return np.arange(1, n + 1) * (np.sqrt(5) - 1) / 2 % 1
+
+
+def members(group: np.ndarray, n_groups: int) -> list[np.ndarray]:
+    """The positions in each group. Groups need not be runs, and -1 is in none."""
+    order = np.argsort(group, kind="stable")
+    return np.split(order, np.searchsorted(group[order], np.arange(n_groups)))[1:]
 
 
 def pick(values: np.ndarray, position: np.ndarray, missing: float = np.nan) -> np.ndarray:

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import synpmx_frames as spx
+from synpmx_frames.generate.blend import donor_weights, nearest_donors
+from synpmx_frames.generate.disclosure.gate import value_prints
 from synpmx_frames.generate.precision import precision_of, significant
-from synpmx_frames.generate.skeletons.signatures import value_prints
-from synpmx_frames.generate.values.blend import donor_weights, nearest_donors
 from synpmx_frames.table.frames import to_polars
 
 MARKER = "zq-marker-that-is-long"
@@ -189,7 +189,7 @@ def test_a_few_late_samples_hide_among_the_punctual(n_late, scattered_visits):
 def test_the_last_bit_does_not_hide_a_copy(units, unit):
     values, subject = np.array(units) * unit, np.zeros(len(units), int)
     exact, nudged, other = (
-        value_prints(subject, 1, each)["values"]
+        value_prints(subject, 1, each)
         for each in (values, np.nextafter(values, 1e9), values * 1.001)
     )
     assert exact == nudged != other

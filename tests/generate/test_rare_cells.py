@@ -1,5 +1,8 @@
 """A cell that one subject alone has does not come back, whatever its column."""
 
+import json
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -106,18 +109,12 @@ def test_a_time_of_entry_does_not_come_back(make, is_dosed):
     assert entries(made_from(make(source), "avatar")).is_in(entries(source).implode()).mean() < 0.01
 
 
-def test_no_knot_or_dose_of_a_summary_is_one_subjects():
-    rng = np.random.default_rng(0)
+def test_no_dose_of_a_summary_is_one_subjects():
     source = infusion().drop("RATE")
-    source = source.with_columns(
-        (TIME * rng.lognormal(0, 0.03, len(source))).round(3),
-        AMT=(pl.col("AMT") * rng.lognormal(0, 0.2, len(source))).round(2),
-    )
-    summary = source.pmx.trial_summary()
-    (series,) = summary.population.endpoints.values()
-    knots = [series.curve.terms.clock_knots, series.variation.clock_knots]
-    assert np.isin(np.concatenate(knots), source["TIME"]).mean() < 0.2
-    assert summary.arms[0].rows["AMT"][0] not in source["AMT"]
+    amounts = np.random.default_rng(0).lognormal(0, 0.2, len(source))
+    source = source.with_columns(AMT=(pl.col("AMT") * amounts).round(2))
+    stored = re.findall(r"\d+\.\d+", json.dumps(source.pmx.trial_summary().to_dict()))
+    assert np.isin(source.filter(DOSE)["AMT"], np.array(stored, float)).mean() < 0.1
 
 
 def test_pca_draws_again_a_subject_who_equals_a_real_one_by_chance(make):
@@ -125,6 +122,7 @@ def test_pca_draws_again_a_subject_who_equals_a_real_one_by_chance(make):
         return table.filter(~DOSE).group_by("ID").agg(pl.col("DV").sort())["DV"].to_list()
 
     source = shapes.five_endpoints().filter(pl.col("DVID").is_in([0, 4]))
+    source = source.with_columns(pl.col("DV") + 0.5)
     rare = [course for course in courses(source) if courses(source).count(course) == 1]
     unchecked = courses(source.pmx.trial_summary().generate(400, seed=1))
     assert any(course in rare for course in unchecked)
@@ -137,10 +135,9 @@ def test_a_rare_way_of_dosing_is_reported(make):
         make(put(steady(), ONE & DOSE, SS=2)).pmx.avatar(seed=1)
 
 
-def test_the_curve_of_a_summary_does_not_pass_through_the_one_value_among_zeros():
-    def curve(value):
+def test_a_summary_does_not_depend_on_the_one_value_among_zeros():
+    def model(value):
         source = put(zero_at_first(), ONE & (TIME == 1), DV=value)
-        (series,) = source.pmx.trial_summary().population.endpoints.values()
-        return series.curve.coefficients
+        return source.pmx.trial_summary().to_dict()["model"]["series"]
 
-    assert np.array_equal(curve(0.731), curve(0.0))
+    assert model(0.731) == model(0.0)

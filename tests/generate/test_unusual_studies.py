@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 import shapes
 
-import synpmx_frames as spx
 from synpmx_frames.table.frames import to_polars
 
 ID, DOSE, TIME = pl.col("ID"), pl.col("EVID") == 1, pl.col("TIME")
@@ -57,13 +56,14 @@ def test_whole_rates_stay_whole_in_a_summary(make):
     assert source.pmx.pca(seed=1)["RATE"].dtype == source["RATE"].dtype
 
 
-def test_event_times_beside_planned_samples_are_no_protocol(make):
+def test_times_of_their_own_beside_planned_samples_leave_the_plan_whole(make):
     samples = shapes.five_endpoints()
-    times = np.random.default_rng(0).exponential(200, 40).round(1)
+    times = 25 + np.random.default_rng(0).exponential(200, 40).round(1)
     events = samples.filter(DVID=5, TIME=1).with_columns(TIME=times, DVID=6)
     source = pl.concat([samples, events], how="vertical_relaxed").sort("ID", "TIME")
-    with pytest.raises(spx.GenerationError, match=r"observations of '6'.*no protocol"):
-        make(source).pmx.pca()
+    syn = made_from(make(source), "pca")
+    assert set(syn.filter(pl.col("DVID") < 6)["TIME"]) == set(samples["TIME"])
+    assert syn.filter(DVID=6)["ID"].to_list() == syn["ID"].unique().sort().to_list()
 
 
 @both

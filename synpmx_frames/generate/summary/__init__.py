@@ -1,4 +1,4 @@
-"""The summary generator."""
+"""The trial summary: a study's model as a file that a data owner can read."""
 
 from synpmx_frames.generate.summary.generator import TrialSummary, pca, trial_summary
 

@@ -2,65 +2,141 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
 import polars as pl
 
-from synpmx_frames.generate.summary.protocol import Arm
-from synpmx_frames.generate.values.population import DOSE_SCALE, Fit, Population
+from synpmx_frames.generate.endpoints.curve import Curve
+from synpmx_frames.generate.model import StudyModel
+from synpmx_frames.generate.regression import Term
+from synpmx_frames.generate.sharing import MIN_PEOPLE
+from synpmx_frames.generate.summary.stored import Contents
 
 SCHEMA = {"part": str, "quantity": str, "numbers": int, "fewest_subjects": int}
+Entry = tuple[str, str, Any, int]  # a part, a quantity, what holds it, and the people behind it
 
 
-def support_of(fit: Fit) -> dict[str, int]:
-    """How many subjects have a score on each covariate and endpoint."""
-    population = fit.population
-    columns, *series = (np.isfinite(part).sum(axis=0) for part in population.split(fit.scores))
-    counts = [*columns, *(part[0] for part in series)]
-    return dict(zip(_names(population), map(int, counts), strict=True))
+def inventory(contents: Contents) -> pl.DataFrame:
+    lines = [
+        (part, quantity, numbers_in(held), people)
+        for part, quantity, held, people in _entries(contents.model)
+    ]
+    lines += [(f"column {name}", *rest) for name, *rest in contents.columns.inventory()]  # type: ignore[misc]
+    return pl.DataFrame([line for line in lines if line[2]], SCHEMA, orient="row")
 
 
-def inventory(arms: list[Arm], population: Population, support: dict[str, int]) -> pl.DataFrame:
-    lines: list[tuple[str, str, int, int]] = []
-    for number, arm in enumerate(arms, 1):
-        part = f"arm {number}"
-        kinds = {"planned doses": arm.is_dose, "visit times and probabilities": ~arm.is_dose}
-        for quantity, rows in kinds.items():
-            if rows.any():
-                lines.append((part, quantity, rows.sum(), arm.people[rows].min()))
-        rates = 2 * len(arm.stopping) + 3
-        lines.append((part, "rates of stopping, interruption and reduction", rates, arm.subjects))
-    names = iter(_names(population))
-    for column, name in zip(population.columns, names, strict=False):
-        if column.margin.ordinary >= 0:
-            lines.append((name, "smoothed quantiles", column.margin.quantiles.size, support[name]))
-        shares = np.diff(column.margin.bounds[0])
-        shares = shares[[not column.is_measured or level is not None for level in column.levels]]
-        if len(shares):
-            rarest = round(shares.min() * support[name])
-            lines.append((name, "shares of levels", len(shares), rarest))
-    every = [*population.endpoints.values(), *population.trajectories.values()]
-    for series, name in zip(every, names, strict=True):
-        margins = series.margin.quantiles.size + series.margin.bounds.size
-        lines += [
-            (name, "centre and scale over time", series.curve.coefficients.size, support[name]),
-            (name, "residual quantiles and censored shares", margins, series.cells.people),
-            (name, "principal-component loadings", series.variation.loadings.size, support[name]),
-            (name, "residual variation", series.variation.noise.size + 1, support[name]),
+def numbers_in(held: Any) -> int:
+    """The measured numbers: not counts of people, positions, switches or defaults."""
+    if is_dataclass(held):
+        return sum(
+            numbers_in(getattr(held, f.name))
+            for f in fields(held)
+            if getattr(held, f.name) != f.default
+        )
+    if isinstance(held, dict):
+        return numbers_in(tuple(held.values()))
+    if getattr(held, "_fields", None) and held[1:] == (0, 1):  # an indicator
+        return 0
+    return sum(map(numbers_in, held)) if isinstance(held, tuple | list) else isinstance(held, float)
+
+
+def _entries(model: StudyModel) -> Iterator[Entry]:
+    yield (
+        "arms",
+        "sizes and dose levels",
+        [float(arm.subjects) for arm in model.arms],
+        min(arm.subjects for arm in model.arms),
+    )
+    for number, protocol in enumerate(model.protocols, 1):
+        part = f"protocol {number}"
+        for quantity, is_dose in (("planned doses", True), ("visit times and attendance", False)):
+            rows = [row for row in protocol.rows if (row.visit < 0) == is_dose]
+            yield part, quantity, rows, min((row.people for row in rows), default=0)
+        dosed = min((row.people for row in protocol.rows if row.visit < 0), default=protocol.people)
+        yield part, "times of cycles", (protocol.cycles, protocol.cycle_correlation or None), dosed
+        yield (
+            part,
+            "length of a record",
+            (protocol.length, protocol.sample_correlation or None),
+            protocol.people,
+        )
+    for number, line in enumerate(model.lines, 1):
+        yield (
+            f"dosing {number}",
+            "levels or range of amounts",
+            line.rule,
+            min(MIN_PEOPLE, model.people),
+        )
+        for change in line.changes:
+            yield f"dosing {number}", "rule for changes, pauses and stops", change, change.people
+    for category in model.covariates.categories:
+        yield f"covariate {category.name}", "shares of levels", category.shares, category.people
+    for own in model.covariates.numbers:
+        part = f"covariate {own.column}"
+        yield part, "quantiles and bounds", (own.distribution, own.precision), own.people
+        yield (
+            part,
+            "dependence on other covariates",
+            (own.mean, own.log_sd, own.residuals),
+            own.people,
+        )
+    for drift in model.drifts:
+        yield f"covariate {drift.column}", "changes over time", drift, drift.people
+    for series in model.series:
+        part, people = f"endpoint {series.name}", series.people
+        if kinetics := series.compartments:
+            yield part, f"typical values of {kinetics.structure.label}", kinetics.typical, people
+            yield part, "variability between occasions", kinetics.between_occasions, people
+            yield from _of_curve(part, "misfit", kinetics.misfit, people)
+        if series.curve:
+            yield from _of_curve(part, "typical curve", series.curve, people)
+        yield part, "transitions", series.transitions, people
+        yield (
+            part,
+            "limits and bounds",
+            (series.assay, series.total, model.encoding.limits.get(series.name)),
+            people,
+        )
+        effects = [
+            effect for effect in model.random_effects.effects if effect.series == series.name
         ]
-    copula, smallest_arm = population.copula, min(arm.subjects for arm in arms)
-    lines += [
-        ("scores", "means by arm and regimen", copula.slopes.size, smallest_arm),
-        ("scores", "covariances", copula.covariance.size, min(support.values(), default=0)),
-    ]
-    return pl.DataFrame(lines, SCHEMA, orient="row")
+        yield part, "between-subject variability", [effect.sd for effect in effects], people
+        yield part, "covariate effects", [effect.terms for effect in effects], people
+    yield (
+        "random effects",
+        "correlations",
+        model.random_effects.correlations,
+        min((s.people for s in model.series), default=0),
+    )
+    for rule in model.drop_out:
+        yield "drop-out", "rule for leaving", rule, rule.people
+    for outcome in model.outcomes:
+        yield f"endpoint {outcome.name}", "hazard", outcome.causes, outcome.people
+    yield "follow-up", "quantiles and bounds", model.follow_up, model.people
+    encoding = model.encoding
+    yield (
+        "encoding",
+        "nominal times, precisions and fillers",
+        (
+            encoding.nominal_times,
+            encoding.amount_precision,
+            encoding.rate_precision,
+            encoding.measured,
+            encoding.blank,
+            model.time_precision,
+        ),
+        min(MIN_PEOPLE, model.people),
+    )
 
 
-def _names(population: Population) -> list[str]:
-    columns = [
-        "dose scale"
-        if c.name == DOSE_SCALE
-        else f"{'missing' if c.marks_missing else 'covariate'} {c.name}"
-        for c in population.columns
-    ]
-    endpoints = [f"endpoint {name}" for name in population.endpoints]
-    return [*columns, *endpoints, *(f"covariate {name}" for name in population.trajectories)]
+def _of_curve(part: str, name: str, curve: Curve, people: int) -> Iterator[Entry]:
+    terms: tuple[Term, ...] = curve.terms
+    yield part, name, (curve.scale, terms, curve.basis), people
+    yield (
+        part,
+        "residual error",
+        (curve.log_sd, curve.residuals, curve.serial_correlation, curve.spread),
+        people,
+    )

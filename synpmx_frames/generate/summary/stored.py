@@ -1,64 +1,81 @@
-"""Nested dataclasses of arrays as strict JSON, and back."""
+"""The file of a trial summary, format 2.
+
+`format2.schema.json` is the format's definition, for other tools too. A test holds the model's
+classes to it, so that none of them can change the file unnoticed.
+"""
 
 from __future__ import annotations
 
 import json
 import re
-from dataclasses import fields, is_dataclass
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
+from synpmx_frames.generate.columns import ColumnPlan
+from synpmx_frames.generate.model import StudyModel
 
-DIGITS = 5
-EXACT_FIELDS = ("levels",)
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
-
-def to_plain(value: Any, name: str = "") -> Any:
-    """Arrays are rounded, non-finite numbers become text, and private fields are left out."""
-    if is_dataclass(value):
-        public = (field.name for field in fields(value) if not field.name.startswith("_"))
-        return {field: to_plain(getattr(value, field), field) for field in public}
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain_numbers(value.tolist(), None if name in EXACT_FIELDS else DIGITS)
-    if isinstance(value, dict):
-        return {key: to_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_plain(item, name) for item in value]
-    return _plain_numbers(value, None)
+FORMAT_VERSION = 2
+KIND = "trial summary"
+LINE_WIDTH = 160
 
 
-def from_plain(kind: Any, value: Any) -> Any:
-    """The object of type `kind` that `to_plain` made `value` from."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if value is None:
-        return None
-    if origin is UnionType:
-        return from_plain(parts[0], value)
-    if isinstance(kind, type) and is_dataclass(kind):
-        hints = get_type_hints(kind)
-        return kind(**{name: from_plain(hints[name], item) for name, item in value.items()})
-    if kind is np.ndarray:
-        array = np.array(value)
-        return array.astype(float) if array.dtype.kind == "U" else array
-    if origin is dict:
-        return {key: from_plain(parts[1], item) for key, item in value.items()}
-    if origin in (list, tuple):
-        return origin(from_plain(parts[0], item) for item in value)
-    return float(value) if kind is float else value
+@dataclass(frozen=True)
+class Contents:
+    __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
+
+    subjects: int
+    library: Literal["pandas", "polars"]
+    roles: dict[str, Any]  # of the table that comes out
+    integers: tuple[str, ...]  # the columns that have an integer dtype
+    model: StudyModel
+    columns: ColumnPlan
 
 
-def to_json(plain: Any) -> str:
-    """Indented for reading, with each list of numbers on one line."""
-    text = json.dumps(plain, indent=1, ensure_ascii=False, allow_nan=False)
-    return re.sub(r"(?<=[\[,])\n +(?=-?\d)|(?<=\d)\n +(?=\])", " ", text)
+@cache
+def adapter() -> TypeAdapter[Contents]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Contents)
 
 
-def _plain_numbers(value: Any, digits: int | None) -> Any:
-    if isinstance(value, list):
-        return [_plain_numbers(item, digits) for item in value]
-    if not isinstance(value, float):
-        return value
-    if not np.isfinite(value):
-        return str(value)
-    return float(f"{value:.{digits}g}") if digits else value
+def to_plain(contents: Contents) -> dict[str, Any]:
+    """What has its default value is left out."""
+    plain = adapter().dump_python(contents, mode="json", exclude_defaults=True, warnings=False)
+    return {
+        "format": FORMAT_VERSION,
+        "kind": KIND,
+        **plain,
+        "columns": contents.columns.model_dump(mode="json"),
+    }
+
+
+def from_plain(saved: dict[str, Any]) -> Contents:
+    if saved["kind"] != KIND:
+        raise ValueError("its kind is not that of a trial summary")
+    return adapter().validate_python(
+        {key: value for key, value in saved.items() if key not in ("format", "kind")}
+    )
+
+
+def to_json(plain: Any, indent: str = "") -> str:
+    """Indented for reading, with whatever fits on one line kept there."""
+    text = json.dumps(plain, ensure_ascii=False, allow_nan=False)
+    if (
+        len(text) + len(indent) <= LINE_WIDTH
+        or not isinstance(plain, dict | list)
+        or not re.search(r"[\[{]", text[1:])
+    ):
+        return text
+    inner = indent + " "
+    if isinstance(plain, dict):
+        lines = (
+            f"{json.dumps(key, ensure_ascii=False)}: {to_json(value, inner)}"
+            for key, value in plain.items()
+        )
+    else:
+        lines = (to_json(value, inner) for value in plain)
+    return f"{text[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{text[-1]}"

@@ -1,0 +1,51 @@
+"""Before the fit: extreme values are drawn in, so that no number shows how extreme anyone is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from synpmx_frames.table import ragged
+
+
+def drawn_in(values: np.ndarray, who: np.ndarray) -> np.ndarray:
+    """The most extreme person at each end is limited to a value that the next ones set.
+
+    With weights of 95, 99, 104 and 187 at the top, 187 becomes 104 + (104 - 95) = 113.
+    """
+    lowest, highest = _extremes(values, who)
+    if len(highest) < 3:
+        return values
+    inner = min(3, len(highest) - 1)
+    low, high = 2 * lowest[1] - lowest[inner], 2 * highest[1] - highest[inner]
+    return values.clip(_keeping_sign(low, lowest[1]), high)
+
+
+def plausible_range(values: np.ndarray, who: np.ndarray) -> tuple[float, float]:
+    """A little beyond the three most extreme people, and barely where values crowd at a limit."""
+    lowest, highest = _extremes(values, who)
+    n = max(min(3, len(highest) // 2), 1)
+    low, high = (
+        2 * ends[:n].mean() - ends[n : 2 * n].mean() if len(ends) > 1 else ends[0]
+        for ends in (lowest, highest)
+    )
+    low = _keeping_sign(low, lowest[:n].mean()) if lowest[0] >= 0 else low
+    high = -_keeping_sign(-high, -highest[:n].mean()) if highest[0] <= 0 else high
+    for cap in (1.0, 100.0):  # fractions and percentages
+        if lowest[0] >= 0 and 0.9 * cap <= highest[0] <= cap:
+            high = min(high, cap)
+    return float(low), float(high)
+
+
+def _extremes(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's lowest value, ascending, and each one's highest, descending."""
+    person = ragged.codes_of(who)
+    n = int(person.max(initial=-1)) + 1
+    if n == len(values):
+        return np.sort(values), np.sort(values)[::-1]
+    lowest, highest = ragged.group_min(values, person, n), ragged.group_max(values, person, n)
+    return np.sort(lowest), np.sort(highest)[::-1]
+
+
+def _keeping_sign(bound: float, inner: float) -> float:
+    """A lower bound that stays positive for a positive quantity."""
+    return max(bound, inner / 2) if inner >= 0 else bound

@@ -1,0 +1,1 @@
+"""Endpoints, each by the kind of model that fits it."""

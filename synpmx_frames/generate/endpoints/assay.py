@@ -1,0 +1,174 @@
+"""How a true value is reported: limits of quantification, precision, and values that are set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
+from synpmx_frames.generate.distribution import folded, stands_out
+from synpmx_frames.generate.precision import Precision, origin_of, precision_of, stored
+from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, holders
+from synpmx_frames.table import ragged
+
+NEARLY_ALL = 0.95
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the table shows in place of a measurement. No value means an empty cell."""
+
+    value: float | None
+    cens: int = 0
+
+
+@dataclass(frozen=True)
+class Limit:
+    threshold: float
+    report: Report
+
+
+@dataclass(frozen=True)
+class Assay:
+    precision: Precision
+    bounds: tuple[float, float]
+    below: tuple[Limit, ...] = ()  # one, or one for each arm where pooled studies differ
+    above: tuple[Limit, ...] = ()
+    before_dose: Report | None = None  # where nobody has any drug yet, such as 0
+    first: Report | None = None  # where everyone starts at one value, such as 100%
+
+    def is_set(self, is_undosed: np.ndarray, is_first: np.ndarray) -> np.ndarray:
+        return (is_undosed & bool(self.before_dose)) | (is_first & bool(self.first))
+
+    def reported(
+        self, values: np.ndarray, arm: np.ndarray, is_undosed: np.ndarray, is_first: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """DV and CENS."""
+        low, high = (
+            (-np.inf if self.below else self.bounds[0]),
+            (np.inf if self.above else self.bounds[1]),
+        )
+        values, cens = self.precision.round(folded(values, low, high)), np.zeros(len(values), int)
+        true, reports = values.copy(), []
+        for side, limits in ((1, self.below), (-1, self.above)):
+            for code, limit in enumerate(limits):
+                is_past = side * (true - limit.threshold) <= 0
+                reports.append((is_past & ((arm == code) | (len(limits) == 1)), limit.report))
+        for rows, report in (*reports, (is_first, self.first), (is_undosed, self.before_dose)):
+            if report:
+                values[rows], cens[rows] = (
+                    np.nan if report.value is None else report.value,
+                    report.cens,
+                )
+        return values, cens
+
+
+def fit_assay(
+    values: np.ndarray,
+    cens: np.ndarray,
+    who: np.ndarray,
+    arm: np.ndarray,
+    is_undosed: np.ndarray,
+    is_first: np.ndarray,
+    n_arms: int,
+) -> tuple[Assay, np.ndarray, np.ndarray]:
+    """The assay; the values, with limits in place of censored ones; and which side each is past."""
+    before_dose = (
+        _set_value(values[is_undosed], cens[is_undosed], who[is_undosed])
+        if not is_undosed.all()
+        else None
+    )
+    is_first = is_first & ~(is_undosed & bool(before_dose))
+    first = (
+        _set_value(values[is_first], cens[is_first], who[is_first]) if not is_first.all() else None
+    )
+    is_free = ~((is_undosed & bool(before_dose)) | (is_first & bool(first)))
+    # A flag beside a value that few share is no limit of an assay.
+    cens = np.where(holders(who, cens, values) >= MIN_PEOPLE, cens, 0)
+    side = cens * is_free
+    levels, counts = np.unique(values[is_free & (cens == 0)], return_counts=True)
+    for end, direction in ((0, 1), (-1, -1)) if len(levels) > 1 else ():
+        is_piled = is_free & (values == levels[end])
+        if (
+            stands_out(levels, counts)[end]
+            and not (side == direction).any()
+            and len(np.unique(who[is_piled])) >= MIN_PEOPLE
+        ):
+            side[is_piled] = direction
+    is_measured = is_free & (side == 0)
+    if len(np.unique(who[is_measured])) < MIN_PEOPLE:
+        usual = commonest(np.zeros(len(who), int), 1, ragged.codes_of(values, cens), who)
+        value = (
+            values[usual[0][0]]
+            if usual[1][0] >= MIN_PEOPLE
+            else stored(np.median(values, keepdims=True), 1)[0]
+        )
+        always = Limit(value + abs(value) + 1, Report(float(value), int(cens[usual[0][0]])))
+        return (
+            Assay(precision_of(values), (value, value), (always,), (), before_dose, first),
+            values,
+            np.ones(len(values), int),
+        )
+
+    values = values.copy()
+    precision, values[is_measured] = (
+        precision_of(values[is_measured]),
+        drawn_in(values[is_measured], who[is_measured]),
+    )
+    origin = origin_of(values[is_measured])
+    low, high = (
+        origin + bound
+        for bound in stored(
+            np.array(plausible_range(values[is_measured], who[is_measured])) - origin
+        )
+    )
+    limits = []
+    for direction, edge in ((1, low), (-1, high)):
+        rows = np.flatnonzero(side == direction)
+        limits.append(
+            _limits(
+                values[rows], cens[rows], who[rows], arm[rows], n_arms, direction, edge, precision
+            )
+        )
+        thresholds = np.array([limit.threshold for limit in limits[-1]])
+        values[rows] = thresholds[arm[rows] * (len(thresholds) > 1)]
+    return Assay(precision, (low, high), *limits, before_dose, first), values, side
+
+
+def _set_value(values: np.ndarray, cens: np.ndarray, who: np.ndarray) -> Report | None:
+    if not len(values):
+        return None
+    codes = ragged.codes_of(values, cens)
+    (usual,), (people,) = commonest(np.zeros(len(codes), int), 1, codes, who)
+    is_other = codes != codes[usual]
+    is_set = is_other.mean() <= 1 - NEARLY_ALL or len(np.unique(who[is_other])) < min(
+        MIN_PEOPLE, people / 2
+    )
+    return (
+        Report(float(values[usual]), int(cens[usual])) if is_set and people >= MIN_PEOPLE else None
+    )
+
+
+def _limits(
+    values: np.ndarray,
+    cens: np.ndarray,
+    who: np.ndarray,
+    arm: np.ndarray,
+    n_arms: int,
+    side: int,
+    edge: float,
+    precision: Precision,
+) -> tuple[Limit, ...]:
+    """The usual report in each arm. Where it is a code or half the limit, `edge` is the limit."""
+    if not len(values):
+        return ()
+    codes = ragged.codes_of(values)
+    (overall,), _ = commonest(np.zeros(len(codes), int), 1, codes, who)
+    usual, people = commonest(arm, n_arms, codes, who)
+    limits = []
+    for row in np.where(people >= MIN_PEOPLE, usual, overall):
+        step = 0 if cens[row] else side * precision.step_at(values[[row]])[0] / 2
+        threshold = side * max(side * (values[row] + step), side * edge)
+        limits.append(Limit(float(f"{threshold:.6g}"), Report(float(values[row]), int(cens[row]))))
+    return tuple(limits[:1] if len(set(limits)) == 1 else limits)

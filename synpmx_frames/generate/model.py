@@ -1,0 +1,114 @@
+"""The model of a study. `docs/model.md` states it with its equations.
+
+A subject belongs to an *arm*, which follows a *protocol*. Their *covariates* depend on the arm, and
+their *random effects* on both. Each *series* of measurements follows from those and from the doses.
+Values can change doses and end a record (*reactions*), and set the hazard of an *outcome*.
+
+It holds no row of any patient. `fitting.py` makes one, `drawing.py` draws from it, and `summary/`
+stores it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.covariates import Covariates
+from synpmx_frames.generate.drift import Drift
+from synpmx_frames.generate.effects import RandomEffects
+from synpmx_frames.generate.encode import Encoding
+from synpmx_frames.generate.endpoints.events import FollowUp, Outcome
+from synpmx_frames.generate.endpoints.series import Series
+from synpmx_frames.generate.precision import Precision
+from synpmx_frames.generate.protocol.amounts import DoseRule
+from synpmx_frames.generate.protocol.dose_changes import DoseChange
+from synpmx_frames.generate.protocol.plan import Fields, Protocol
+from synpmx_frames.generate.reactions import DropOut
+from synpmx_frames.table.cells import Cell
+from synpmx_frames.table.roles import Roles
+
+Kind = Literal["number", "text", "boolean"]
+DTYPES: dict[Kind, Any] = {"number": pl.Float64, "text": pl.String, "boolean": pl.Boolean}
+
+
+@dataclass(frozen=True)
+class Arm:
+    subjects: int
+    protocol: int
+    strata: dict[str, Cell]
+    first_steps: tuple[int | None, ...]  # by line of dosing; None if it is drawn like a covariate
+    planned_changes: tuple[tuple[int, int], ...] = ()  # a planned row, and its change in steps
+
+
+@dataclass(frozen=True)
+class Line:
+    """One drug by one route."""
+
+    rule: DoseRule
+    changes: tuple[DoseChange, ...] = ()
+
+
+@dataclass(frozen=True)
+class StudyModel:
+    people: int
+    roles: dict[str, Any]
+    columns: dict[str, Kind]
+    design_labels: tuple[str, ...]  # columns that planned rows carry, such as a visit's name
+    time_precision: Precision
+    arms: tuple[Arm, ...]
+    protocols: tuple[Protocol, ...]
+    lines: tuple[Line, ...]
+    covariates: Covariates
+    drifts: tuple[Drift, ...]
+    random_effects: RandomEffects
+    series: tuple[Series, ...]
+    drop_out: tuple[DropOut, ...]
+    outcomes: tuple[Outcome, ...]
+    follow_up: FollowUp | None
+    encoding: Encoding
+
+    @cached_property
+    def role(self) -> Roles:
+        return Roles(**self.roles)
+
+    @property
+    def endpoint_models(self) -> dict[str, str]:
+        return {own.name: own.kind for own in self.series} | {
+            own.name: "hazard" for own in self.outcomes
+        }
+
+    @cached_property
+    def planned(self) -> Fields:
+        """The planned rows of all protocols, numbered through."""
+        return Fields(tuple(row for protocol in self.protocols for row in protocol.rows))
+
+    @cached_property
+    def first_planned(self) -> np.ndarray:
+        """Per protocol, the number of its first planned row; and then the number of them all."""
+        return np.cumsum([0, *(len(protocol.rows) for protocol in self.protocols)])
+
+    @cached_property
+    def cells(self) -> pl.DataFrame:
+        """A row for each planned row, and then one for each outcome."""
+        cells = [row.cells for protocol in self.protocols for row in protocol.rows]
+        cells += [outcome.cells for outcome in self.outcomes]
+        return pl.DataFrame(
+            [self.column(name, [own.get(name) for own in cells]) for name in self.columns]
+        )
+
+    def column(self, name: str, values: Any) -> pl.Series:
+        return pl.Series(name, values, strict=False).cast(DTYPES[self.columns[name]])
+
+
+def first_dose_name(line: int) -> str:
+    """The covariate that holds a subject's own first dose."""
+    return f"(first dose of line {line + 1})"
+
+
+def measured_name(column: str) -> str:
+    """The covariate that says whether a subject has any value in a column."""
+    return f"({column} is measured)"

@@ -1,0 +1,1 @@
+"""Protocols: when subjects are dosed and sampled, and with how much."""

@@ -1,0 +1,174 @@
+"""Doses after the first: planned changes, and changes, pauses and stops that are not planned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from synpmx_frames.generate import reactions
+from synpmx_frames.generate.distribution import Distribution, constant, fit_distribution
+from synpmx_frames.generate.precision import stored
+from synpmx_frames.generate.protocol.amounts import DoseRule
+from synpmx_frames.generate.protocol.timing import WHOLE
+from synpmx_frames.generate.reactions import Condition
+from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest
+from synpmx_frames.generate.timeline import Conditions
+from synpmx_frames.simulate.course import in_step
+from synpmx_frames.table import ragged
+
+NUMBER, STEP, DRIFT, ARM = DESIGN = ("dose number", "dose step", "steps from the plan", "arm")
+GIVEN, PAUSED, STOPPED = range(3)
+PLANNED = 0.8  # a change that this share of an arm makes at one dose is the protocol's
+LARGE_CHANGE = 0.7  # on the log scale: about twofold, as after a loading dose
+
+
+@dataclass(frozen=True)
+class DoseChange:
+    """What happens at a dose where the conditions hold."""
+
+    conditions: tuple[Condition, ...]
+    people: int
+    steps: Distribution
+    pause: float = 0.0
+    stop: float = 0.0
+
+
+@dataclass(frozen=True)
+class DueDoses(ragged.Aligned):
+    """One line's doses that were due, by subject and time."""
+
+    subject: np.ndarray
+    after: np.ndarray  # the timeline's row before it, or -1
+    planned: (
+        np.ndarray
+    )  # its planned row, numbered through all protocols; -1 if dosing is individual
+    step: np.ndarray  # NaN if it was not given
+
+
+def fit_dose_changes(
+    rule: DoseRule, due: DueDoses, conditions: Conditions, person: np.ndarray
+) -> tuple[tuple[DoseChange, ...], list[tuple[int, int, int]]]:
+    """The rules, and each planned change as its arm, its planned row and its steps."""
+    is_given = ~np.isnan(due.step)
+    due = due[ragged.latest(is_given, due.subject) >= 0]
+    is_given, arm, who = (
+        ~np.isnan(due.step),
+        conditions.timeline.arm[due.subject],
+        person[due.subject],
+    )
+    is_first, is_over = ragged.opens(due.subject), ragged.upcoming(is_given, due.subject) < 0
+    if is_first.all():
+        return (), []
+    before = ragged.previous(due.step[ragged.latest(is_given, due.subject)])
+    change = np.where(is_first | ~is_given, 0, np.round(due.step - before, 6))
+
+    plan, by_plan = [], np.zeros(len(change))
+    if rule.levels and change.any():
+        place = ragged.codes_of(arm, due.planned)
+        usual, people = commonest(place, place.max() + 1, ragged.codes_of(change), who)
+        is_planned = (
+            (people >= np.maximum(PLANNED * np.bincount(place, is_given), MIN_PEOPLE))
+            & (change[usual] != 0)
+            & (due.planned[usual] >= 0)
+        )
+        by_plan = (change[usual] * is_planned)[place]
+        plan = [
+            (int(arm[row]), int(due.planned[row]), int(change[row])) for row in usual[is_planned]
+        ]
+    change = (change - by_plan) * is_given
+    fate = np.where(is_given, GIVEN, np.where(is_over, STOPPED, PAUSED))
+    rows = np.flatnonzero(~is_first & ~(is_over & ragged.previous(is_over)))
+    outcome = np.where(
+        is_given,
+        5 + np.sign(change) * (1 + (np.abs(change) > LARGE_CHANGE) * (not rule.levels)),
+        fate,
+    ).astype(int)
+    if len(np.unique(who[rows[outcome[rows] != 5]])) < MIN_PEOPLE:
+        return (), plan
+
+    design = {
+        NUMBER: ragged.position_in_run(due.subject) + 1,
+        STEP: before,
+        DRIFT: ragged.running_sum(change, due.subject) - change,
+        ARM: arm,
+    }
+    variables = reactions.readings_of(conditions, due.after, due.subject, design)
+    at_decisions = {
+        name: variables[name][rows] for name in (*DESIGN, *reactions.reading_names(conditions))
+    }
+    changes = []
+    for path, own in reactions.find_rules(
+        outcome[rows], who[rows], at_decisions, DESIGN, reactions.reading_names(conditions)
+    ):
+        own = rows[own]
+        given = own[is_given[own]]
+        steps = constant(0)
+        if len(np.unique(who[given[change[given] != 0]])) >= MIN_PEOPLE:
+            steps = fit_distribution(
+                change[given],
+                who[given],
+                most_levels=12 if rule.levels else 1,
+                coverage=0 if rule.levels else 1,
+            )
+        rates = stored(np.bincount(fate[own], minlength=3)[1:] / len(own), 2)
+        changes.append(DoseChange(path, len(np.unique(who[own])), steps, *rates))
+    return tuple(changes), plan
+
+
+def reacts(changes: Sequence[DoseChange]) -> bool:
+    return any(reactions.reads_values(change.conditions, DESIGN) for change in changes)
+
+
+def draw_steps(
+    rule: DoseRule,
+    changes: Sequence[DoseChange],
+    due: DueDoses,
+    can_miss: np.ndarray,
+    conditions: Conditions | None,
+    arm: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Each dose's step, or NaN if it is not given. `due.step` holds the planned ones.
+
+    Without `conditions`, no value is known yet, and the plan is followed.
+    """
+    n, step = len(due.subject), due.step.clip(*rule.bounds)
+    if not changes or not n or (conditions is None and reacts(changes)):
+        return step
+    design = {NUMBER: ragged.position_in_run(due.subject) + 1, ARM: arm[due.subject]}
+    variables = (
+        reactions.readings_of(conditions, due.after, due.subject, design)
+        if conditions is not None
+        else design
+    )
+    # What does not depend on the doses before is worked out once, for every rule and dose.
+    applies = np.array(
+        [
+            reactions.holds(
+                [c for c in own.conditions if c.variable not in (STEP, DRIFT)], variables, n
+            )
+            for own in changes
+        ]
+    )
+    scores, uniform = rng.standard_normal(n), rng.random(n)
+    moves = np.array([own.steps.at(scores, WHOLE if rule.levels else None) for own in changes])
+    pause, stop = np.array([(own.pause, own.stop) for own in changes]).T
+    drift, fate, by_plan = np.zeros(n), np.zeros(n, int), due.step - ragged.previous(due.step)
+    for now in list(in_step(due.subject))[1:]:
+        state = {STEP: step[now - 1], DRIFT: drift[now - 1]}
+        matches = [
+            reactions.holds([c for c in own.conditions if c.variable in state], state, len(now))
+            for own in changes
+        ]
+        chosen = (applies[:, now] & matches).argmax(axis=0)
+        is_stopped = (fate[now - 1] == STOPPED) | (uniform[now] < stop[chosen])
+        fate[now] = (
+            np.where(is_stopped, STOPPED, PAUSED * (uniform[now] < stop[chosen] + pause[chosen]))
+            * can_miss[now]
+        )
+        planned = step[now - 1] + by_plan[now]
+        step[now] = (planned + moves[chosen, now] * (fate[now] == GIVEN)).clip(*rule.bounds)
+        drift[now] = drift[now - 1] + step[now] - planned
+    return np.where(fate == GIVEN, step, np.nan)

@@ -1,0 +1,336 @@
+"""From a protocol's source rows to its plan: times, attendance, drop-out and the cells of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.distribution import Distribution, completed, constant, fit_distribution
+from synpmx_frames.generate.precision import stored
+from synpmx_frames.generate.protocol import timing
+from synpmx_frames.generate.protocol.cells import usual_cells
+from synpmx_frames.generate.protocol.finding import Layout
+from synpmx_frames.generate.protocol.plan import Cycle, PlannedRow, Protocol, Timing
+from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, people_in
+from synpmx_frames.table import ragged
+from synpmx_frames.table.study import Study
+
+USUALLY = 0.8  # what this share of a planned row's rows do, the planned row does
+
+
+@dataclass(frozen=True)
+class RowFacts:
+    """Per row of the source, what planned rows summarise."""
+
+    cells: pl.DataFrame
+    endpoint: np.ndarray  # whose value the row has a place for, or -1
+    is_blank: np.ndarray
+    block: np.ndarray
+    tad_excess: np.ndarray
+    opens_occasion: np.ndarray
+    filled: dict[str, np.ndarray]  # NaN for a subject who has no value at all
+
+
+def fit_protocol(
+    study: Study, layout: Layout, facts: RowFacts, follow_up: np.ndarray, floor: int
+) -> tuple[Protocol, np.ndarray]:
+    """The plan and, for each of its subjects, whether an event or the study's end cut them short.
+
+    `follow_up` is the time at which that happened to each subject of the study, or infinity.
+    """
+    records, planned, n_rows = layout.records, layout.planned, len(layout.cycle)
+    cycles, cycle_correlation, offsets = _cycles(study, layout, floor)
+    rows, who = records.row, records.who
+    interval = _course_intervals(study, layout)[layout.cycle]
+    timings, sample_correlation = timing.fit_timings(planned, n_rows, offsets, interval, who, floor)
+    follows = (planned == ragged.previous(planned) + 1) & ~ragged.opens(layout.took_place)
+    is_tied = (
+        _share(records.time == ragged.previous(records.time), planned, n_rows, follows) >= USUALLY
+    )
+
+    def usual(values: np.ndarray) -> np.ndarray:
+        return values[rows[commonest(planned, n_rows, ragged.codes_of(values[rows]), who)[0]]]
+
+    endpoint = np.full(n_rows, -1)
+    np.maximum.at(endpoint, planned, facts.endpoint[rows])
+    first = np.unique(planned, return_index=True)[1]
+    is_blank = facts.is_blank[rows] | (facts.endpoint[rows] < 0)
+    kind, is_dose = records.kind[first], records.opens_cycle[first]
+    blank = _pooled(
+        np.bincount(planned, is_blank, n_rows), np.bincount(planned, minlength=n_rows), kind
+    )
+    is_censored = _is_cut_short(layout, cycles, timings, follow_up)
+    columns: dict[str, Any] = {
+        "cycle": layout.cycle,
+        "people": people_in(planned, n_rows, who),
+        "endpoint": np.where(is_dose & (blank > 1 - 1 / MIN_PEOPLE / 10), -1, endpoint),
+        "visit": np.where(is_dose, -1, layout.visit),
+        "blank": np.where(endpoint >= 0, stored(blank, 2), 0),
+        "line": records.line[first],
+        "block": usual(facts.block) if facts.block.any() else np.zeros(n_rows, int),
+        "opens_occasion": _share(facts.opens_occasion[rows], planned, n_rows) > 0.5,
+    }
+    attendance, length, visits = _attendance(layout, kind, is_dose, is_censored, floor)
+    columns = {name: values.tolist() for name, values in (columns | attendance).items()}
+    columns["cells"] = usual_cells(facts.cells, study.roles, rows, planned, who)
+    columns["timing"] = [None if tied else own for own, tied in zip(timings, is_tied, strict=True)]
+    columns |= _dose_rules(study, layout)
+    if study.roles.tad:
+        columns["tad_excess"] = _tad_excess(facts, study, layout)
+        for cells, excess in zip(columns["cells"], columns["tad_excess"], strict=True):
+            if excess is not None:
+                cells.pop(study.roles.tad, None)
+    shares = {
+        name: stored(_share(filled[rows] == 1, planned, n_rows, ~np.isnan(filled[rows]), 1), 2)
+        for name, filled in facts.filled.items()
+    }
+    columns["filled"] = [
+        {name: own[i] for name, own in shares.items() if own[i] < 1} for i in range(n_rows)
+    ]
+    plan = tuple(
+        PlannedRow(**dict(zip(columns, own, strict=True)))
+        for own in zip(*columns.values(), strict=True)
+    )
+    people = len(np.unique(study.people[layout.subjects]))
+    protocol = Protocol(
+        people,
+        cycles,
+        plan,
+        length,
+        layout.stages,
+        layout.on_grid,
+        not records.start.any(),
+        visits,
+        sample_correlation,
+        cycle_correlation,
+    )
+    return protocol, is_censored
+
+
+def last_planned(layout: Layout) -> np.ndarray:
+    """Per subject of the layout, their last planned row, or -1."""
+    subject = np.searchsorted(layout.subjects, layout.records.subject)
+    return ragged.group_max(layout.planned, subject, len(layout.subjects), -1).astype(int)
+
+
+def _cycles(
+    study: Study, layout: Layout, floor: int
+) -> tuple[tuple[Cycle, ...], float, np.ndarray]:
+    """The cycles with their times, and each record's offset from each anchor."""
+    taken, records, n = layout.taken, layout.records, len(layout.cycles)
+    who, opens = study.people[taken.subject], ragged.opens(taken.run)
+    following = np.where(ragged.closes(taken.run), np.nan, np.roll(taken.time, -1))
+    duration = ragged.group_max(study.events.duration[records.row], layout.took_place, len(who), 0)
+    first_dose = taken.time[ragged.latest(opens, taken.run)]
+    anchors = np.array(
+        [taken.time, following, first_dose, np.where(duration > 0, taken.time + duration, np.nan)]
+    )
+
+    rows = np.flatnonzero((taken.cycle >= 0) & ~np.isnan(following))
+    gaps = following[rows] - anchors[:, rows]
+    gaps[1] = np.nan
+    if layout.stages:
+        gaps[2] = np.nan  # a cycle that can come at any turn has no set time from the first dose
+    intervals = _course_intervals(study, layout)
+    timings, correlation = timing.fit_timings(
+        taken.cycle[rows], n, gaps, intervals, who[rows], max(floor, MIN_PEOPLE)
+    )
+    starts = np.flatnonzero((taken.cycle >= 0) & ~np.isnan(taken.time))
+    cycles = []
+    for cycle, after, own in zip(
+        layout.cycles, timings, ragged.members(taken.cycle[starts], n), strict=True
+    ):
+        own, start = starts[own], None
+        if len(own) and opens[own].mean() > 0.5:
+            start = fit_distribution(taken.time[own[opens[own]]], who[own[opens[own]]])
+        cycles.append(replace(cycle, start=start, next=after))
+    return tuple(cycles), correlation, records.time - anchors[:, layout.took_place]
+
+
+def _course_intervals(study: Study, layout: Layout) -> np.ndarray:
+    """Per cycle, the II of its ADDL course, or 0."""
+    events, rows = study.events, layout.records.row
+    own = np.flatnonzero(events.is_dose[rows])
+    every = (events.interval * (events.repeats > 0))[rows[own]]
+    return np.nan_to_num(
+        ragged.lower_median(every, layout.cycle[layout.planned[own]], len(layout.cycles))
+    )
+
+
+def _is_cut_short(
+    layout: Layout, cycles: tuple[Cycle, ...], timings: list[Timing | None], follow_up: np.ndarray
+) -> np.ndarray:
+    """Whether follow-up ended before the subject's next row was due."""
+    records, n = layout.records, len(layout.subjects)
+    if np.isinf(follow_up).all() or not len(records.row):
+        return np.zeros(n, bool)
+    subject = np.searchsorted(layout.subjects, records.subject)
+    # The longest usual wait, from each planned row, for a row at a later time.
+    closes = ragged.closes(records.run) | ragged.closes(records.time)
+    wait = ragged.gaps(records.time[closes], records.run[closes])[1]
+    is_known, planned = np.isfinite(wait), layout.planned[closes]
+    usual = ragged.group_median(wait[is_known], planned[is_known], len(layout.cycle))
+    overall = np.median(wait[is_known]) if is_known.any() else np.inf
+    due = records.time[closes] + np.nan_to_num(usual, nan=overall)[planned] * (
+        1 if layout.on_grid else 1.2
+    )
+    due = ragged.pick(
+        due, ragged.group_max(np.arange(len(due)), subject[closes], n, -1).astype(int), np.inf
+    )
+    return np.isfinite(follow_up[layout.subjects]) & (follow_up[layout.subjects] <= due)
+
+
+def _attendance(
+    layout: Layout, kind: np.ndarray, is_dose: np.ndarray, is_censored: np.ndarray, floor: int
+) -> tuple[dict[str, np.ndarray], Distribution, int]:
+    """Who has each planned row, where records end, and the number of visits if that is set."""
+    records, planned, n_rows, n = layout.records, layout.planned, len(kind), len(layout.subjects)
+    taken, present = layout.taken, np.bincount(planned, minlength=n_rows)
+    ones = np.ones(n_rows)
+    if layout.stages:
+        turns = np.bincount(np.searchsorted(layout.subjects, taken.subject), minlength=n)
+        length = fit_distribution(
+            completed(turns, is_censored), layout.subjects, most_levels=4, coverage=1
+        )
+        reach = np.bincount(taken.cycle[taken.cycle >= 0])[layout.cycle]
+        return {"collected": np.where(is_dose, 1, stored(present / reach, 2))}, length, 0
+    if not n_rows:
+        return {}, constant(0), 0
+
+    subject, last = np.searchsorted(layout.subjects, records.subject), last_planned(layout)
+    visit, n_visits = layout.visit, layout.visit[-1] + 1
+    sampled = np.flatnonzero(~records.opens_cycle)
+    attended = np.zeros((n, n_visits), bool)
+    attended[subject[sampled], visit[planned[sampled]]] = True
+    counts = attended.sum(axis=1)
+    usual = np.bincount(counts).argmax()
+    if (
+        layout.on_grid
+        and 0 < usual < 0.75 * attended.any(axis=0).sum()
+        and (counts == usual).mean() >= USUALLY
+    ):
+        columns = {
+            "attendance": np.array(stored(attended.mean(axis=0)[visit], 2)),
+            "may_end": np.arange(n_rows) == n_rows - 1,
+        }
+        collected = np.where(is_dose, 1, stored(present / attended.sum(axis=0).clip(1)[visit], 2))
+        return columns | {"collected": collected}, constant(1), int(usual)
+
+    # A record's last row is there by definition, so it says nothing of attendance.
+    is_due = np.arange(n_rows) < last[:, None]
+    absent = np.bincount(last[last >= 0], minlength=n_rows) - present
+    if layout.on_grid:
+        before_last = np.arange(n_visits) < ragged.pick(visit, last, 0)[:, None]
+        visit_kind = ragged.codes_of(np.bincount(visit, ~is_dose * np.sqrt(2 + kind)))
+        is_first = ragged.is_new(visit_kind)
+        missed = _pooled(
+            (before_last & ~attended).sum(axis=0), before_last.sum(axis=0), visit_kind, is_first
+        )
+        is_due &= attended[:, visit]
+    else:
+        missed = np.zeros(n_visits)
+    lacking = _pooled(
+        is_due.sum(axis=0) + absent, is_due.sum(axis=0), kind, ragged.is_new(ragged.codes_of(kind))
+    )
+
+    ending = ragged.codes_of(kind, ragged.closes(visit))
+    left = last[(last >= 0) & ~is_censored]
+    may_end = np.bincount(ending[left], minlength=ending.max() + 1)[ending] >= floor
+    may_end |= (ending == ending[-1]) & ragged.closes(visit)
+    rank = np.maximum(np.cumsum(may_end)[last], 1)
+    length = fit_distribution(
+        completed(rank, is_censored), layout.subjects, most_levels=4, coverage=1
+    )
+    columns = {
+        "attendance": 1 - np.array(stored(missed[visit], 2)),
+        "collected": 1 - np.array(stored(lacking, 2)),
+    }
+    return (
+        {name: np.where(is_dose, ones, own.round(6)) for name, own in columns.items()}
+        | {"may_end": may_end},
+        length,
+        0,
+    )
+
+
+def _pooled(
+    count: np.ndarray, out_of: np.ndarray, kind: np.ndarray, is_apart: np.ndarray | None = None
+) -> np.ndarray:
+    """Rates. Where one or two people make the count, it is pooled with others of its kind."""
+    count, size = count.clip(0), kind.max(initial=0) + 1
+    is_own = (count >= MIN_PEOPLE) | ((count == out_of) & (count > 0))
+    if is_apart is not None:
+        is_own |= is_apart & (count == 0)
+    rate = np.bincount(kind, count * ~is_own, size) / np.bincount(
+        kind, out_of * ~is_own, size
+    ).clip(1)
+    rates = np.where(is_own, count / out_of.clip(1), rate[kind])
+    return np.where(
+        out_of - count < MIN_PEOPLE,
+        np.where(rates > 0.7, 1.0 * (count == out_of) + rates * (count < out_of), rates),
+        rates,
+    )
+
+
+def _dose_rules(study: Study, layout: Layout) -> dict[str, list[Any]]:
+    events, records, n_rows = study.events, layout.records, len(layout.cycle)
+    duration, repeats, interval = (
+        a[records.row] for a in (events.duration, events.repeats, events.interval)
+    )
+    infusions: list[Any] = [None] * n_rows
+    courses: list[Any] = [None] * n_rows
+    if not (duration > 0).any() and not repeats.any():
+        return {"infusion": infusions, "course": courses}
+    to_next_row = ragged.gaps(records.time, records.run)[1]
+    to_next_dose, to_last_row = spans_ahead(records.time, records.run, records.line)
+    for code, own in enumerate(
+        ragged.members(np.where(records.line >= 0, layout.planned, -1), n_rows)
+    ):
+        if len(infused := own[duration[own] > 0]) > len(own) / 2:
+            rate = events.amount[records.row[infused]] / duration[infused]
+            infusions[code] = timing.fit_infusion(
+                duration[infused], rate, to_next_row[infused], records.who[infused]
+            )
+        if repeats[own].any() and len(own := own[interval[own] > 0]):
+            spans = (
+                timing.repeats_within(span[own], interval[own])
+                for span in (to_next_dose, to_last_row)
+            )
+            courses[code] = timing.fit_course(repeats[own], *spans, records.who[own])
+    return {"infusion": infusions, "course": courses}
+
+
+def spans_ahead(
+    time: np.ndarray, run: np.ndarray, line: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per row, the time to the next dose of its line (NaN if none) and to its run's last row."""
+    order = np.lexsort((line, run))
+    to_next_dose = np.empty(len(time))
+    to_next_dose[order] = ragged.gaps(time[order], ragged.codes_of(run[order], line[order]))[1]
+    to_last_row = time[ragged.upcoming(ragged.closes(run), run)] - time
+    return np.where(np.isinf(to_next_dose), np.nan, to_next_dose), to_last_row
+
+
+def _tad_excess(facts: RowFacts, study: Study, layout: Layout) -> list[float | None]:
+    """What TAD adds to the true time after dose, unless it is empty or 0 whatever that is."""
+    rows, planned, n = layout.records.row, layout.planned, len(layout.cycle)
+    stated, excess = study.values("tad")[rows], facts.tad_excess[rows]
+    is_filler = _share(np.isnan(stated) | ((stated == 0) & (excess != 0)), planned, n) > 0.5
+    known = np.flatnonzero(~np.isnan(excess))
+    example, people = commonest(
+        planned[known], n, ragged.codes_of(excess[known].round(2)), layout.records.who[known]
+    )
+    usual = np.where(people >= MIN_PEOPLE, ragged.pick(excess[known].round(2), example, 0), 0)
+    return [
+        None if filler else value for filler, value in zip(is_filler, usual.tolist(), strict=True)
+    ]
+
+
+def _share(
+    flag: np.ndarray, group: np.ndarray, n: int, among: np.ndarray | None = None, empty: float = 0.0
+) -> np.ndarray:
+    rows = slice(None) if among is None else among
+    return ragged.group_mean(flag[rows], group[rows], n, empty)

@@ -1,0 +1,137 @@
+"""A protocol, as the model stores it.
+
+A record is a run of *cycles*. A cycle begins at a dose or a reset, and holds the *planned rows*
+that hang on it. In a fixed protocol everyone goes through the same cycles until they leave. Where
+dosing is individual, each cycle is drawn given the one before.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from synpmx_frames.generate.distribution import Distribution
+from synpmx_frames.table.cells import Cell
+
+Anchor = Literal["dose", "next dose", "first dose", "end of infusion"]
+ANCHORS: tuple[Anchor, ...] = ("dose", "next dose", "first dose", "end of infusion")
+ANY_LATER_STAGE = -1
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A time, as an offset from an anchor.
+
+    Inside an ADDL course, the offset is rounded to whole `interval`s and `phase` is added, so that
+    a trough stays a trough.
+    """
+
+    offset: Distribution
+    anchor: Anchor = "dose"
+    interval: float = 0.0
+    phase: Distribution | None = None
+
+
+@dataclass(frozen=True)
+class Infusion:
+    duration: Distribution
+    rate: float = 0.0  # if set, it is the rate that is fixed, and the duration follows the amount
+    until_next_row: bool = False  # one infusion is recorded as a slice for each row
+
+
+@dataclass(frozen=True)
+class Course:
+    """ADDL: `excess` more repeats than it takes to reach the next dose or the last row."""
+
+    excess: Distribution
+    reaches: Literal["nothing", "next dose", "last row"] = "nothing"
+    may_overlap: bool = False
+
+
+@dataclass(frozen=True)
+class PlannedRow:
+    cycle: int
+    cells: dict[str, Cell]  # 1 stands for an amount, a rate, a duration or ADDL that is drawn
+    people: int
+    timing: Timing | None = None  # None: at the time of the row before
+    endpoint: int = -1  # whose value it holds
+    visit: int = -1  # rows of one visit are missed together; -1 on doses and resets
+    attendance: float = 1.0  # of the visit
+    collected: float = 1.0  # at a visit that was attended
+    blank: float = 0.0  # the share of these rows that have no usable value
+    may_end: bool = False  # whether a record can stop here
+    line: int = -1  # of dosing: a route, or one of several doses by that route at one time
+    infusion: Infusion | None = None
+    course: Course | None = None
+    block: int = 0  # where a table runs endpoint by endpoint
+    tad_excess: float | None = None  # over the time after dose; None keeps the cell as it is
+    opens_occasion: bool = False
+    filled: dict[str, float] = field(default_factory=dict)  # for columns with gaps on some rows
+
+
+@dataclass(frozen=True)
+class Cycle:
+    start: Distribution | None = None  # its time, if the clock starts with it
+    next: Timing | None = None  # the time of the cycle after it
+    # These choose the cycles where dosing is individual.
+    weight: float = 1.0
+    stage: int = 0
+    dose_kind: int = -1
+    next_kind: int = -1
+    is_last: bool | None = None  # None: it may be or not
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """`length` counts the rows that `may_end` or, if there are `stages`, the cycles."""
+
+    people: int
+    cycles: tuple[Cycle, ...]
+    rows: tuple[PlannedRow, ...]
+    length: Distribution
+    stages: tuple[int, ...] = ()  # individual dosing: the cycle number at which each begins
+    on_grid: bool = False  # times are planned, so that a dose can be missed
+    from_zero: bool = False  # the clock counts from 0, and not from a subject's first dose or row
+    visits: int = 0  # if set, everyone attends just so many, as in a sparse design
+    sample_correlation: float = 0.0  # of one subject's offsets
+    cycle_correlation: float = 0.0  # of one subject's cycle lengths
+
+    def __post_init__(self) -> None:
+        cycles = [row.cycle for row in self.rows]
+        if cycles != sorted(cycles) or not all(0 <= c < len(self.cycles) for c in cycles):
+            raise ValueError("planned rows must be in the order of their cycles")
+        if not self.cycles or not (
+            0 <= self.sample_correlation <= 1 >= self.cycle_correlation >= 0
+        ):
+            raise ValueError("a protocol needs a cycle, and correlations from 0 to 1")
+
+    @cached_property
+    def row(self) -> Fields:
+        return Fields(self.rows)
+
+    @cached_property
+    def cycle(self) -> Fields:
+        return Fields(self.cycles)
+
+    @property
+    def leaving_rows(self) -> np.ndarray:
+        """Which planned rows a subject can leave early at."""
+        is_early = np.arange(len(self.rows)) < len(self.rows) - 1
+        return self.row.may_end.astype(bool) & is_early & (not self.stages)
+
+
+class Fields:
+    """Each field of a sequence of records, as an array."""
+
+    def __init__(self, records: tuple[object, ...]) -> None:
+        self._records = records
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        values = [getattr(record, name) for record in self._records]
+        vars(self)[name] = array = np.array(values) if values else np.zeros(0, int)
+        return array

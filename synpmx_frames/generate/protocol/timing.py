@@ -1,0 +1,153 @@
+"""Times of rows and cycles, infusion lengths and ADDL courses: fitted, and drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from synpmx_frames.generate.distribution import (
+    Distribution,
+    constant,
+    correlation_within,
+    fit_distribution,
+    normal_scores,
+)
+from synpmx_frames.generate.precision import Precision, stored
+from synpmx_frames.generate.protocol.plan import ANCHORS, Course, Infusion, Timing
+from synpmx_frames.generate.sharing import MIN_PEOPLE
+from synpmx_frames.table import ragged
+from synpmx_frames.table.events import TIME_DECIMALS
+
+PREFERENCE = 0.8  # another anchor must leave less than this share of the scatter that the dose does
+# Widely spread times may be the planned ones of a sparse design. Narrow ones are scatter.
+WIDE, MOST_WIDE_LEVELS, MOST_NARROW_LEVELS = 0.3, 30, 4
+WHOLE = Precision(0, 1.0)
+
+
+def fit_timings(
+    group: np.ndarray,
+    n_groups: int,
+    offsets: np.ndarray,
+    interval: np.ndarray,
+    who: np.ndarray,
+    floor: int,
+) -> tuple[list[Timing | None], float]:
+    """A timing for each group of times, and the correlation of one person's offsets.
+
+    `offsets` has a row for each of the anchors, with NaN where a subject lacks it. `interval` is
+    that of the ADDL course which a group lies in, or 0.
+    """
+    offsets, sizes = np.round(offsets, TIME_DECIMALS), np.bincount(group, minlength=n_groups)
+    scatter = np.full((len(offsets), n_groups), np.inf)
+    for anchor, own in enumerate(offsets):
+        rows = np.flatnonzero(~np.isnan(own))
+        deviation = np.abs(
+            own[rows] - ragged.group_mean(own[rows], group[rows], n_groups)[group[rows]]
+        )
+        known = np.bincount(group[rows], minlength=n_groups)
+        is_usable = (known >= 0.6 * sizes) & (known > 0)
+        scatter[anchor, is_usable] = ragged.group_mean(deviation, group[rows], n_groups)[
+            is_usable
+        ].round(7)
+    scatter[0] *= PREFERENCE
+    best = scatter.argmin(axis=0)
+    values, scores = offsets[best[group], np.arange(len(group))], np.full(len(group), np.nan)
+    timings: list[Timing | None] = []
+    for own, anchor, least, every in zip(
+        ragged.members(group, n_groups), best, scatter.min(axis=0), interval, strict=True
+    ):
+        own = own[~np.isnan(values[own])]
+        if not len(own):
+            timings.append(None)
+        elif least == 0 and len(own) >= floor:
+            timings.append(Timing(constant(values[own[0]]), ANCHORS[anchor]))
+        else:
+            timings.append(
+                timing := _fit_timing(values[own], who[own], ANCHORS[anchor], every, floor)
+            )
+            if not timing.offset.is_constant:
+                scores[own] = normal_scores(values[own])
+    is_scored = ~np.isnan(scores)
+    return timings, correlation_within(scores[is_scored], who[is_scored])
+
+
+def fit_times(values: np.ndarray, who: np.ndarray, floor: int) -> Distribution:
+    ordered, edge = np.sort(values), len(values) // 20
+    low, high = ordered[edge], ordered[-1 - edge]
+    if ordered[edge : len(values) - edge].std() > WIDE * np.abs(values).mean():
+        return fit_distribution(values, who, floor, MOST_WIDE_LEVELS)
+    # A time far from its plan is a protocol deviation, which a few people may be known by.
+    return fit_distribution(
+        values.clip(1.5 * low - high / 2, 1.5 * high - low / 2), who, floor, MOST_NARROW_LEVELS
+    )
+
+
+def draw_offsets(
+    timings: Sequence[Timing | None],
+    group: np.ndarray,
+    scores: np.ndarray,
+    precision: Precision,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each element's offset, NaN if its group has no timing, and the position of its anchor."""
+    usual = [np.nan if t is None else t.offset.range[0] for t in timings]
+    offsets = np.array(usual)[group]
+    anchors = np.array([0 if t is None else ANCHORS.index(t.anchor) for t in timings], int)[group]
+    for timing, own in zip(timings, ragged.members(group, len(timings)), strict=True):
+        if timing and len(own) and (timing.phase or not timing.offset.is_constant):
+            offsets[own] = timing.offset.at(scores[own], WHOLE if timing.phase else precision)
+            if timing.phase:
+                offsets[own] = offsets[own] * timing.interval + timing.phase.draw(
+                    len(own), rng, precision
+                )
+    return offsets, anchors
+
+
+def fit_infusion(
+    duration: np.ndarray, rate: np.ndarray, to_next_row: np.ndarray, who: np.ndarray
+) -> Infusion:
+    distribution = fit_distribution(np.round(duration, 6), who, most_levels=MOST_NARROW_LEVELS)
+    if (
+        np.abs(to_next_row - duration) < 0.02 * duration
+    ).mean() > 0.7 and not distribution.is_constant:
+        return Infusion(distribution, until_next_row=True)
+    rates = fit_distribution(np.array(stored(rate, 6)), who)
+    return Infusion(
+        distribution, rates.levels[0] if rates.is_constant and not distribution.is_constant else 0.0
+    )
+
+
+def fit_course(
+    repeats: np.ndarray, to_next_dose: np.ndarray, to_last_row: np.ndarray, who: np.ndarray
+) -> Course:
+    """The two spans are in repeats, as `repeats_within` gives them; the first may be NaN."""
+    has_next = ~np.isnan(to_next_dose)
+    may_overlap = bool(has_next.any() and (repeats > to_next_dose)[has_next].mean() > 0.2)
+    excess = [
+        repeats,
+        repeats - np.where(has_next, to_next_dose, to_last_row),
+        repeats - to_last_row,
+    ]
+    best = int(np.argmin([np.abs(own - np.median(own)).mean() for own in excess]))
+    reaches = ("nothing", "next dose", "last row")[best]
+    return Course(
+        fit_distribution(excess[best], who, MIN_PEOPLE, most_levels=6), reaches, may_overlap
+    )  # type: ignore[arg-type]
+
+
+def repeats_within(span: np.ndarray, interval: np.ndarray) -> np.ndarray:
+    """The repeats before a dose that is due `span` later, give or take half an interval."""
+    return np.rint(span / interval) - 1
+
+
+def _fit_timing(
+    offsets: np.ndarray, who: np.ndarray, anchor: str, interval: float, floor: int
+) -> Timing:
+    if interval and offsets.std() > interval / 2:
+        whole = np.rint(offsets / interval)
+        phase = fit_times(
+            np.round(offsets - whole * interval, TIME_DECIMALS), who, max(floor, MIN_PEOPLE)
+        )
+        return Timing(fit_distribution(whole, who), anchor, float(interval), phase)  # type: ignore[arg-type]
+    return Timing(fit_times(offsets, who, floor), anchor)  # type: ignore[arg-type]

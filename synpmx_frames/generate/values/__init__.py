@@ -1,1 +1,0 @@
-"""Covariates and measurements: their normal scores, their blending and the way back."""
