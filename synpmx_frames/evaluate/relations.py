@@ -1,7 +1,4 @@
-"""Rules of an event table's rows that the source keeps, and how many people break each.
-
-Relations between whole columns, such as LNDV and DV, come from the column plan instead.
-"""
+"""Relations that the source keeps, between columns and between rows, and who breaks each."""
 
 from __future__ import annotations
 
@@ -13,11 +10,17 @@ import numpy as np
 from synpmx_frames.evaluate.stack import NUMBER, Stack
 from synpmx_frames.evaluate.survival import stacked_history
 from synpmx_frames.evaluate.timeline import elapsed
+from synpmx_frames.generate.columns import ColumnPlan, broken_relations
 from synpmx_frames.table import ragged
+from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.study import Study
 
 EXCEPTIONS = 0.05  # the share of patients who may break a rule that the source still keeps
 MIN_PEOPLE = 5
+# How unlikely its breaches must be for a relation to fail: one of the few that are stated here, one
+# that a search found and so could have overfitted, and a habit that noise alone could break.
+STATED, SEARCHED, HABIT = 0.01, 0.001, 0.0
+COUNTS = ("breaking", "subjects", "breaking_real", "subjects_real")
 # Amounts per kg, on a log scale: a step that starts a new dose level, and the most that rounding
 # to a tablet or vial spreads one level.
 LEVEL_GAP, LEVEL_WIDTH = 0.04, 0.2
@@ -30,18 +33,30 @@ class Relation(NamedTuple):
     total: int  # synthetic subjects to whom it applies
     real_count: int
     real_total: int
-    is_strict: bool = True  # False for a habit that noise alone could break
+    fails_below: float  # the chance of so many breaches in a second real cohort
 
 
 def counted_relation(
-    stack: Stack, rule: str, subject: np.ndarray, breaks: np.ndarray, is_strict: bool = True
+    stack: Stack, rule: str, subject: np.ndarray, breaks: np.ndarray, fails_below: float = STATED
 ) -> list[Relation]:
     """The rule with its counts, if the source keeps it. `breaks` goes with `subject`."""
     share = ragged.group_mean(breaks, subject, stack.n_subjects)
     real, made = (side[~np.isnan(side)] > 0 for side in np.split(share, [stack.n_real]))
     if len(real) < MIN_PEOPLE or real.mean() > EXCEPTIONS:
         return []
-    return [Relation(rule, int(made.sum()), len(made), int(real.sum()), len(real), is_strict)]
+    return [Relation(rule, int(made.sum()), len(made), int(real.sum()), len(real), fails_below)]
+
+
+def column_relations(plan: ColumnPlan, real: Frame, made: Frame) -> Iterator[Relation]:
+    """The formulas, look-ups and orders that the generators find in the source."""
+    keys, header = ["column", "kind", "rule"], {heading.name for heading in plan.header}
+    both = broken_relations(plan, made).join(broken_relations(plan, real), keys, suffix="_real")
+    for row in both.sort(keys).iter_rows(named=True):
+        count, total, real_count, real_total = (row[name] for name in COUNTS)
+        # A class that follows from a subject's history may be the arms' way in this study only.
+        is_loose = row["kind"] in ("look-up", "band") and not header.issuperset(row["inputs"])
+        rule = f"{row['column']} ({row['rule']})"
+        yield Relation(rule, count, total, real_count, real_total, HABIT if is_loose else SEARCHED)
 
 
 def event_relations(
@@ -76,7 +91,7 @@ def direction_relations(
     follows = ~ragged.opens(subject)
     step = (values - ragged.previous(values))[follows]
     for word, breaks in (("falls", step < 0), ("rises", step > 0)):
-        yield from counted_relation(stack, f"{name} never {word}", subject[follows], breaks, False)
+        yield from counted_relation(stack, f"{name} never {word}", subject[follows], breaks, HABIT)
 
 
 def dose_relations(stack: Stack, source: Study, synthetic: Study) -> Iterator[Relation]:

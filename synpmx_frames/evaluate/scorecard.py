@@ -91,7 +91,7 @@ CHECKS = (
     ),
     Check(
         "A9", "Do the source's relations between columns hold?", "both",
-        "source.pmx.compare_structure(syn)", usability.relations_hold,
+        "source.pmx.column_plan()", usability.relations_hold,
         "The table contradicts itself in a way that the real one does not, so code that relies "
         "on the relation will go wrong. Have the columns named worked out again.",
         needs_events=False,

@@ -21,6 +21,7 @@ from synpmx_frames.evaluate.stack import DATE, LABEL, NUMBER, Stack
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
+ABOUT = 10  # the factor by which estimated chances are taken to be alike
 SURPRISE = 0.05  # the chance that any two of the source's patients would share a sequence
 
 
@@ -134,7 +135,8 @@ def _surprise(
     chance, matched = chance[order], np.cumsum(is_matched[order])
     last = np.searchsorted(chance, chance[is_matched[order]] * (1 + 1e-9), side="right") - 1
     expected = np.cumsum(np.minimum(n_made * chance, 1))[last]
-    # Where real patients share a sequence that was estimated to be unlikely, such as a variant of
-    # the protocol, the estimates are too low, and each such sequence stands for chance matches.
-    surprises = (shared_chance * n_real**2 < SURPRISE).sum()
+    # Each sequence that real patients share, if it was estimated to be about as unlikely or was
+    # not expected at all (a variant of the protocol, say), stands for more chance matches.
+    reach = np.maximum(ABOUT * chance[last], SURPRISE / n_real**2)
+    surprises = np.searchsorted(np.sort(shared_chance), reach)
     return float(pdtrc(matched[last] - 1, expected + 2 * surprises * n_made / n_real).min())

@@ -13,14 +13,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from synpmx_frames.generate.columns.spelling import spelling_of
 from synpmx_frames.table import frames, ragged
-from synpmx_frames.table.cells import as_text, blanks, finite_numbers, is_numeric_text
+from synpmx_frames.table.cells import as_text, blanks, finite_numbers
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.study import Study
 
 NUMBER, DATE, LABEL = "number", "date", "label"
-MICROSECONDS_A_DAY = 86_400e6
-NEARLY_ALL = 0.9  # leaves room for the odd partial date, or a gap in a count
+KINDS = {"number": NUMBER, "clock": NUMBER, "date": DATE, "text": LABEL}
+NEARLY_ALL = 0.9  # leaves room for gaps in a count
 
 
 class Side(NamedTuple):
@@ -106,8 +107,7 @@ class Stack:
             levels = text.drop_nulls().unique(maintain_order=True)
             values = text.cast(pl.Enum(levels)).to_physical().cast(pl.Float64).to_numpy()
         else:
-            read = days if kind == DATE else _numbers
-            values = np.concatenate([read(column) for column in cells])
+            values = np.concatenate([_numbers(column, like=cells[0]) for column in cells])
         is_known = self.is_real & ~np.isnan(values)
         own, subject = values[is_known], self.subject[is_known]
         steps = np.diff(own)[~ragged.opens(subject)[1:]]
@@ -135,34 +135,23 @@ def table_side(frame: Frame, key: str | None) -> Side:
 
 def kind_of(column: pl.Series) -> str:
     """Numbers and dates count as such when they are kept as text, too."""
-    if column.dtype in (pl.Date, pl.Datetime):
-        return DATE
-    if column.dtype.is_numeric() or column.dtype == pl.Duration or is_numeric_text(column):
-        return NUMBER
-    if column.dtype == pl.String and len(levels := column.filter(~blanks(column)).unique()):
-        return DATE if np.isfinite(days(levels)).mean() >= NEARLY_ALL else LABEL
-    return LABEL
+    return LABEL if _is_odd(column) else KINDS[spelling_of(column).holds]
 
 
-def days(column: pl.Series) -> np.ndarray:
-    """Dates and date-times as days since 1970."""
-    if column.dtype not in (pl.Date, pl.Datetime):
-        text = _text(column).str.replace("T", " ")
-        completed = text + pl.Series([" 00:00:00", ":00:00", ":00", ""]).gather(
-            ((text.str.len_chars() - 10) // 3).clip(0, 3)
-        )
-        column = completed.str.head(19).str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
-    return (column.dt.epoch("us") / MICROSECONDS_A_DAY).to_numpy()
+def _numbers(column: pl.Series, like: pl.Series) -> np.ndarray:
+    """Dates are days since 1970. Text is read as the source spells it, since 03/04 is ambiguous."""
+    if _is_odd(column):
+        return np.full(len(column), np.nan)
+    spelling = spelling_of(like if column.dtype == like.dtype else column)
+    return finite_numbers(spelling.read(column)).to_numpy()
 
 
-def _numbers(column: pl.Series) -> np.ndarray:
-    if column.dtype == pl.Duration:
-        column = column.dt.total_microseconds() / MICROSECONDS_A_DAY
-    return finite_numbers(column).to_numpy()
+def _is_odd(column: pl.Series) -> bool:
+    return column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary)
 
 
 def _text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+    if _is_odd(column) or column.dtype == pl.Duration:
         column = pl.Series([None if cell is None else repr(cell) for cell in column], dtype=str)
     text = as_text(column)
     return text.set(blanks(text), None)

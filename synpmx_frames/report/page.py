@@ -29,6 +29,8 @@ OPEN_QUESTION = "These tables cannot answer the question, so judge it by other m
 METHOD_NAMES = {
     "avatar": "AVATAR: a statistical model of the study, blending similar patients",
     "pca": "A statistical model of the study",
+    "copula": "A statistical model of the columns and their correlations",
+    "independent": "A statistical model of each column by itself",
     "prior": "A simulation from a stated model",
     "calibrated": "A stated model, adjusted to the study under differential privacy",
     "empirical": "Summaries of the study, taken under differential privacy",

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import listing
+from synpmx_frames.errors import PmxError, listing
 from synpmx_frames.evaluate.checks.case import Case, TableCase
 from synpmx_frames.evaluate.distributions import summary_table
-from synpmx_frames.evaluate.stack import LABEL, StackedColumn
+from synpmx_frames.evaluate.stack import DATE, LABEL, NUMBER
 from synpmx_frames.evaluate.strata import size_table
 from synpmx_frames.evaluate.structure import finding_table, total_table
+from synpmx_frames.generate.columns.describe import described
 from synpmx_frames.generate.masking import masking_report
 from synpmx_frames.schema.rules import RULES
 from synpmx_frames.table import frames
 
 LABELS_SHOWN = 30
+MAX_CODES = 12  # numbers with no more values than this are listed as labels are
+PLANNED = ("avatar", "pca", "copula", "independent")  # the methods that follow the column plan
 HEADINGS = {
     "q25": "lower quartile",
     "q75": "upper quartile",
@@ -32,12 +37,14 @@ HEADINGS = {
 
 def column_table(case: TableCase) -> list[dict[str, str]]:
     """Per column of the synthetic table: how it was made, and the source's labels that it has."""
-    made: dict[str, str] = {}
+    plan = {}
+    if case.provenance.method in PLANNED and not isinstance(case.reduction, PmxError):
+        plan = {row["column"]: row for row in described(case.reduction).iter_rows(named=True)}
     return [
         {
             "name": name,
-            "made": made.get(name, ""),
-            **_real_labels(case, case.stack.columns.get(name)),
+            "made": _in_words(plan.get(name)),
+            **_real_labels(case, name, plan.get(name)),
         }
         for name in frames.column_names(case.made)
     ]
@@ -66,16 +73,37 @@ def study_tables(case: Case) -> dict[str, pl.DataFrame]:
     }
 
 
-def _real_labels(case: TableCase, column: StackedColumn | None) -> dict[str, str]:
+def _in_words(step: Mapping[str, str] | None) -> str:
+    if not step:
+        return ""
+    if step["kind"] == "structure":
+        return "Drawn from the model of the study"
+    if step["kind"] == "identifier":
+        return "A new identifier"
+    if step["kind"] in ("formula", "band"):
+        return f"Worked out: {step['rule']}"
+    return step["rule"][0].upper() + step["rule"][1:]
+
+
+def _real_labels(case: TableCase, name: str, step: Mapping[str, str] | None) -> dict[str, str]:
     """Read from the two tables, so that it holds whatever made the synthetic one."""
-    if column is None:
+    if (column := case.stack.columns.get(name)) is None:
         return {"labels": "", "note": "not in the source, so not checked"}
-    if column.kind != LABEL:
-        return {"labels": "", "note": f"{column.kind}s"}
     real, made = (
         np.unique(column.values[side & ~np.isnan(column.values)])
         for side in (case.stack.is_real, ~case.stack.is_real)
     )
-    if len(shared := np.intersect1d(real, made).astype(int)):
-        return {"labels": listing(column.levels.gather(shared).sort(), LABELS_SHOWN), "note": ""}
-    return {"labels": "", "note": "none: its text is made up" if len(made) else "empty"}
+    shared = np.intersect1d(real, made)
+    if step and step["labels"] in ("stand-ins", "fresh") and not len(shared):
+        return {"labels": "", "note": "none: they are made up"}
+    if column.kind == LABEL and len(shared):
+        labels = column.levels.gather(shared.astype(int)).sort()
+        return {"labels": listing(labels, LABELS_SHOWN), "note": ""}
+    if column.kind == NUMBER and len(shared) == len(made) and 0 < len(made) <= MAX_CODES:
+        return {"labels": listing((f"{code:.10g}" for code in shared), MAX_CODES), "note": ""}
+    notes = {
+        LABEL: "none: they are made up",
+        NUMBER: "none: it holds numbers",
+        DATE: "none: it holds dates",
+    }
+    return {"labels": "", "note": notes[column.kind] if len(made) else "none: it is empty"}

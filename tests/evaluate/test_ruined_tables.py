@@ -66,6 +66,12 @@ def repeated_events(seed, rate):
     return pl.concat([events, ends], how="vertical_relaxed").sort("ID", "TIME")
 
 
+def stays(seed):
+    rng = np.random.default_rng(seed)
+    came = np.datetime64("2022-01-01") + rng.integers(0, 365, 100)
+    return pl.DataFrame({"CAME": came, "LEFT": came + rng.geometric(0.15, 100)})
+
+
 INFANT = OTHER_CHILDREN.sort("AGE")["ID"][0]
 RUINED = {
     "DV shuffled": ("D2", "FAIL", "conc changes less", TRIAL, shuffled(OTHER_TRIAL, "DV", "DVID")),
@@ -89,6 +95,17 @@ RUINED = {
     "mg/kg broken": (
         "A9", "FAIL", "AMT is a set dose per unit of WT", CHILDREN,
         OTHER_CHILDREN.with_columns(AMT=CHILDREN["AMT"]),
+    ),
+    "LNDV against DV": (
+        "A9", "FAIL", "LNDV (LN(DV))", VISITS.with_columns(LNDV=DV.log().round(4)),
+        OTHER_VISITS.with_columns(LNDV=VISITS["DV"].reverse().log().round(4)),
+    ),
+    "dates against time": (
+        "A9", "FAIL", "VDATE (", VISITS, shuffled(OTHER_VISITS, "VDATE", "ID"),
+    ),
+    "discharged before admission": (
+        "A9", "FAIL", "LEFT (never below CAME)", stays(0),
+        stays(1).with_columns(pl.col("LEFT") - pl.duration(days=5)),
     ),
     "two deaths each": (
         "A9", "FAIL", "death happens at most once", DEATHS,

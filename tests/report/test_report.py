@@ -132,7 +132,7 @@ def test_a_flat_table_gets_a_page_with_the_labels_that_leave():
     made = cohorts.cohort(60, 1).with_columns(ARM="A" + pl.col("ARM"))
     source = cohorts.cohort(60)
     page = source.pmx.report(made).to_html()
-    assert "<td>F, M<" in page and "its text is made up" in page and "dose1" not in page
+    assert "<td>F, M<" in page and "they are made up" in page and "dose1" not in page
     assert "<img" not in page and "needs an event table" not in page
 
 

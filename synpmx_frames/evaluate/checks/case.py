@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import counted, listing
+from synpmx_frames.errors import PmxError, counted, listing
 from synpmx_frames.evaluate import groups
 from synpmx_frames.evaluate.curves import BEFORE_DOSING, Curve
 from synpmx_frames.evaluate.features import SubjectTables, subject_tables
@@ -20,11 +20,14 @@ from synpmx_frames.evaluate.relations import endpoint_name, structural_columns
 from synpmx_frames.evaluate.stack import Stack, StackedColumn, study_side, table_side
 from synpmx_frames.evaluate.survival import event_endpoints
 from synpmx_frames.evaluate.timeline import elapsed
+from synpmx_frames.generate.columns import Reduction, reduce_study, reduce_table
+from synpmx_frames.generate.columns.describe import flat_roles
 from synpmx_frames.schema.findings import broken_rules
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import provenance_of
+from synpmx_frames.table.roles import Roles
 from synpmx_frames.table.study import Study
 
 PASS, REVIEW, FAIL, UNAVAILABLE = "pass", "review", "FAIL", "unavailable"
@@ -77,6 +80,19 @@ class TableCase:
         return Stack((table_side(self.real, self.key), table_side(self.made, self.key)))
 
     @cached_property
+    def reduction(self) -> Reduction | PmxError:
+        """How the source's columns follow from each other, or why that cannot be worked out."""
+        try:
+            return self._reduced()
+        except PmxError as refusal:
+            return refusal
+
+    def _reduced(self) -> Reduction:
+        is_repeated = self.key and self.stack.n_real < len(self.real)
+        roles = flat_roles(self.real, Roles())
+        return reduce_table(self.real, replace(roles, id=self.key) if is_repeated else roles)
+
+    @cached_property
     def structural(self) -> set[str]:
         """The columns that make up the records, as against those that describe a subject."""
         return {self.key} if self.key else set()
@@ -123,6 +139,9 @@ class Case(TableCase):
     @cached_property
     def structural(self) -> set[str]:
         return structural_columns(self.source)
+
+    def _reduced(self) -> Reduction:
+        return reduce_study(self.source)
 
     @cached_property
     def source_errors(self) -> set[str]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from synpmx_frames.errors import counted, listing
+from synpmx_frames.errors import PmxError, counted, listing
 from synpmx_frames.evaluate import relations
 from synpmx_frames.evaluate.checks.case import (
     FAIL,
+    NOT_COMPUTABLE,
     PASS,
     REVIEW,
     TOO_FEW_TO_KEEP,
@@ -198,6 +199,12 @@ def _is_retyped(real: str, made: str) -> bool:
 
 def relations_hold(case: TableCase) -> Outcome:
     found: list[Relation] = []
+    failures: list[str] = []
+    doubts: list[str] = []
+    if isinstance(case.reduction, PmxError):
+        doubts.append(f"{NOT_COMPUTABLE}: {case.reduction}")
+    else:
+        found += relations.column_relations(case.reduction.plan, case.real, case.made)
     if isinstance(case, Case):
         tables = case.stack, case.source, case.synthetic
         found += relations.dose_relations(*tables)
@@ -206,15 +213,11 @@ def relations_hold(case: TableCase) -> Outcome:
             found += relations.direction_relations(
                 case.stack, curve.name, curve.subject, curve.values
             )
-    failures: list[str] = []
-    doubts: list[str] = []
-    for rule, count, total, real_count, real_total, is_strict in sorted(
-        found, key=lambda r: -r.count
-    ):
+    for relation in sorted(found, key=lambda relation: -relation.count):
+        rule, count, total, real_count, real_total, fails_below = relation
         p_value = excess_p_value(count, total, real_count, real_total)
-        text = f"{rule}: broken by {count:,} of {counted(total, 'subject')}"
-        if p_value < REVIEW_ALPHA:
-            (failures if is_strict else doubts).append(text)
-        elif count and is_strict and not real_count and real_total >= WELL_KEPT:
-            doubts.append(text)
+        is_unheard_of = count and not real_count and real_total >= WELL_KEPT
+        if p_value < REVIEW_ALPHA or (is_unheard_of and fails_below):
+            text = f"{rule}: broken by {count:,} of {counted(total, 'subject')}"
+            (failures if p_value < fails_below else doubts).append(text)
     return worst_of(failures, doubts, f"{counted(len(found), 'relation')} found and kept")
