@@ -21,6 +21,7 @@ from synpmx_frames.table.study import Study
 RESAMPLES = 1000
 MAX_RESAMPLED_UNITS = 200  # more subjects than this are resampled in batches
 SPREAD_COVERAGE = 0.99  # a bootstrap of a dozen subjects is too narrow at a nominal 95%
+HARMLESS_SD_RATIO = 1.1  # passes however large the study is
 SMALLEST_SD_RATIO = 1e-3
 QUANTILES = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
 TAGS = ("variable", "role", "table")
@@ -137,6 +138,7 @@ def worst_spread(source: Study, synthetic: Study, seed: int) -> Spread | None:
     null = np.abs(np.log(second / first))
     scale = np.quantile(null, 0.95, axis=0) + 1e-9
     reach = scale * max(np.quantile((null / scale).max(axis=1), SPREAD_COVERAGE), 1)
+    reach = reach.clip(np.log(HARMLESS_SD_RATIO))
     sds = np.array([[side.values.std() for side in pair] for pair in pairs])
     ratios = sds[:, 1] / sds[:, 0]
     worst = np.argmax(np.abs(np.log(ratios.clip(SMALLEST_SD_RATIO**2))) / reach)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, ValidationError, warn
+from synpmx_frames.errors import OptionError, PmxError, ValidationError, warn
 from synpmx_frames.evaluate.checks import design, disclosure, fidelity, usability
 from synpmx_frames.evaluate.checks.case import UNAVAILABLE, Case, Outcome, TableCase
 from synpmx_frames.evaluate.skeletons import observation_keys
+from synpmx_frames.generate.columns import Reduction, reduce_study, reduce_table
+from synpmx_frames.generate.columns.describe import flat_roles
 from synpmx_frames.options import require_whole
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.recognise import MissingRoleError, recognise
-from synpmx_frames.table.study import Study, open_study
+from synpmx_frames.table.roles import Roles, roles_by_column
+from synpmx_frames.table.study import Study, open_study, with_roles
 
 COLUMNS = ("check", "question", "reads", "result", "verdict", "explore")
 NO_EVENT_TABLE = Outcome(UNAVAILABLE, "needs an event table")
@@ -268,6 +272,8 @@ def open_case(frame: Frame, synthetic: Frame, holdout: Frame | None, seed: int) 
         if holdout is not None or not len(frame):
             raise
         return _table_case(frame, synthetic, seed, missing)
+    reduction = _attempted(reduce_study, source)
+    source = _with_found_endpoints(source, reduction)
     # Text where a number belongs is a finding for the card, not a reason to stop.
     other = open_study(synthetic, like=source, strict=False)
     held = None if holdout is None else open_study(holdout, like=source)
@@ -276,7 +282,7 @@ def open_case(frame: Frame, synthetic: Frame, holdout: Frame | None, seed: int) 
             "Every subject of the holdout is in the source too. Score against the part that the "
             "generator saw: train, holdout = df.pmx.split(); train.pmx.scorecard(syn, holdout)."
         )
-    return Case(frame, synthetic, source.roles.id, seed, source, other, held)
+    return Case(frame, synthetic, source.roles.id, seed, reduction, source, other, held)
 
 
 def card_table(case: TableCase) -> pl.DataFrame:
@@ -296,7 +302,30 @@ def _table_case(frame: Frame, synthetic: Frame, seed: int, missing: Exception) -
     is_flat = not key or frames.read_column(frame, key).is_unique().all()
     if roles.get("time") or roles.get("amt") or (roles.get("dv") and not is_flat):
         warn(f"Only the columns are checked, since this is not read as an event table. {missing}")
-    return TableCase(frame, synthetic, key, seed)
+    given = replace(flat_roles(frame, Roles()), id="" if is_flat else key)
+    return TableCase(frame, synthetic, key, seed, _attempted(reduce_table, frame, given))
+
+
+def _attempted(reduce: Callable[..., Reduction], *arguments: Any) -> Reduction | PmxError:
+    """A source that the generators would refuse still gets the other checks."""
+    try:
+        return reduce(*arguments)
+    except PmxError as refusal:
+        return refusal
+
+
+def _with_found_endpoints(source: Study, reduction: Reduction | PmxError) -> Study:
+    """Plasma and urine under one label are two endpoints, if another column tells them apart."""
+    if isinstance(reduction, PmxError) or source.roles.endpoint_types:
+        return source
+    found = set(reduction.roles.dvid).difference(source.roles.dvid)
+    held = roles_by_column(vars(source.roles))
+    free = {
+        name for name in frames.column_names(source.frame) if held.get(name, ["cmt"]) == ["cmt"]
+    }
+    if not found or not found <= free:
+        return source
+    return open_study(with_roles(source.frame, dvid=[*source.roles.dvid, *sorted(found)]))
 
 
 def _fingerprints(study: Study) -> np.ndarray:

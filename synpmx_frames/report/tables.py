@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,6 +20,7 @@ from synpmx_frames.schema.rules import RULES
 from synpmx_frames.table import frames
 
 LABELS_SHOWN = 30
+SHORT_RULE = 40  # characters
 MAX_CODES = 12  # numbers with no more values than this are listed as labels are
 PLANNED = ("avatar", "pca", "copula", "independent")  # the methods that follow the column plan
 HEADINGS = {
@@ -81,8 +83,10 @@ def _in_words(step: Mapping[str, str] | None) -> str:
     if step["kind"] == "identifier":
         return "A new identifier"
     if step["kind"] in ("formula", "band"):
-        return f"Worked out: {step['rule']}"
-    return step["rule"][0].upper() + step["rule"][1:]
+        is_short = len(step["rule"]) <= SHORT_RULE and "POWER" not in step["rule"]
+        return f"Worked out: {step['rule']}" if is_short else f"Worked out from {step['inputs']}"
+    words = re.sub(r"[()]", "", step["rule"])  # brackets mark the plan's own helper columns
+    return words[0].upper() + words[1:]
 
 
 def _real_labels(case: TableCase, name: str, step: Mapping[str, str] | None) -> dict[str, str]:

@@ -104,7 +104,7 @@ RUINED = {
         "A9", "FAIL", "VDATE (", VISITS, shuffled(OTHER_VISITS, "VDATE", "ID"),
     ),
     "discharged before admission": (
-        "A9", "FAIL", "LEFT (never below CAME)", stays(0),
+        "A9", "FAIL", "CAME (never above LEFT)", stays(0),
         stays(1).with_columns(pl.col("LEFT") - pl.duration(days=5)),
     ),
     "two deaths each": (

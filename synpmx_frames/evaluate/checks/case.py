@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,14 +20,12 @@ from synpmx_frames.evaluate.relations import endpoint_name, structural_columns
 from synpmx_frames.evaluate.stack import Stack, StackedColumn, study_side, table_side
 from synpmx_frames.evaluate.survival import event_endpoints
 from synpmx_frames.evaluate.timeline import elapsed
-from synpmx_frames.generate.columns import Reduction, reduce_study, reduce_table
-from synpmx_frames.generate.columns.describe import flat_roles
+from synpmx_frames.generate.columns import Reduction
 from synpmx_frames.schema.findings import broken_rules
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import provenance_of
-from synpmx_frames.table.roles import Roles
 from synpmx_frames.table.study import Study
 
 PASS, REVIEW, FAIL, UNAVAILABLE = "pass", "review", "FAIL", "unavailable"
@@ -56,6 +54,7 @@ class TableCase:
     made: Frame
     key: str | None  # the column that says whose a row is; without it, each row is a person
     seed: int
+    reduction: Reduction | PmxError  # how the source's columns follow from each other, or why not
 
     @property
     def frames(self) -> list[Frame]:
@@ -80,28 +79,33 @@ class TableCase:
         return Stack((table_side(self.real, self.key), table_side(self.made, self.key)))
 
     @cached_property
-    def reduction(self) -> Reduction | PmxError:
-        """How the source's columns follow from each other, or why that cannot be worked out."""
-        try:
-            return self._reduced()
-        except PmxError as refusal:
-            return refusal
-
-    def _reduced(self) -> Reduction:
-        is_repeated = self.key and self.stack.n_real < len(self.real)
-        roles = flat_roles(self.real, Roles())
-        return reduce_table(self.real, replace(roles, id=self.key) if is_repeated else roles)
-
-    @cached_property
     def structural(self) -> set[str]:
         """The columns that make up the records, as against those that describe a subject."""
         return {self.key} if self.key else set()
 
     @cached_property
+    def comparable(self) -> list[StackedColumn]:
+        """The columns whose values mean the same in both tables: no IDs, counts or stand-ins."""
+        stack, replaced = self.stack, self._planned("labels", "stand-ins", "fresh", "placeholder")
+
+        def is_made_up(column: StackedColumn) -> bool:
+            real, made = column.values[stack.is_real], column.values[~stack.is_real]
+            return column.name in replaced and not np.isin(made, real).any()
+
+        columns = (c for c in stack.columns.values() if c.name != self.key and not c.is_counter)
+        return [column for column in columns if not is_made_up(column)]
+
+    @cached_property
     def described(self) -> list[StackedColumn]:
-        """The other columns, less row numbers."""
-        columns = self.stack.columns.values()
-        return [c for c in columns if c.name not in self.structural and not c.is_counter]
+        """Those that describe a subject. One that restates a changing column would only repeat
+        that column's findings."""
+        restated = self._planned("kind", "copy", "formula", "look-up", "band", "history", "date")
+        columns = (c for c in self.comparable if c.name not in self.structural)
+        return [c for c in columns if c.is_fixed or c.name not in restated]
+
+    def _planned(self, field: str, *values: str) -> set[str]:
+        header = () if isinstance(self.reduction, PmxError) else self.reduction.plan.header
+        return {heading.name for heading in header if getattr(heading, field) in values}
 
     @cached_property
     def baseline(self) -> list[Trait]:
@@ -139,9 +143,6 @@ class Case(TableCase):
     @cached_property
     def structural(self) -> set[str]:
         return structural_columns(self.source)
-
-    def _reduced(self) -> Reduction:
-        return reduce_study(self.source)
 
     @cached_property
     def source_errors(self) -> set[str]:

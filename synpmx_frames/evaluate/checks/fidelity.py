@@ -49,7 +49,7 @@ def spread_survives(case: Case) -> Outcome:
         return Outcome(REVIEW, f"{NOT_COMPUTABLE}: no variable has an SD in both tables")
     low, high = worst.interval
     text = f"SD ratio {worst.ratio:.2f} for {worst.role} {worst.variable}; "
-    text += f"resampling gives {low:.2f} to {high:.2f}"
+    text += f"expected {low:.2f} to {high:.2f}"
     return Outcome(PASS if low <= worst.ratio <= high else REVIEW, text)
 
 
@@ -142,11 +142,11 @@ def _survival_tests(case: Case, endpoint: str) -> Iterator[Test]:
 
 
 def columns_agree(case: TableCase) -> Outcome:
-    skipped = {case.key}
+    skipped = set()
     if isinstance(case, Case):
         skipped |= {case.source.roles.dv, case.source.roles.person}
     stack = case.stack
-    columns = [c for c in stack.columns.values() if c.name not in skipped and not c.is_counter]
+    columns = [column for column in case.comparable if column.name not in skipped]
     tests = [test for column in columns for test in _column_tests(stack, column)]
     if isinstance(case, Case):
         n_doses = np.concatenate([study.events.n_doses for study in (case.source, case.synthetic)])
@@ -266,14 +266,14 @@ def values_are_possible(case: TableCase) -> Outcome:
             seen.add(pair)
             example = " with ".join(_value_text(case, t, subjects[0]) for t in (given, other))
             who = case.named(subjects - stack.n_real)
-            doubts.append(f"{' and '.join(sorted(pair))}: {who}, as in {example}")
+            doubts.append(f"{' and '.join(sorted(pair))}: {who}, such as {example}")
     series = [(c.name, stack.subject, c.values) for c in case.described if c.kind == NUMBER]
     if isinstance(case, Case):
         series += [(curve.name, curve.subject, curve.values) for curve in case.curves]
     for name, subject, values in series:
         if len(rows := _far_rows(values, subject < stack.n_real)):
             who = case.named(np.unique(subject[rows]) - stack.n_real)
-            doubts.append(f"{name}: {who}, as in {short(values[rows[0]])}")
+            doubts.append(f"{name}: {who}, such as {short(values[rows[0]])}")
     return worst_of([], doubts, "none found")
 
 
@@ -294,7 +294,8 @@ def _value_text(case: TableCase, trait: Trait, subject: int) -> str:
         return trait.name if value else f"not {trait.name}"
     if column and column.kind == DATE:
         return f"{trait.name} {np.datetime64(int(value), 'D')}"
-    return f"{trait.name} {short(value)}"
+    is_mean = column and not column.is_fixed and trait.name == trait.column
+    return f"{'a mean ' * bool(is_mean)}{trait.name} {short(value)}"
 
 
 def _first_of_each(found: list[Difference]) -> list[Difference]:
