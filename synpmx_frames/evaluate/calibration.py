@@ -223,16 +223,44 @@ def calibrate_closeness(
     repeats: int | None = None,
     seed: int = 1,
 ) -> Calibration:
-    """The `closeness` at which `spx.synthesize_table(data, method=method)` scores `target`.
+    """Find the `closeness` at which `spx.synthesize_table` scores `target` on a metric.
 
-    `metric` is "auc" (the discriminator), "dcr" (the ratio), "pmse" (the ratio), "marginal", or a
-    function of the real and synthetic tables. The generator is fitted once. Every closeness on
-    `grid` is scored on the same random numbers; the first interval that holds the target is
-    halved `refine` times, and then interpolated. Each score is the mean of `repeats` draws (more
-    for a smaller table) of `n` rows, and compares at most `max_rows` rows a side.
+    Parameters
+    ----------
+    data : DataFrame
+        A table with a row a subject.
+    target : float
+        The score to aim for.
+    metric : {"auc", "dcr", "pmse", "marginal"} or callable, default "auc"
+        The discriminator, the DCR ratio, the pMSE ratio, the marginal distance, or a function of
+        the real and synthetic tables.
+    method : str, default "avatar"
+        A method of `spx.synthesize_table`.
+    n : int, optional
+        The rows in each draw. By default, as many as the source has.
+    grid : list of float, default 0 to 1 by 0.1
+        The values of closeness that are scored first.
+    refine : int, default 4
+        How often to halve the first interval that holds the target, before interpolating.
+    max_rows : int, default 2000
+        The most rows that are compared on each side.
+    repeats : int, optional
+        Draws to average at each point. By default, more for a smaller table.
+    seed : int, default 1
+        Every point is scored on the same random numbers.
 
-        found = spx.calibrate_closeness(table, 0.6)
-        spx.synthesize_table(table, closeness=found.closeness)
+    Returns
+    -------
+    Calibration
+        The `closeness` found, the score `achieved` there, and the whole `path`, with a `plot()`. It
+        is not releasable.
+
+    Examples
+    --------
+    >>> table = spx.example(40).pmx.subjects()[["WT", "AGE"]]
+    >>> found = spx.calibrate_closeness(table, 0.1, metric="marginal", grid=[0, 1], repeats=1)
+    >>> 0 <= found.closeness <= 1
+    True
     """
     data = frames.collected(data)
     search = Search(data, target, metric, method, n, grid, refine, max_rows, repeats, seed)
@@ -255,14 +283,45 @@ def calibrate_study(
     seed: int = 1,
     **options: Any,
 ) -> Calibration:
-    """The `closeness` at which `df.pmx.avatar()`, or `pca()` if `method="pca"`, scores `target`.
+    """Find the `closeness` at which a generator scores `target` on a metric.
 
-    It works as `spx.calibrate_closeness` does, on subjects: `n` and `max_rows` count subjects, and
-    a named metric compares `df.pmx.features()`. A function is given the two event tables. Further
-    `options` go to the generator.
+    A named metric compares `df.pmx.features()`. A function is given the two event tables.
 
-        found = study.pmx.calibrate_closeness(0.7)
-        study.pmx.avatar(closeness=found.closeness)
+    Parameters
+    ----------
+    target : float
+        The score to aim for.
+    metric : {"auc", "dcr", "pmse", "marginal"} or callable, default "auc"
+        The discriminator, the DCR ratio, the pMSE ratio, the marginal distance, or a function of
+        the real and synthetic tables.
+    method : {"avatar", "pca"}, default "avatar"
+        The generator.
+    n : int, optional
+        The subjects in each draw. By default, as many as the source has.
+    grid : list of float, default 0 to 1 by 0.1
+        The values of closeness that are scored first.
+    refine : int, default 4
+        How often to halve the first interval that holds the target, before interpolating.
+    max_rows : int, default 2000
+        The most subjects that are compared on each side.
+    repeats : int, optional
+        Draws to average at each point. By default, more for a smaller table.
+    seed : int, default 1
+        Every point is scored on the same random numbers.
+    **options
+        Passed to the generator.
+
+    Returns
+    -------
+    Calibration
+        The `closeness` found, the score `achieved` there, and the whole `path`, with a `plot()`. It
+        is not releasable.
+
+    Examples
+    --------
+    >>> found = spx.example(16).pmx.calibrate_closeness(0.6, grid=[0, 1], refine=0, repeats=1)
+    >>> found.closeness in (0, 1)
+    True
     """
     source = open_study(frame)
     search = Search(source.frame, target, metric, method, n, grid, refine, max_rows, repeats, seed)

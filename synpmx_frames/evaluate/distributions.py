@@ -55,10 +55,24 @@ def distributions(
 ) -> Frame:
     """Summarise every endpoint and covariate, beside the synthetic table's if one is given.
 
-    Numbers get n, mean, SD and quartiles; categories get a row per level. A covariate counts once
-    per subject. `by` names strata or covariates to summarise within.
+    Parameters
+    ----------
+    synthetic : DataFrame, optional
+        The synthetic table, which is read with the source's roles.
+    by : str or list of str, optional
+        Strata or covariates to summarise within.
 
-        study.pmx.distributions(syn, by="ARM")
+    Returns
+    -------
+    DataFrame
+        A number gets a row with n, mean, SD and quartiles, and a category a row for each level. A
+        covariate counts once for each subject.
+
+    Examples
+    --------
+    >>> summary = spx.example(12).pmx.distributions()
+    >>> summary[summary["variable"] == "WT"]["n"].tolist()
+    [12]
     """
     sides = open_sides(frame, synthetic)
     return derived(summary_table(sides, by), *(study.frame for study in sides.values()))

@@ -37,13 +37,26 @@ class SubjectTables:
 def features(
     frame: Frame, *, blocks: str | Sequence[str] = BLOCKS, like: Frame | None = None
 ) -> Frame:
-    """One row per subject: the ID, then the features that the metrics compare.
+    """One row for each subject: the ID, then the features that the metrics compare.
 
-    `blocks` picks among "covariates", "exposure" (Cmax, Tmax, AUC, trough, censored share),
-    "trajectory" (each endpoint on a common time grid) and "schedule". With `like`, the roles, grid
-    and log scales are that source's, so that the two tables can be compared column by column.
+    Parameters
+    ----------
+    blocks : str or list of str, default all
+        Any of "covariates", "exposure" (Cmax, Tmax, AUC, trough and censored share), "trajectory"
+        (each endpoint on a common time grid) and "schedule".
+    like : DataFrame, optional
+        A source whose roles, time grid and log scales are used, so that the two tables can be
+        compared column by column.
 
-        syn.pmx.features(like=study)
+    Returns
+    -------
+    DataFrame
+        Numbers are floats, and categories are text.
+
+    Examples
+    --------
+    >>> list(spx.example(12).pmx.features(blocks="covariates").columns)
+    ['ID', 'WT', 'AGE', 'SEX', 'ARM']
     """
     studies = [open_study(frame if like is None else like)]
     if like is not None:

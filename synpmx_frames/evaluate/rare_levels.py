@@ -41,17 +41,37 @@ def rare_levels(
     categorical: str | Sequence[str] = (),
     bins: int | None = None,
 ) -> Frame:
-    """Count the patients who hold each level of each categorical column, rarest first.
+    """Count the patients who have each level of each categorical column, rarest first.
 
-    A level is `exposed` if some source patients hold it but fewer than `floor` (by default the
-    run's `min_pattern_share`, or 2), and `reached` if the synthetic table has it. Missing is a
-    level. Name numeric codes in `categorical`; `bins` cuts other numeric covariates at quantiles.
+    Missing counts as a level.
 
-    `max_order=2` or `3` adds pairs and triples of columns. A cell is `minimal` if no part of it is
-    exposed already, and `by_chance` is the probability that independent columns would reach an
-    exposed cell: compare its sum with the number reached.
+    Parameters
+    ----------
+    synthetic : DataFrame
+        The synthetic table, which is read with the source's roles.
+    floor : int, optional
+        A level that fewer patients have is rare. By default, the run's `min_pattern_share`, or 2.
+    max_order : {1, 2, 3}, default 1
+        2 adds pairs of columns, and 3 triples too.
+    categorical : str or list of str, optional
+        Numeric columns that hold codes.
+    bins : int, optional
+        Cut the other numeric covariates into this many bins, at the source's quantiles.
 
-        study.pmx.rare_levels(syn, max_order=2)
+    Returns
+    -------
+    DataFrame
+        A level is `exposed` if it is rare in the source, and `reached` if the synthetic table has
+        it. A combination is `minimal` if no part of it is exposed already. `by_chance` is the
+        probability that independent columns would reach it: compare the sum with the number
+        reached.
+
+    Examples
+    --------
+    >>> study = spx.example(12)
+    >>> levels = study.pmx.rare_levels(study, floor=4)
+    >>> sorted(levels[levels["exposed"] & (levels["column"] == "ARM")]["level"])
+    ['100 mg', '200 mg', '50 mg', 'Placebo']
     """
     source = open_study(frame)
     other = open_study(synthetic, like=source)

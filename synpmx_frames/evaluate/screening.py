@@ -38,10 +38,30 @@ class Screen:
 def flag_identifiable(
     frame: Frame, *, threshold: float = THRESHOLD, min_gap: float = MIN_GAP
 ) -> Frame:
-    """Screen subjects on follow-up, number of doses, largest dose and largest DV; flagged first.
+    """Flag subjects who stand out in follow-up, number of doses, largest dose or largest DV.
 
-    A subject is flagged on an axis if their modified z-score within their stratum is over
-    `threshold`, and nobody else is within `min_gap` times the stratum's median of them.
+    Subjects are compared within their stratum, or with everyone if it has fewer than five.
+
+    Parameters
+    ----------
+    threshold : float, default 3.5
+        The modified z-score above which a subject can be flagged.
+    min_gap : float, default 1
+        They are flagged only if nobody else is within this many times the stratum's median of them.
+
+    Returns
+    -------
+    DataFrame
+        A row for each subject, with the four values, the `axes` on which they stand out, and
+        `flagged`. Flagged subjects come first.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> study.loc[study["ID"] == 5, "DV"] *= 100
+    >>> found = study.pmx.flag_identifiable()
+    >>> found[found["flagged"]]["ID"].tolist()
+    [5]
     """
     study = open_study(frame)
     result = screen(study, threshold, min_gap)

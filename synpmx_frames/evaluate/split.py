@@ -22,12 +22,29 @@ def split(
     by: str | Sequence[str] | None = None,
     seed: int | None = None,
 ) -> tuple[Frame, Frame]:
-    """Split by subject into a table to generate from and a holdout, in that order.
+    """Split by subject into a table to generate from, and a holdout.
 
-    The share `holdout` is taken from every stratum, or from every level of the columns `by`, to
-    within one subject. IDs of one `person` stay together. Both parts keep all columns and roles.
+    The IDs of one `person` stay together.
 
-        train, holdout = study.pmx.split(0.2, seed=1)
+    Parameters
+    ----------
+    holdout : float, default 0.2
+        The share to hold out. Every stratum gives its share, to within one subject.
+    by : str or list of str, optional
+        Columns to use in place of the strata.
+    seed : int, optional
+        Repeats a split.
+
+    Returns
+    -------
+    train, holdout : DataFrame
+        Both have all the columns and roles.
+
+    Examples
+    --------
+    >>> train, holdout = spx.example(20).pmx.split(0.2, seed=1)
+    >>> train["ID"].nunique(), holdout["ID"].nunique()
+    (16, 4)
     """
     require_between("holdout", holdout, 0, 1)
     study = open_study(frame)

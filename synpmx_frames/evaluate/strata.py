@@ -21,17 +21,49 @@ COUNTS = ("source_patients", "synthetic_patients")
 
 
 def strata_sizes(frame: Frame, synthetic: Frame) -> Frame:
-    """Patients per level of each stratum column, and per joint cell, in both tables.
+    """Count the subjects in each level of each stratum, and in each joint cell, in both tables.
 
-    `expected` is the source's share of the synthetic cohort, and `on_target` whether the count is
-    that, rounded up or down. Generators keep the size of `balanced` cells, which have 3 patients.
+    Parameters
+    ----------
+    synthetic : DataFrame
+        The synthetic table, which is read with the source's roles.
+
+    Returns
+    -------
+    DataFrame
+        `expected` is the source's share of the synthetic cohort, and `on_target` says whether the
+        count is that, rounded up or down. Generators keep the size of `balanced` cells, which have
+        at least 3 patients.
+
+    Examples
+    --------
+    >>> sizes = spx.example(12).pmx.strata_sizes(spx.example(24, seed=2))
+    >>> sizes["source_patients"].tolist(), sizes["synthetic_patients"].tolist()
+    ([3, 3, 3, 3], [6, 6, 6, 6])
     """
     source, other = open_sides(frame, synthetic).values()
     return derived(size_table(source, other), source.frame, other.frame)
 
 
 def strata_endpoints(frame: Frame, synthetic: Frame) -> Frame:
-    """Patients who have each endpoint, per level of the first stratum, in both tables."""
+    """Count the subjects who have each endpoint, by the first stratum, in both tables.
+
+    Parameters
+    ----------
+    synthetic : DataFrame
+        The synthetic table, which is read with the source's roles.
+
+    Returns
+    -------
+    DataFrame
+        A row for each level and endpoint.
+
+    Examples
+    --------
+    >>> study = spx.example(12)
+    >>> list(study.pmx.strata_endpoints(study).columns)
+    ['level', 'endpoint', 'source_patients', 'synthetic_patients']
+    """
     source, other = open_sides(frame, synthetic).values()
     return derived(endpoint_table(source, other), source.frame, other.frame)
 

@@ -37,7 +37,25 @@ class StructureComparison(Result):
 
 
 def compare_structure(frame: Frame, synthetic: Frame) -> StructureComparison:
-    """Totals, rows by endpoint, EVID and CMT, dtypes and broken rules, for both tables."""
+    """Set the sizes, kinds of row, dtypes and broken rules of two tables side by side.
+
+    Parameters
+    ----------
+    synthetic : DataFrame
+        The synthetic table, which is read with the source's roles.
+
+    Returns
+    -------
+    StructureComparison
+        Four frames: `totals`, `counts` of rows by endpoint, EVID and CMT, `dtypes` and `findings`.
+
+    Examples
+    --------
+    >>> study = spx.example(12)
+    >>> dtypes = study.pmx.compare_structure(study.drop(columns="AGE")).dtypes
+    >>> list(dtypes[~dtypes["agrees"]]["column"])
+    ['AGE']
+    """
     source, other = open_sides(frame, synthetic).values()
     builders = (total_table, _count_table, _dtype_table, finding_table)
     totals, counts, dtypes, broken = (
@@ -49,9 +67,19 @@ def compare_structure(frame: Frame, synthetic: Frame) -> StructureComparison:
 
 
 def endpoint_types(frame: Frame) -> Frame:
-    """Each endpoint's type (continuous, binary, ordinal or integer), its levels, and why.
+    """Say whether each endpoint is continuous, binary, ordinal or integer, and why.
 
-    Override one with `with_roles(endpoint_types={"pain": "ordinal"})`.
+    To override one, declare `with_roles(endpoint_types={"pain": "ordinal"})`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each endpoint, with its `type`, its `levels` and the `reason`.
+
+    Examples
+    --------
+    >>> list(spx.example(12).pmx.endpoint_types()["type"])
+    ['continuous', 'continuous']
     """
     study = open_study(frame)
     lines = [

@@ -27,10 +27,13 @@ from synpmx_frames.table.provenance import derived, provenance_of, reads_real_da
 from synpmx_frames.table.study import Study, open_study
 
 PROFILE = ("covariates", "trajectory")
-ON_EVENT_TABLES = """
-
-Rows here are subjects, in order of first appearance, and columns are those of
-`df.pmx.features(blocks=...)`."""
+# What the accessor's help says in place of the metric's own first parameter.
+TWO_TABLES = "real, synthetic : DataFrame\n    The two tables."
+ON_EVENT_TABLES = """synthetic : DataFrame
+    The synthetic event table. The rows that are compared are subjects, in order of first
+    appearance, and the columns are those of `df.pmx.features()`.
+blocks : str or list of str, optional
+    The blocks of those features to compare."""
 
 
 def on_subjects(
@@ -62,7 +65,7 @@ def on_subjects(
     option = inspect.Parameter("blocks", inspect.Parameter.KEYWORD_ONLY, default=default)
     parameters = sorted([*signature.parameters.values(), option], key=lambda p: p.kind)
     measure.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    measure.__doc__ = f"{inspect.getdoc(metric)}{ON_EVENT_TABLES}"
+    measure.__doc__ = (inspect.getdoc(metric) or "").replace(TWO_TABLES, ON_EVENT_TABLES)
     return measure
 
 
@@ -87,10 +90,27 @@ def local_cloaking(
 ) -> LocalCloaking:
     """How many synthetic subjects are nearer a real subject than that subject's own avatar.
 
-    The map from avatars to their anchors is never stored. For the output of `df.pmx.avatar()` it
-    is recovered by repeating the run, which takes the same source. For another table, give
-    `anchors`: each synthetic subject's source subject, by position. The options and the result
-    are those of `spx.metrics.local_cloaking`.
+    Parameters
+    ----------
+    synthetic : DataFrame
+        The synthetic table, which is read with the source's roles.
+    anchors : list of int, optional
+        Each synthetic subject's source subject, by position. This is never stored. For the output
+        of `df.pmx.avatar()` it is recovered by repeating the run on the same source.
+    **options
+        `blocks`, and the options of `spx.metrics.local_cloaking`.
+
+    Returns
+    -------
+    Metric
+        `value` is the median count, and `hidden_rate` the share of anchors with at least one such
+        row. The expected figures are those of avatars that owe nothing to their anchors.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> study.pmx.local_cloaking(study, anchors=range(24)).hidden_rate  # a copy hides nobody
+    0.0
     """
     source = open_study(real)
     if anchors is None:
@@ -112,9 +132,27 @@ def local_cloaking(
 
 
 def marginal(real: Frame | Study, synthetic: Frame | Study, **options: Any) -> Marginal:
-    """`spx.metrics.marginal` on the subject features, with each endpoint's serial correlation.
+    """The mean distance between the two tables' subject features, from 0 (alike) to 1.
 
-    `autocorrelations` has the rank correlation between a subject's successive observations.
+    Parameters
+    ----------
+    synthetic : DataFrame
+        The synthetic table, which is read with the source's roles.
+    **options
+        `blocks`, and the options of `spx.metrics.marginal`.
+
+    Returns
+    -------
+    Metric
+        That of `spx.metrics.marginal`, with `autocorrelations`: for each endpoint, the rank
+        correlation between a subject's successive observations.
+
+    Examples
+    --------
+    >>> study = spx.example(12)
+    >>> found = study.pmx.marginal(study)
+    >>> found.value, list(found.autocorrelations["endpoint"])
+    (0.0, ['cp', 'pd'])
     """
     source = open_study(real)
     output = open_study(synthetic, like=source)

@@ -84,9 +84,15 @@ class Sweep(Result):
     ) -> Frame:
         """Per generator and training size, the largest output size that meets every threshold.
 
-        Thresholds apply to the mean over repeats. The size is null where none meets them.
+        Parameters
+        ----------
+        at_least, at_most : dict, optional
+            Thresholds by metric, as in `{"coverage": 0.9}`. They apply to the mean over repeats.
 
-            result.largest_output(at_least={"coverage": 0.9}, at_most={"exact_matches": 0})
+        Returns
+        -------
+        DataFrame
+            The size is null where none meets them.
         """
         means = self._means()
         tests = []
@@ -141,13 +147,46 @@ def sweep(
 ) -> Sweep:
     """Score generators on a flat table, at each training size and each output size.
 
-    `generators` is a list, or a dict by name. Each is a method of `spx.synthesize_table`, an object
-    with `fit(table)` and `sample(n)` (copied for each fit), or a function that returns one.
     Each output is scored against its own training rows by prdc, by Hamming distance and, given
-    `keys` and `sensitive`, by CAP. `holdout` is a table, or the share of `data` to withhold, less
-    any rows that the largest training size needs. Fits run through joblib, on `n_jobs` processes.
+    `keys` and `sensitive`, by CAP.
 
-        result = spx.sweep(table, ["avatar", "copula"], keys=["AGE", "SEX"], sensitive="DIAGNOSIS")
+    Parameters
+    ----------
+    data : DataFrame
+        A table with a row a subject.
+    generators : list or dict, default ("avatar", "copula", "independent")
+        Each is a method of `spx.synthesize_table`, an object with `fit(table)` and `sample(n)`, or
+        a function that returns one. A dict gives them names.
+    train_sizes, output_sizes : int or list of int, optional
+        By default, from a quarter to all of the rows, and from a quarter to four times as many.
+    keys, sensitive : str or list of str, optional
+        The columns that an attacker knows, and those to be guessed.
+    holdout : float or DataFrame, default 0.2
+        Real rows that no fit sees, or the share of `data` to withhold. The share shrinks if the
+        largest training size needs the rows.
+    repeats : int, default 1
+        Fits for each training size.
+    k, bins : int, default 5
+        As in `spx.metrics.prdc` and `spx.metrics.hamming`.
+    categorical : str or list of str, optional
+        Numeric columns that hold codes.
+    n_jobs : int, optional
+        Processes to run on, as in joblib.
+    seed : int, default 0
+        The rows and seeds of all fits derive from it.
+
+    Returns
+    -------
+    Sweep
+        Its `table` has a row for each generator, size, repeat and metric. It also has `plot()` and
+        `largest_output()`.
+
+    Examples
+    --------
+    >>> table = spx.example(40).pmx.subjects()[["WT", "AGE", "SEX"]]
+    >>> result = spx.sweep(table, ["copula"], train_sizes=30, output_sizes=[10, 40])
+    >>> sorted(set(result.table["n_synthetic"]))
+    [10, 40]
     """
     from joblib import Parallel, delayed
 

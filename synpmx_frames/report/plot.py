@@ -37,15 +37,41 @@ def plot(
     log: bool | None = None,
     coarsen: bool | None = None,
 ) -> Figure:
-    """Draw the table, beside the synthetic one if it is given, as a matplotlib Figure.
+    """Draw the table, beside the synthetic one if it is given.
 
-    `kind` is "profiles" (each subject's curve), "bands" (5th, 50th and 95th percentiles),
-    "distributions" or "schedule". Profiles and bands run over `x="time"` or `x="tad"`, the time
-    after dose; `by` gives each stratum a panel and `overlay` puts both tables in one. `log`
-    overrides the choice of scale, `covariates` picks among the distributions, and `coarsen` moves
-    a schedule to the nominal grid.
+    Parameters
+    ----------
+    synthetic : DataFrame, optional
+        The synthetic table, which is read with the source's roles.
+    kind : {"profiles", "bands", "distributions", "schedule"}, default "profiles"
+        Each subject's curve; the 5th, 50th and 95th percentiles; every endpoint's and covariate's
+        distribution; or who was dosed and sampled when. The first two draw an event endpoint as a
+        Kaplan-Meier curve.
+    x : {"time", "tad"}, default "time"
+        For profiles and bands, the time since the first dose or after the latest.
+    endpoints, covariates : str or list of str, optional
+        Those to draw. Covariates are for distributions only.
+    by : str or list of str, optional
+        Strata or covariates whose levels each get a panel. "dose group" finds the groups itself,
+        and keeps pooled studies apart.
+    overlay : bool, optional
+        Both tables in one panel, which is the default for bands and with `by`.
+    log : bool, optional
+        By default, a scale is logarithmic where values span over 100-fold.
+    coarsen : bool, optional
+        For a schedule, move times to the nominal grid.
 
-        study.pmx.plot(syn, kind="bands", x="tad", by="ARM").savefig("bands.png")
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A notebook shows it, and `savefig` saves it. A picture of real data is marked as not
+        releasable.
+
+    Examples
+    --------
+    >>> figure = spx.example(12).pmx.plot(endpoints="cp", by="dose group")
+    >>> [axes.get_title("left") for axes in figure.axes][:2]
+    ['ARM Placebo', 'ARM 50 mg']
     """
     from synpmx_frames import figures
     from synpmx_frames.report import curves, histograms, schedule_map

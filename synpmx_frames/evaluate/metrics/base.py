@@ -21,9 +21,29 @@ DRAWS_IF_LARGE, LARGE = 199, 2_000
 class Metric(Result):
     """One figure, beside what a fresh sample of real rows would score in the synthetic's place.
 
-    `expected` and `interval` (central 95%) describe that sample. `flagged` says that `value` is
-    worse than chance allows, and is None where the metric has no test. A figure that cannot be
-    computed has `value=None` and a `reason`.
+    Parameters
+    ----------
+    value : float or None
+        The figure, or None if it cannot be computed.
+    expected, interval : float, and a pair of floats
+        What the fresh sample would score, and its central 95% range.
+    p_value : float or None
+        One-sided, where the metric has a test.
+    flagged : bool or None
+        Whether `value` is worse than chance allows. None where there is no test.
+    reason : str or None
+        Why there is no value.
+    sizes, options : dict
+        What was compared, and how.
+    restricted : bool
+        Whether real data was read, so that the result is not releasable.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"WT": [61.0, 70.5, 82.0], "AGE": [34, 58, 41]})
+    >>> found = spx.metrics.marginal(table, table)
+    >>> found.value, found.restricted
+    (0.0, True)
     """
 
     TITLE: ClassVar[str]

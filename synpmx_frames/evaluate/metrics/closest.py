@@ -65,10 +65,36 @@ def dcr(
 ) -> Dcr:
     """The share of synthetic rows that are nearer a training row than any holdout row.
 
-    With no leak it is the training table's share of all real rows (`expected`). `score` is 1 there
-    and 0 if every row is nearer training. Nothing is subsampled unless you ask, since that dilutes
-    a leak: `max_rows` caps each table, and `subsample_test_size` averages over holdout-sized parts
-    of the training table.
+    With no leak, this is the training table's share of all real rows. Nothing is subsampled unless
+    you ask, since that dilutes a leak.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    holdout : DataFrame
+        Real rows that the generator never saw.
+    subsample_test_size : bool, default False
+        Average over parts of the training table that are the size of the holdout.
+    max_rows : int, optional
+        Use at most this many rows of each table.
+    seed : int, default 0
+        For the random draws.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `value` is the share. `score` is 1 with no leak, and 0 if every row is nearer a training
+        row.
+
+    Examples
+    --------
+    >>> study, holdout = spx.example(40).pmx.split(0.5, seed=1)
+    >>> found = study.pmx.dcr(study, holdout)  # a copy
+    >>> found.value, found.expected, found.flagged
+    (1.0, 0.5, True)
     """
     require_holdout(holdout)
     rng = generator(seed)
@@ -121,8 +147,27 @@ def train_share(
 def dcr_ratio(real: Frame, synthetic: Frame, **options: Unpack[ColumnOptions]) -> DcrRatio:
     """The median distance to the nearest real row, over the same among the real rows.
 
-    It needs no holdout. About 1 means no closer than real rows are to each other; copies give 0.
-    `close_share` is the share of synthetic rows below the real rows' 5th percentile.
+    It needs no holdout. About 1 means no closer than real rows are to each other.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `value` is the ratio. `close_share` is the share of synthetic rows that are closer than the
+        real rows' 5th percentile, and `exact_match_rate` the share that equal a real row.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.dcr_ratio(study)  # a copy
+    >>> found.value, found.exact_match_rate
+    (0.0, 1.0)
     """
     from scipy.special import stdtrit
 

@@ -35,11 +35,31 @@ class NearCopies(Metric):
 def near_copies(
     real: Frame, synthetic: Frame, *, threshold: float = 0.1, **options: Unpack[ColumnOptions]
 ) -> NearCopies:
-    """Synthetic rows far closer to one real row than any other real row is.
+    """Count the synthetic rows that are far closer to one real row than any other real row is.
 
-    A near-copy is within `threshold` times its real row's own nearest-neighbour distance, on the
-    numeric columns. `rows` and `real_rows` give the positions of each pair. With few columns some
-    arise by chance, so the count is judged against how often real rows do this to each other.
+    Only numeric columns are read. With few columns some near-copies arise by chance, so the count
+    is judged against how often real rows are near-copies of each other.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    threshold : float, default 0.1
+        A near-copy is within this many times its real row's distance to the nearest other real row.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `value` is the count. `rows` and `real_rows` give the positions of each pair.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.near_copies(study)  # a copy
+    >>> found.value, found.flagged
+    (24, True)
     """
     from scipy.special import betaln, gammaln
 

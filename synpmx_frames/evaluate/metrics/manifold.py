@@ -38,12 +38,36 @@ def prdc(
     ties: Literal["inside", "strict"] = "inside",
     **options: Unpack[ColumnOptions],
 ) -> Prdc:
-    """How well each table fills the other's neighbourhoods.
+    """Precision, recall, density and coverage: how well each table fills the other's space.
 
-    Every row owns the ball that reaches its `k`-th neighbour in its own table. `precision` and
-    `recall` are the shares of synthetic and of real rows in a ball of the other table. `density`
-    is 1 for matched tables. `coverage`, the share of real balls with a synthetic row, grows with
-    the synthetic table, so compare it with `expected`. `ties="strict"` leaves out a ball's edge.
+    Around every row is a ball that reaches its `k`-th neighbour in its own table (Naeem et al.,
+    2020).
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    k : int, default 5
+        The neighbour that sets the size of each ball.
+    ties : {"inside", "strict"}, default "inside"
+        Whether a row on the edge of a ball counts as inside it.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `precision` and `recall` are the shares of synthetic and of real rows in a ball of the other
+        table. `density` is 1 for matched tables. `coverage`, which is also `value`, is the share of
+        real balls with a synthetic row. It grows with the synthetic table, so compare it with
+        `expected`.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.prdc(study)  # a copy
+    >>> found.precision, found.coverage
+    (1.0, 1.0)
     """
     require_whole("k", k)
     require_choice("ties", ties, ("inside", "strict"))

@@ -40,9 +40,25 @@ class Marginal(Metric):
 def marginal(real: Frame, synthetic: Frame, **options: Unpack[ColumnOptions]) -> Marginal:
     """The mean distance between the two tables' columns, from 0 (alike) to 1.
 
-    `table` has each column's Kolmogorov-Smirnov or total variation distance, and its missing
-    rates. `correlations` has the Spearman correlation of each numeric pair, worst first, and
-    `correlation_error` is their mean absolute difference.
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `table` has each column's Kolmogorov-Smirnov or total variation distance, and its missing
+        rates. `correlations` has the Spearman correlation of each numeric pair, worst first, and
+        `correlation_error` is their mean absolute difference.
+
+    Examples
+    --------
+    >>> real = pd.DataFrame({"SEX": ["F", "F", "M", "M"]})
+    >>> spx.metrics.marginal(real, pd.DataFrame({"SEX": ["F", "M", "M", "M"]})).value
+    0.25
     """
     tables = read_tables(real, synthetic, **options)
     if reason := tables.shortfall(real=1, synthetic=1):

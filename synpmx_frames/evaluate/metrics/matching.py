@@ -77,9 +77,35 @@ def hamming(
 ) -> Hamming:
     """In how many columns each synthetic row differs from its nearest real row.
 
-    Numbers are cut into `bins` at the real table's quantiles. A large synthetic table matches some
-    real row by chance, so the expected figures show how closely the real rows match each other.
-    With a `holdout`, the result is flagged if synthetic rows lean to the training rows.
+    A large synthetic table matches some real row by chance, so the expected figures show how
+    closely the real rows match each other.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    holdout : DataFrame, optional
+        Real rows that the generator never saw. With it, the result is flagged if synthetic rows are
+        nearer the training rows.
+    bins : int, default 5
+        Numbers are cut into this many bins, at the real table's quantiles.
+    seed : int, default 0
+        For the random draws.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `value` is the mean count. It also has the `minimum`, the `quantiles`, the number of
+        `exact_matches`, and the same for the holdout.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.hamming(study)  # a copy
+    >>> found.minimum, found.exact_matches
+    (0, 24)
     """
     rng = generator(seed)
     tables = read_tables(real, synthetic, holdout, **options).binned(bins)
@@ -133,12 +159,42 @@ def cap(
     categorical: Names | None = None,
     seed: int = 0,
 ) -> Cap:
-    """The chance of guessing a real row's `sensitive` value from synthetic rows with its `keys`.
+    """The chance of guessing a real row's sensitive value from synthetic rows with its keys.
 
-    A true relationship also makes guesses right, so the leak is the excess over `expected`: the
-    same attack on the `holdout` or, without one, on each real row using the other real rows.
-    `baseline` ignores the keys. A row whose keys match nothing is skipped, scores zero, or takes
-    the nearest keys, as `unmatched` says. `subsets=True` adds a table of every subset of the keys.
+    This is the correct attribution probability. A true relationship also makes guesses right, so
+    the leak is only the excess over the same attack on rows that the generator never saw.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    holdout : DataFrame, optional
+        Real rows that the generator never saw. Without it, each real row is attacked with the other
+        real rows.
+    keys, sensitive : str or list of str
+        The columns that an attacker knows, and those to be guessed.
+    unmatched : {"skip", "zero", "nearest"}, default "skip"
+        A row whose keys match nothing is skipped, scores zero, or takes the nearest keys.
+    bins : int, default 5
+        Numbers are cut into this many bins, at the real table's quantiles.
+    subsets : bool, default False
+        Add a table with every subset of the keys.
+    categorical : str or list of str, optional
+        Numeric columns that hold codes.
+    seed : int, default 0
+        For the random draws.
+
+    Returns
+    -------
+    Metric
+        `value` is the probability, and `leak` its excess over `expected`. `baseline` is the
+        probability for a guess that ignores the keys.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"SEX": ["F", "F", "M", "M"], "ARM": ["A", "A", "A", "B"]})
+    >>> spx.metrics.cap(table, table, keys="SEX", sensitive="ARM").value
+    0.75
     """
     require_choice("unmatched", unmatched, ("skip", "zero", "nearest"))
     rng = generator(seed)

@@ -64,11 +64,43 @@ def domias(
 ) -> Domias:
     """How well two attacks tell training rows from holdout rows.
 
-    DOMIAS (van Breugel et al., 2023) scores a row by its density under the synthetic table over
-    that under a reference, the share `ref_prop` of the holdout. `n_components` is a share of the
-    variance, or a count. `metric` is "roc_auc", or "accuracy", "f1", "precision" or "recall" of
-    calling the top `predict_top` members. `nearest_auc` is the simpler and often stronger attack
-    on distance to the nearest synthetic row. `p_value` and `flagged` cover both.
+    DOMIAS (van Breugel et al., 2023) scores a row by its density under the synthetic table, over
+    its density under a reference sample. The second attack, which is simpler and often stronger,
+    uses the distance to the nearest synthetic row.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    holdout : DataFrame
+        Real rows that the generator never saw.
+    ref_prop : float, default 0.5
+        The share of the holdout that is the attacker's reference. The rest are non-members.
+    member_prop : float, default 1.0
+        The share of the training rows that are attacked.
+    n_components : float or int, default 0.99
+        The principal components to keep, as a share of the variance or a count.
+    metric : {"roc_auc", "accuracy", "f1", "precision", "recall"}, default "roc_auc"
+        How DOMIAS is scored.
+    predict_top : float, default 0.5
+        For all but "roc_auc", the share of rows that are called members.
+    seed : int, default 0
+        For the random draws.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `value` is the score of DOMIAS, and `nearest_auc` that of the second attack. `p_value` and
+        `flagged` cover both.
+
+    Examples
+    --------
+    >>> study, holdout = spx.example(40).pmx.split(0.5, seed=1)
+    >>> found = study.pmx.domias(study, holdout)  # a copy
+    >>> found.nearest_auc, found.flagged
+    (1.0, True)
     """
     require_holdout(holdout)
     shares = {"ref_prop": ref_prop, "member_prop": member_prop, "predict_top": predict_top}

@@ -54,9 +54,32 @@ def pmse(
 ) -> Pmse:
     """How far a logistic model's chance of "synthetic" strays from constant (Snoke et al., 2018).
 
-    The value is the pMSE over its expectation for a correct model fitted to the real table: about
-    1 for such a model, `expected` for a fresh real sample and near 0 for copies. With fewer than
-    five rows to a term, the terms are cut to principal components and the null is permuted.
+    With fewer than five rows to a term, the terms are cut to principal components, and the null
+    distribution comes from permutation.
+
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    model : {"quadratic", "linear"}, default "quadratic"
+        "quadratic" adds the squares and products of the first 20 numeric columns.
+    seed : int, default 0
+        For the random draws.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `value` is the propensity mean squared error over its expectation for a correct model. It is
+        about 1 for such a model, `expected` for a fresh real sample, and near 0 for copies.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.pmse(study, blocks="covariates")  # a copy
+    >>> round(found.value, 3)
+    0.0
     """
     from scipy.special import chdtri, expit
 
@@ -106,8 +129,30 @@ def discriminator_auc(
 ) -> DiscriminatorAuc:
     """The out-of-fold ROC AUC of a quadratic ridge model that tells synthetic rows from real.
 
-    At 0.5 it cannot tell. Above `interval` it can, and the result is flagged. Far below suggests
-    copies: a row's twin sits in the training folds with the other label.
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    folds : int, default 5
+        For cross-validation.
+    seed : int, default 0
+        For the random draws.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        At a `value` of 0.5 the model cannot tell. Above `interval` it can, and the result is
+        flagged. Far below suggests copies, whose twins are in the training folds with the other
+        label.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.discriminator_auc(study, blocks="covariates")  # a copy
+    >>> found.value < 0.5
+    True
     """
     require_whole("folds", folds, least=2)
     rng = generator(seed)

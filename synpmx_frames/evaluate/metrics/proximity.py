@@ -63,9 +63,32 @@ def adversarial_accuracy(
 ) -> AdversarialAccuracy:
     """How often a row's nearest neighbour is in its own table (Yale et al., 2020).
 
-    About 0.5 is ideal. Below `interval`, which comes from halving the real table, the generator
-    has memorised rows, and the result is flagged. Above it the tables are easy to tell apart.
-    `size` rows are drawn from each table; by default, half the real table.
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    variance : float, default 0.9
+        Distances are taken on the principal components that hold this share of the variance.
+    size : int, optional
+        Rows to draw from each table. By default, half the real table.
+    seed : int, default 0
+        For the random draws.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        A `value` near 0.5 is ideal. Below `interval`, which comes from halving the real table, the
+        generator has memorised rows, and the result is flagged. Above it, the tables are easy to
+        tell apart.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.adversarial_accuracy(study)  # a copy
+    >>> found.value < 0.5
+    True
     """
     rng = generator(seed)
     if size is not None:
@@ -123,9 +146,30 @@ def local_cloaking(
 ) -> LocalCloaking:
     """How many synthetic rows are nearer a real row than its own avatar (Guillaudeux, 2023).
 
-    `anchors` holds, for each synthetic row, the position of the real row that it was built on.
-    `hidden_rate` is the share of anchors with at least one such row. The expected figures are
-    those of avatars that owe nothing to their anchors.
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    anchors : list of int
+        For each synthetic row, the position of the real row that it was built on.
+    variance : float, default 0.9
+        Distances are taken on the principal components that hold this share of the variance.
+    seed : int, default 0
+        For the random draws.
+    **options
+        `columns`, `categorical` and `weights`, which `help(spx.metrics)` explains.
+
+    Returns
+    -------
+    Metric
+        `value` is the median count, and `hidden_rate` the share of anchors with at least one such
+        row. The expected figures are those of avatars that owe nothing to their anchors.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"WT": [61.0, 70.5, 82.0, 95.0], "AGE": [34, 58, 41, 66]})
+    >>> spx.metrics.local_cloaking(table, table, anchors=[0, 1, 2, 3]).hidden_rate  # a copy
+    0.0
     """
     rng = generator(seed)
     tables = read_tables(real, synthetic, **options).recording(variance=variance, seed=seed)

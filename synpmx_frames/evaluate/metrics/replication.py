@@ -67,12 +67,42 @@ def regression(
     repeats: int = 20,
     seed: int = 0,
 ) -> Regression:
-    """Fit one model to both tables and compare them term by term, adjusted and one at a time.
+    """Fit one model to both tables, and compare them term by term, adjusted and one at a time.
 
-    The model is logistic if `outcome` has two values (the later one is the event) or `event` names
-    one, and otherwise linear. `reference` chooses reference levels; the default is the first in
-    sorted order. The value is the mean overlap of the adjusted 95% intervals. Logistic models are
-    also scored on real rows, the `holdout` if given, as fitted and with the classes balanced.
+    Parameters
+    ----------
+    real, synthetic : DataFrame
+        The two tables.
+    holdout : DataFrame, optional
+        Real rows on which logistic models are scored. By default, `real`.
+    outcome : str
+        The model is logistic if this column has two values or `event` is given, and otherwise
+        linear.
+    predictors : str or list of str
+        The columns that explain it.
+    event : optional
+        The value of `outcome` that is the event. By default, the later of two in sorted order.
+    reference : dict, optional
+        Each categorical predictor's reference level. By default, the first in sorted order.
+    categorical : str or list of str, optional
+        Numeric columns that hold codes.
+    repeats : int, default 20
+        Undersamplings of the larger class, for the balanced AUCs.
+    seed : int, default 0
+        For the random draws.
+
+    Returns
+    -------
+    Metric
+        `value` is the mean overlap of the adjusted 95% intervals, and `table` has each term's
+        estimates. Logistic models also have AUCs, as fitted and with the classes balanced.
+
+    Examples
+    --------
+    >>> study = spx.example(24)
+    >>> found = study.pmx.regression(study, outcome="WT", predictors=["AGE", "SEX"])  # a copy
+    >>> round(found.value, 3)
+    1.0
     """
     require_whole("repeats", repeats)
     rng, known = generator(seed), frames.column_names(frames.collected(real))
