@@ -34,6 +34,7 @@ def require_between(name: str, value: Any, low: float, high: float) -> None:
 def known_names(option: str, names: Any, known: Sequence[str]) -> list[str]:
     """The names that an option gives, once each, if all are among `known`."""
     listed = list(dict.fromkeys(map(str, as_list(names))))
-    for name in listed:
+    present = set(known)
+    for name in (name for name in listed if name not in present):
         require_choice(option, name, known)
     return listed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -92,8 +93,8 @@ def subject_tables(
             block_of[name] = block
             for table, part in zip(columns, parts, strict=True):
                 table[name] = part[feature]
-    members = list(block_of.values())
-    weights = {name: 1 / len(set(members)) / members.count(b) for name, b in block_of.items()}
+    sizes = Counter(block_of.values())
+    weights = {name: 1 / len(sizes) / sizes[block] for name, block in block_of.items()}
     tables = tuple(pl.DataFrame(table, nan_to_null=True) for table in columns)
     return SubjectTables(tables, block_of, weights)
 

@@ -114,11 +114,10 @@ def read_tables(
             "columns= and weights=."
         )
 
-    levels, columns = {}, []
+    levels, columns, categories = {}, [], frames.declared_categories(given[0]).union(coded)
     for name in names:
         sides = [_plain(frames.read_column(frame, name)) for frame in given]
-        is_coded = name in coded or name in frames.declared_categories(given[0])
-        if is_coded or not _holds_numbers(sides):
+        if name in categories or not _holds_numbers(sides):
             levels[name], cells = _codes(sides)
         else:
             cells = np.concatenate([_numbers(*pair) for pair in zip(sides, SIDES, strict=False)])
@@ -163,7 +162,7 @@ def _chosen_columns(given: list[Frame], asked: list[str]) -> list[str]:
     instead = "the accessor, as in df.pmx.dcr(synthetic, holdout)"
     names = asked or frames.column_names(without_identifiers(given[0], instead))
     for side, frame in zip(SIDES[1:], given[1:], strict=False):
-        present = frames.column_names(frame)
+        present = set(frames.column_names(frame))
         if absent := [name for name in names if name not in present]:
             if asked:
                 raise ValidationError(f"The {side} table has no column {listing(absent)}.")
