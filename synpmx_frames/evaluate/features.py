@@ -14,7 +14,7 @@ from synpmx_frames.evaluate.timeline import elapsed, observed_endpoints, observe
 from synpmx_frames.options import as_list, require_choice
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, finite_numbers
-from synpmx_frames.table.events import Events
+from synpmx_frames.table.events import TIME_DECIMALS, Events
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.study import Study, open_study
@@ -109,20 +109,32 @@ def covariate_features(study: Study, source: Study) -> dict[str, pl.Series]:
 
 
 def schedule_features(study: Study, source: Study) -> dict[str, np.ndarray]:
-    events, doses, n = study.events, study.events.doses, study.events.n_subjects
-    rows = observed_rows(events)
+    events, n = study.events, study.events.n_subjects
+    rows, doses = observed_rows(events), events.in_order(events.is_dose)
     follow_up = ragged.group_max(elapsed(events, source.events)[rows], events.subject[rows], n)
-    amount = np.nan_to_num(doses.amount, posinf=0, neginf=0)
-    gap = np.diff(doses.time, prepend=np.nan)
-    is_interval = (gap > 0) & ~ragged.opens(events.segment[doses.row])
+    subject, amount = events.subject[doses], np.nan_to_num(events.amount[doses], posinf=0, neginf=0)
     return {
         "n_observations": np.bincount(events.subject[rows], minlength=n).astype(float),
         "n_doses": events.n_doses.astype(float),
         "follow_up": follow_up,
-        "total_dose": np.bincount(doses.subject, amount, n).astype(float),
-        "largest_dose": ragged.group_max(amount, doses.subject, n),
-        "dose_interval": ragged.group_median(gap[is_interval], doses.subject[is_interval], n),
+        "total_dose": np.bincount(subject, amount * (1 + events.repeats[doses]), n).astype(float),
+        "largest_dose": ragged.group_max(amount, subject, n),
+        "dose_interval": _median_interval(events, doses),
     }
+
+
+def _median_interval(events: Events, doses: np.ndarray) -> np.ndarray:
+    """Per subject. A row's II counts once for each ADDL repeat, which are not written out."""
+    time, repeats, interval = (a[doses] for a in (events.time, events.repeats, events.interval))
+    since_last = np.round(time - ragged.previous(time + repeats * interval), TIME_DECIMALS)
+    follows = (since_last > 0) & ~ragged.opens(events.segment[doses])
+    subject, gap = np.tile(events.subject[doses], 2), np.append(since_last, interval)
+    order = np.lexsort((gap, subject))
+    count = np.append(follows, repeats)[order]
+    totals = np.bincount(subject[order], count, events.n_subjects).astype(int)
+    middles = (np.cumsum(totals) - totals + half for half in ((totals - 1) // 2, totals // 2))
+    at = (np.where(totals, np.searchsorted(np.cumsum(count), m, side="right"), -1) for m in middles)
+    return np.mean([ragged.pick(gap[order], position) for position in at], axis=0)
 
 
 def log_offset(values: np.ndarray) -> float | None:
@@ -158,8 +170,9 @@ def _before_final_dose(events: Events) -> np.ndarray:
     counts = events.n_doses
     if counts.max() < 2:
         return np.ones(len(events.key), bool)
-    final = (np.cumsum(counts) - 1)[events.subject]
-    is_before = (events.key <= events.doses.key[final]) & (events.last_dose != final)
+    doses = events.nearby_doses
+    final = (np.cumsum(np.bincount(doses.subject, minlength=len(counts))) - 1)[events.subject]
+    is_before = (events.key <= doses.key[final]) & (events.last_nearby_dose != final)
     return is_before | (counts < 2)[events.subject]
 
 

@@ -177,7 +177,7 @@ def _points(side: str, study: Study, source: Study, x: str, panels: pl.DataFrame
         "stratum": panels["label"].gather(events.subject[rows]),
         "study": panels["study"].gather(events.subject[rows]),
         "subject": events.subject[rows],
-        "line": (events.last_dose if x == "tad" else events.segment)[rows],
+        "line": (events.last_nearby_dose if x == "tad" else events.segment)[rows],
         "period": events.period[rows] * (x == "time"),
         "x": time[rows],
         "y": events.dv[rows],

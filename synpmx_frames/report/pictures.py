@@ -32,7 +32,7 @@ class Picture(NamedTuple):
 
 
 def pictures(case: Case, endpoints: list[str]) -> Iterator[Picture]:
-    for title, caption, options in _plans(case, endpoints):
+    for title, caption, options in picture_plans(case, endpoints):
         figure = plot(case.source, case.synthetic, **options)
         image = b64encode(figures.png(figure, DPI)).decode()
         yield Picture(title, caption, image, round(figure.get_figwidth() * 96))
@@ -50,7 +50,7 @@ def least_alike(case: Case) -> list[str]:
     return worst["column"].head(MAX_COVARIATES).to_list()
 
 
-def _plans(case: Case, endpoints: list[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def picture_plans(case: Case, endpoints: list[str]) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each picture's title, caption and options for `plot`."""
     is_event = event_endpoints(case.source)
     events, measured = ([e for e in endpoints if (e in is_event) == kind] for kind in (True, False))

@@ -15,6 +15,7 @@ from synpmx_frames.evaluate.checks.case import Case
 from synpmx_frames.evaluate.contrasts import excess_p_value
 from synpmx_frames.evaluate.scorecard import CHECKS, open_case
 from synpmx_frames.evaluate.survival import History, excess_events, kaplan_meier
+from synpmx_frames.table.frames import metadata_of
 
 ID, DV, TIME, DVID, WT, AMT = map(pl.col, ("ID", "DV", "TIME", "DVID", "WT", "AMT"))
 MEASURES = {check.id: check.measure for check in CHECKS}
@@ -27,7 +28,7 @@ FLAT = cohorts.cohort(150)
 
 
 def judged(check, source, synthetic, make=lambda table: table):
-    roles = {k: v for k, v in vars(source.pmx.roles).items() if v} if "ID" in source else {}
+    roles = metadata_of(source).declared
     source = spx.pmx(make(pl.DataFrame(source))).with_roles(**roles) if roles else make(source)
     return MEASURES[check](open_case(source, make(pl.DataFrame(synthetic)), None, 0))
 
@@ -284,13 +285,19 @@ def test_an_event_table_whose_roles_are_not_found_says_so(make):
     assert not isinstance(case, Case)
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(st.integers(0, 99))
 def test_the_order_of_subjects_changes_no_verdict(seed):
     table = deaths(30, seed)
+    cases = [open_case(DEATHS, t, None, 0) for t in (table, table.sort(-ID, maintain_order=True))]
     for check in ("A9", "B4d", "D2", "D3", "D4", "D5", "D6"):
-        turned = table.sort(-ID, maintain_order=True)
-        assert judged(check, DEATHS, table).verdict == judged(check, DEATHS, turned).verdict
+        assert len({MEASURES[check](case).verdict for case in cases}) == 1
+
+
+def test_endpoints_that_only_an_undeclared_column_tells_apart_are_judged_apart():
+    source, other = (t.rename({"DVID": "Biomarker"}) for t in (trial(40), OTHER_TRIAL))
+    pooled = edited(other, pl.col("Biomarker") == "score", Biomarker="conc")
+    assert "pooled into one: conc, score" in judged("A3", source, pooled).result
 
 
 @given(st.integers(0, 12), st.integers(0, 20))

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from trials import declared, edited, rows, trial
 
 import synpmx_frames as spx
+from synpmx_frames.evaluate.scorecard import CHECKS, open_case
 from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.provenance import mark_synthetic
 
@@ -27,6 +28,12 @@ def recorded(frame, floor=2, **run):
 def card(source, synthetic, holdout=None):
     table = declared(source).pmx.scorecard(synthetic, holdout)
     return {check: rest for check, *rest in rows(table, "check", "verdict", "result")}
+
+
+def row(check, source, synthetic, holdout=None):
+    """One row alone, which is far quicker than the card."""
+    (measure,) = (each.measure for each in CHECKS if each.id == check)
+    return list(measure(open_case(declared(source), synthetic, holdout, 0)))
 
 
 def with_copies(n, copies):
@@ -98,7 +105,7 @@ FAULTS = [
 
 @pytest.mark.parametrize(("check", "verdict", "words", "table"), FAULTS, ids=[f[0] for f in FAULTS])
 def test_a_planted_fault_is_caught(make, check, verdict, words, table):
-    found, result = card(make(SOURCE), make(table), make(HOLDOUT))[check]
+    found, result = row(check, make(SOURCE), make(table), make(HOLDOUT))
     assert found == verdict and words in result
 
 
@@ -112,7 +119,7 @@ def test_a_planted_fault_is_caught(make, check, verdict, words, table):
 )
 def test_a_fault_in_the_run_record_is_caught(make, check, verdict, run):
     verdicts = card(make(SOURCE), recorded(make(HONEST), **run), make(HOLDOUT))
-    assert {row: v for row, (v, _) in verdicts.items() if v != "pass"} == {check: verdict}
+    assert {name: v for name, (v, _) in verdicts.items() if v != "pass"} == {check: verdict}
 
 
 def test_the_sources_own_fault_is_not_blamed_on_the_output(make):
@@ -123,9 +130,9 @@ def test_the_sources_own_fault_is_not_blamed_on_the_output(make):
 
 def test_a_trough_listed_after_the_next_dose_keeps_its_occasion(make):
     tied = edited(HONEST, TIME.is_between(22, 23.5), TIME=24).sort("ID", "TIME", -pl.col("EVID"))
-    assert card(make(SOURCE), make(tied))["A7"] == ["pass", "in order"]
+    assert row("A7", make(SOURCE), make(tied)) == ["pass", "in order"]
     two_doses = edited(tied, TIME == 24, EVID=1, AMT=100)
-    assert card(make(SOURCE), make(two_doses))["A7"][0] == "review"
+    assert row("A7", make(SOURCE), make(two_doses))[0] == "review"
 
 
 def test_a_rare_level_is_named(make):
@@ -135,30 +142,30 @@ def test_a_rare_level_is_named(make):
 
 def test_counts_must_be_whole_and_not_negative(make):
     source, other = (edited(t, DVID == "score", DV=DV + ID) for t in (SOURCE, HONEST))
-    assert card(make(source), make(edited(other, DVID == "score", DV=DV + 99)))["A6"][0] == "pass"
-    assert card(make(source), make(edited(other, DVID == "score", DV=DV - 9)))["A6"][0] == "FAIL"
+    assert row("A6", make(source), make(edited(other, DVID == "score", DV=DV + 99)))[0] == "pass"
+    assert row("A6", make(source), make(edited(other, DVID == "score", DV=DV - 9)))[0] == "FAIL"
 
 
 def test_a_shared_schedule_is_no_copy_until_the_floor_says_so(make):
     source, other = (edited(trial(40, s), (ID < 3) & (TIME == 36), TIME=37) for s in (0, 1))
-    assert card(make(source), make(other))["B4a"][0] == "pass"
-    assert card(make(source), recorded(make(other), floor=3))["B4a"][0] == "FAIL"
+    assert row("B4a", make(source), make(other))[0] == "pass"
+    assert row("B4a", make(source), recorded(make(other), floor=3))[0] == "FAIL"
 
 
 def test_a_run_that_masked_nothing_does_not_lower_the_bar(make):
     verdicts = card(make(SOURCE), recorded(make(SOURCE), floor=1))
-    assert [verdicts[row][0] for row in ("B1a", "B4a", "B4b")] == ["review", "FAIL", "FAIL"]
+    assert [verdicts[name][0] for name in ("B1a", "B4a", "B4b")] == ["review", "FAIL", "FAIL"]
 
 
 def test_rows_without_their_evidence_are_unavailable(make):
     for table in (make(HONEST), recorded(make(HONEST))[:-1]):
         verdicts = card(make(SOURCE), table)
-        unavailable = [row for row, (verdict, _) in verdicts.items() if verdict == "unavailable"]
+        unavailable = [name for name, (verdict, _) in verdicts.items() if verdict == "unavailable"]
         assert unavailable == ["B1a", "B1b", "B6", "C2"]
 
 
 def test_tiny_cohorts_give_a_reason_and_no_pass(make):
-    verdict, result = card(make(trial(2)), make(trial(1, seed=1)))["B3"]
+    verdict, result = row("B3", make(trial(2)), make(trial(1, seed=1)))
     assert verdict == "review" and result.startswith("not computable")
 
 

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+from functools import partial
 
 import cohorts
 import polars as pl
@@ -11,8 +12,9 @@ from typer.testing import CliRunner
 
 import synpmx_frames as spx
 from synpmx_frames.__main__ import app
+from synpmx_frames.evaluate.audit import runs
 from synpmx_frames.evaluate.scorecard import open_case
-from synpmx_frames.report.pictures import least_alike
+from synpmx_frames.report.pictures import least_alike, picture_plans
 
 MARKUP = "<img src=x id=planted><b>&"
 
@@ -46,7 +48,13 @@ def test_names_are_escaped_in_the_notebook_and_the_file(marked_up, tmp_path):
     assert "&lt;img src=x id=planted&gt;" in page and "<img src=x" not in page
 
 
-def test_an_avatar_run_brings_its_record_and_leaves_the_table_unchanged():
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing is most of a page's time, and the browser test sees the pictures."""
+    monkeypatch.setattr("synpmx_frames.report.page.pictures", lambda *_: [])
+
+
+def test_an_avatar_run_brings_its_record_and_leaves_the_table_unchanged(undrawn):
     source = spx.example(24)
     syn = source.pmx.avatar(seed=7)
     page = source.pmx.report(syn).to_html()
@@ -96,11 +104,15 @@ def test_the_page_in_a_browser(marked_up, tmp_path):
 
 
 def test_of_many_covariates_the_least_alike_are_drawn():
-    source = shapes.many_covariates(30)
+    names = [f"X{number}" for number in (*range(11, 19), 49)]
+    source = shapes.many_covariates(30).select(*shapes.protocol(1).columns, *names)
+    source = source.pmx.with_roles(covariates=names)
     shifted = source.with_columns(pl.col("X49", "X13") + 100)
     case = open_case(source, shifted, None, seed=0)
     assert least_alike(case)[:2] == ["X13", "X49"]
-    assert "the 7 that differ most are drawn" in source.pmx.report(shifted).to_html()
+    plans = {title: rest for title, *rest in picture_plans(case, ["cp"])}
+    caption, options = plans["Distributions"]
+    assert "the 7 that differ most are drawn" in caption and len(options["covariates"]) == 7
 
 
 def test_a_table_that_leaks_nothing_can_still_be_unfit():
@@ -137,9 +149,9 @@ def test_a_flat_table_gets_a_page_with_the_labels_that_leave():
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch):
+def command(tmp_path, monkeypatch, undrawn):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("synpmx_frames.report.page.pictures", lambda *_: [])  # drawing is slow
+    monkeypatch.setattr(runs, "audit", partial(runs.audit, runs=8))
     deaths(24).write_csv("real.csv")
     return lambda line: CliRunner().invoke(app, line.split())
 

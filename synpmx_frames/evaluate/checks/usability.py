@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import polars as pl
 
 from synpmx_frames.errors import PmxError, counted, listing
 from synpmx_frames.evaluate import relations
@@ -175,8 +176,8 @@ def columns_survive(case: TableCase) -> Outcome:
     for name, column in shared.items():
         is_filled = ~np.isnan(column.values)
         held = len(np.unique(stack.people[stack.subject[is_filled & stack.is_real]]))
-        cells = frames.read_column(case.made, name)
-        if held and name != case.key and cells.count() and _is_retyped(column.kind, kind_of(cells)):
+        real_cells, cells = (frames.read_column(frame, name) for frame in (case.real, case.made))
+        if held and name != case.key and cells.count() and _is_retyped(real_cells, cells):
             retyped.append(name)
         elif held and not is_filled[~stack.is_real].any():
             (too_rare if held < TOO_FEW_TO_KEEP else emptied).append(name)
@@ -192,9 +193,10 @@ def columns_survive(case: TableCase) -> Outcome:
     return worst_of([], doubts, f"{len(real)} of {len(real)}", shown=len(doubts))
 
 
-def _is_retyped(real: str, made: str) -> bool:
+def _is_retyped(real: pl.Series, made: pl.Series) -> bool:
     """Labels that happen to be all digits in a small table are still labels."""
-    return real != made and real != LABEL
+    lost_dates = real.dtype.is_temporal() and made.dtype.is_numeric()
+    return lost_dates or kind_of(real) not in (LABEL, kind_of(made))
 
 
 def relations_hold(case: TableCase) -> Outcome:
