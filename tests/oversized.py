@@ -64,6 +64,10 @@ def combinations(_):
     return lambda: study.pmx.rare_levels(study, max_order=3)
 
 
+def audit_runs(_):
+    return lambda: _doses(9).pmx.audit(runs=2_002)
+
+
 def panels(_):
     study = _doses(201, AMT=0, DV=1.0, ARM=pl.col("ID")).pmx.with_roles(strata="ARM")
     return lambda: study.pmx.plot(by="ARM")
@@ -85,6 +89,7 @@ CASES = [
     flat_columns,
     pairs,
     combinations,
+    audit_runs,
     panels,
     sweep_rows,
 ]

@@ -113,10 +113,10 @@ CHECKS = (
         "arms or leave them out, and generate again.",
     ),
     Check(
-        "B2", "Does every subject blend in with their arm?", "synthetic",
+        "B2", "Does every subject blend in with their arm?", "both",
         "syn.pmx.flag_identifiable()", disclosure.nobody_stands_out,
-        "An extreme subject may echo an extreme patient. Look for a real patient like them. If "
-        "there is one, generate again with another seed, or remove the subjects named.",
+        "These subjects resemble a patient who stands out, or go far beyond every patient. "
+        + TRY_AGAIN,
     ),
     Check(
         "B3", "Are subjects as far from patients as other patients are?", "both",

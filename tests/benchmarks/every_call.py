@@ -58,6 +58,7 @@ CALLS = {
         c.syn, outcome=c.names[-1], predictors=c.names[:2]
     ),
     "plot": lambda c: c.study.pmx.plot(c.syn).savefig(c.folder / "plot.png"),
+    "audit": lambda c: c.study.pmx.audit(runs=8, seed=1),
     "report": lambda c: c.study.pmx.report(c.syn).save(c.folder / "report.html"),
     "plot, schedule": lambda c: c.study.pmx.plot(kind="schedule").savefig(c.folder / "plot.png"),
     # A search costs as many evaluations as it is asked for, so these two ask for few.

@@ -1,13 +1,14 @@
 """How often the scorecard objects to honest data, and how often it finds planted copies.
 
-python tests/benchmarks/scorecard_rates.py [--runs 200] [--studies FOLDER]
+python tests/benchmarks/scorecard_rates.py [--runs 100] [--studies FOLDER]
 
-Honest data is a second, independent sample of the example study. With --studies, a folder of
+Honest data is a second, independent sample of a simulated study. With --studies, a folder of
 NAME.csv and NAME.json (holding "roles"), default AVATAR output is scored on each instead.
 """
 
 import argparse
 import json
+import sys
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -17,21 +18,26 @@ import polars as pl
 import synpmx_frames as spx
 from synpmx_frames.progress import progress
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import shapes
+import trials
 
-def sample(n, seed):
-    return spx.example(n, seed=seed, library="polars")
+sample = shapes.protocol
+STUDIES = [shapes.protocol, shapes.individual, shapes.five_endpoints, trials.deaths, trials.visits]
 
 
 def objections(card):
     return card.filter(pl.col("verdict").is_in(["review", "FAIL"]))
 
 
-def false_alarms(n, runs):
-    counts = Counter()
-    for run in progress(range(runs), f"{n} subjects"):
-        source, honest, holdout = (sample(n, 3 * run + part) for part in range(3))
-        counts.update(objections(source.pmx.scorecard(honest, holdout))["check"])
-    print(f"honest, {n} subjects:", *(f"{c} {k / runs:.1%};" for c, k in sorted(counts.items())))
+def false_alarms(study, n, runs):
+    cards = [
+        objections(study(n, 2 * run).pmx.scorecard(study(n, 2 * run + 1)))
+        for run in progress(range(runs), f"{n} subjects")
+    ]
+    shares = {v: sum(v in card["verdict"] for card in cards) / runs for v in ("FAIL", "review")}
+    rows = Counter(pl.concat(cards)["check"]).most_common()
+    print(f"{study.__name__}, {n} subjects:", *(f"{v} {s:.0%};" for v, s in shares.items()), rows)
 
 
 def detection(noise, runs):
@@ -57,14 +63,15 @@ def avatar_cards(folder, runs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--studies")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", spx.PmxWarning)
     if arguments.studies:
         avatar_cards(arguments.studies, arguments.runs)
     else:
-        for n in (12, 60, 300):
-            false_alarms(n, arguments.runs)
+        for study in STUDIES:
+            for n in (12, 60, 300):
+                false_alarms(study, n, arguments.runs)
         for noise in (1e-9, 0.01, 0.05):
             detection(noise, arguments.runs)

@@ -31,6 +31,7 @@ CALLS = {
     "scorecard": lambda source, syn: source.pmx.scorecard(syn),
     "plot": lambda source, syn: source.pmx.plot(syn)._repr_png_(),
     "report, as HTML": lambda source, syn: source.pmx.report(syn).to_html(),
+    "audit": lambda source, syn: source.pmx.audit(seed=1),
 }
 
 

@@ -9,7 +9,7 @@ def on_dask():
     """A context in which joblib uses a local Dask cluster, and which checks that it did."""
     from distributed import Client, get_task_stream
 
-    cluster = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    cluster = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
     with Client(host="127.0.0.1", set_as_default=False, **cluster) as client:
 
         @contextmanager

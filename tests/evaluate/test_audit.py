@@ -106,7 +106,7 @@ def test_a_cohort_too_small_gets_the_reason_and_no_pass():
 
 
 @pytest.mark.parametrize(
-    "options", [{"method": "gan"}, {"runs": 4}, {"runs": 9}, {"runs": 10**6}, {"kk": 3}, {"k": 0}]
+    "options", [{"method": "gan"}, {"runs": 4}, {"runs": 9}, {"kk": 3}, {"k": 0}]
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(spx.OptionError):

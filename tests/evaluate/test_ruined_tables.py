@@ -295,7 +295,8 @@ def test_the_order_of_subjects_changes_no_verdict(seed):
 
 
 def test_endpoints_that_only_an_undeclared_column_tells_apart_are_judged_apart():
-    source, other = (t.rename({"DVID": "Biomarker"}) for t in (trial(40), OTHER_TRIAL))
+    unlike = (edited(t, DVID == "score", DV=DV + ID + 500) for t in (trial(40), OTHER_TRIAL))
+    source, other = (table.rename({"DVID": "Biomarker"}) for table in unlike)
     pooled = edited(other, pl.col("Biomarker") == "score", Biomarker="conc")
     assert "pooled into one: conc, score" in judged("A3", source, pooled).result
 

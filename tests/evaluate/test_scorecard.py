@@ -135,6 +135,16 @@ def test_a_trough_listed_after_the_next_dose_keeps_its_occasion(make):
     assert row("A7", make(SOURCE), make(two_doses))[0] == "review"
 
 
+def test_a_mild_outlier_matters_only_if_it_echoes_a_patient(make):
+    real, made = (edited(t, (ID == 1) & (TIME > 35), TIME=72.15) for t in (trial(40), trial(40, 1)))
+    longer = edited(trial(40), TIME == 36, TIME=36 + ID / 10)
+    assert row("B2", make(real), make(made))[0] == "review"
+    assert row("B2", make(longer), make(made)) == [
+        "pass",
+        "1 subject (ID 1) flagged, but not far out and like no extreme patient",
+    ]
+
+
 def test_a_rare_level_is_named(make):
     verdicts = card(*(make(edited(t, ID == 1, SEX="X")) for t in (SOURCE, HONEST)))
     assert verdicts["B5"] == ["review", "1 of 1 reached: SEX = X"]

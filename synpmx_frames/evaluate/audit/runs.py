@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import GenerationError, OptionError, PmxWarning, suggestion
+from synpmx_frames.errors import GenerationError, LimitError, OptionError, PmxWarning, suggestion
 from synpmx_frames.evaluate.audit import attacks
 from synpmx_frames.evaluate.audit.records import records_of
 from synpmx_frames.evaluate.checks.case import FAIL, PASS, REVIEW, UNAVAILABLE
 from synpmx_frames.evaluate.metrics.base import ALPHA, roc_auc
 from synpmx_frames.generate.avatar import avatar
 from synpmx_frames.generate.summary import pca
-from synpmx_frames.options import require_between, require_choice, require_whole
+from synpmx_frames.options import require_choice, require_whole
 from synpmx_frames.progress import progress
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Provenance
@@ -134,7 +134,8 @@ def audit(
 
     generate, name = _generator(method, options)
     require_whole("runs", runs, MIN_RUNS)
-    require_between("runs", runs, MIN_RUNS, MAX_RUNS)
+    if runs > MAX_RUNS:
+        raise LimitError(f"runs={runs:,} is over the limit of {MAX_RUNS:,}. A few hundred suffice.")
     if runs % 2:
         raise OptionError(f"runs must be even, since each split gives two halves. Use {runs + 1}.")
     source, seed = open_study(frame), chosen_seed(seed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
 from synpmx_frames.errors import counted, listing
 from synpmx_frames.evaluate import metrics
@@ -24,15 +25,18 @@ from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, recorded_floor
 from synpmx_frames.evaluate.screening import screen
 from synpmx_frames.evaluate.sequences import Copies, copied_records, copied_sequences
 from synpmx_frames.evaluate.stack import DATE, LABEL, StackedColumn, serial_stems
+from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.subject_metrics import PROFILE
 from synpmx_frames.evaluate.timeline import observed_rows
 from synpmx_frames.generate.sharing import holders
+from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.study import Study
 
 # How unlikely by chance a column's matches must be, to fail and to be reviewed. The estimate is
 # generous, and a table has about ten columns that could match.
 COPY_ALPHA, DOUBT_ALPHA = 5e-4, 5e-3
+ECHO = 0.15  # the relative gap within which one outlier resembles another
 MIN_CURVE_POINTS = 5
 MIN_IDENTIFIERS = 5
 MIN_FOR_RARITY = 30  # among fewer patients, common countries and races have one holder too
@@ -68,12 +72,30 @@ def no_record(case: Case) -> Outcome:
 
 
 def nobody_stands_out(case: Case) -> Outcome:
-    result = screen(case.synthetic)
-    if axes := [AXIS_NAMES[column.name] for column in result.flags if column.any()]:
-        return Outcome(
-            REVIEW, f"{case.named(np.flatnonzero(result.flagged))} flagged on {listing(axes)}"
+    """Skewed data has its outliers. They matter if they echo a patient, or go far beyond all."""
+    made = screen(case.synthetic)
+    if not made.flagged.any():
+        return Outcome(PASS, "nobody flagged")
+    real, strata = screen(case.source), case.source.roles.strata
+    names = pl.concat([stratum_of(s, case.source, strata) for s in (case.source, case.synthetic)])
+    real_stratum, stratum = np.split(codes := ragged.codes_of(names), [len(real.group)])
+    flags = {}
+    for axis in made.flags.columns:
+        values, known = made.values[axis].to_numpy(), real.values[axis].to_numpy()
+        low, high = (
+            extreme(known, real_stratum, codes.max() + 1)[stratum]
+            for extreme in (ragged.group_min, ragged.group_max)
         )
-    return Outcome(PASS, "nobody flagged")
+        is_within = (values >= low - np.abs(low) / 2) & (values <= high + np.abs(high))
+        outliers = np.sort(known[real.flags[axis].to_numpy()])
+        nearest = outliers[nearest_of(values, outliers)] if len(outliers) else np.inf
+        is_echo = np.abs(values - nearest) <= ECHO * np.abs(values)
+        flags[AXIS_NAMES[axis]] = made.flags[axis].to_numpy() & (is_echo | ~is_within)
+    if axes := [axis for axis, flagged in flags.items() if flagged.any()]:
+        subjects = np.flatnonzero(np.any(list(flags.values()), axis=0))
+        return Outcome(REVIEW, f"{case.named(subjects)} flagged on {listing(axes)}")
+    who = case.named(np.flatnonzero(made.flagged))
+    return Outcome(PASS, f"{who} flagged, but not far out and like no extreme patient")
 
 
 def not_memorised(case: Case) -> Outcome:

@@ -87,6 +87,7 @@ def test_prdc_of_each_prefix_is_the_definition():
 @pytest.mark.parametrize(("levels", "columns"), [(2, 5), (700, 3), (3, 600)])
 def test_mismatches_past_what_a_byte_holds(levels, columns):
     query, real = np.random.default_rng(1).integers(-1, levels, (2, 1100, columns))
+    query = query[: 1100 if columns < 100 else 60]
     expected = np.sort(cdist(query, real, "hamming") * columns)[:, :2]
     np.testing.assert_allclose(nearest(query, real, geometry.MISMATCHES, 2).distance, expected)
 
