@@ -66,7 +66,7 @@ def compare(
     p_values, size = 2 * ndtr(-z) * is_tested.sum(), gap / ((sd or values.std()) + 1e-12)
     return [
         Difference(name, aspects[at], real[at], made[at], size[at], p_values[at])
-        for at in np.flatnonzero(is_tested)
+        for at in np.flatnonzero(is_tested).tolist()
     ]
 
 

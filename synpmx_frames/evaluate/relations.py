@@ -29,9 +29,9 @@ TIGHTER = 3  # how many times less than the covariate itself the amount per unit
 
 class Relation(NamedTuple):
     rule: str  # in words, naming the columns
-    count: int  # synthetic subjects who break it
+    breaking: int  # synthetic subjects who break it
     total: int  # synthetic subjects to whom it applies
-    real_count: int
+    real_breaking: int
     real_total: int
     fails_below: float  # the chance of so many breaches in a second real cohort
 

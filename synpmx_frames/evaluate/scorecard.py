@@ -302,7 +302,7 @@ def _table_case(frame: Frame, synthetic: Frame, seed: int, missing: Exception) -
     is_flat = not key or frames.read_column(frame, key).is_unique().all()
     if roles.get("time") or roles.get("amt") or (roles.get("dv") and not is_flat):
         warn(f"Only the columns are checked, since this is not read as an event table. {missing}")
-    given = replace(flat_roles(frame, Roles()), id="" if is_flat else key)
+    given = replace(flat_roles(frame, Roles()), id="" if is_flat else str(key))
     return TableCase(frame, synthetic, key, seed, _attempted(reduce_table, frame, given))
 
 

@@ -152,7 +152,9 @@ def _is_odd(column: pl.Series) -> bool:
 
 def _text(column: pl.Series) -> pl.Series:
     if _is_odd(column) or column.dtype == pl.Duration:
-        column = pl.Series([None if cell is None else repr(cell) for cell in column], dtype=str)
+        column = pl.Series(
+            [None if cell is None else repr(cell) for cell in column], dtype=pl.String
+        )
     text = as_text(column)
     return text.set(blanks(text), None)
 

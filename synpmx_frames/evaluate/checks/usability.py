@@ -215,7 +215,7 @@ def relations_hold(case: TableCase) -> Outcome:
             found += relations.direction_relations(
                 case.stack, curve.name, curve.subject, curve.values
             )
-    for relation in sorted(found, key=lambda relation: -relation.count):
+    for relation in sorted(found, key=lambda relation: -relation.breaking):
         rule, count, total, real_count, real_total, fails_below = relation
         p_value = excess_p_value(count, total, real_count, real_total)
         is_unheard_of = count and not real_count and real_total >= WELL_KEPT
