@@ -11,10 +11,9 @@ from synpmx_frames.evaluate.screening import MIN_GAP, THRESHOLD, Screen, screen
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.timeline import elapsed
 from synpmx_frames.generate.avatar import fit_avatar
-from synpmx_frames.generate.identifiers import fresh_numbering
 from synpmx_frames.options import require_choice
 from synpmx_frames.table import frames, ragged
-from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.cells import as_text, numbers
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic, reads_real_data
@@ -33,13 +32,34 @@ def remediate(
     min_gap: float = MIN_GAP,
     seed: int | None = None,
 ) -> Frame:
-    """Deal with the subjects that `flag_identifiable()` flags.
+    """Cut short, drop or replace the subjects that `flag_identifiable()` flags.
 
-    `time` is for those flagged only for a long follow-up: "truncate" cuts them to the longest
-    unflagged follow-up of their stratum; or "drop", or "keep". `other` is "drop" or "keep". Given
-    the `source`, each dropped subject is replaced by a screened avatar of the same stratum.
+    Parameters
+    ----------
+    source : DataFrame, optional
+        The real table. With it, each dropped subject is replaced by an unflagged avatar of the same
+        stratum.
+    time : {"truncate", "drop", "keep"}, default "truncate"
+        For subjects who are flagged only for a long follow-up. "truncate" cuts them to the longest
+        unflagged follow-up of their stratum.
+    other : {"drop", "keep"}, default "drop"
+        For every other flagged subject.
+    threshold, min_gap : float
+        As in `flag_identifiable()`.
+    seed : int, optional
+        For the replacements.
 
-        syn = syn.pmx.remediate(study, seed=1)
+    Returns
+    -------
+    DataFrame
+        The changed table. It is screened only once, so score it again.
+
+    Examples
+    --------
+    >>> table = spx.example(24)
+    >>> table.loc[table["ID"] == 5, "DV"] *= 100
+    >>> table.pmx.remediate()["ID"].nunique()
+    23
     """
     require_choice("time", time, ("truncate", "drop", "keep"))
     require_choice("other", other, ("drop", "keep"))
@@ -127,25 +147,30 @@ def _refill(
     options.pop("n_subjects", None)
     closeness = options.pop("closeness", 1.0)
     fitted = fit_avatar(source, quiet=True, **options | {"min_pattern_share": run_floor(study)})
-    id_roles = dict.fromkeys(name for name in (study.roles.id, study.roles.person) if name)
-    taken = (side.data[name] for side in (study, source) for name in id_roles)
-    ids, parts = fresh_numbering(len(wanted), *taken).ids(len(wanted)), []
+    header = fitted.source.reduction.plan.header
+    fresh = {study.roles.id, *(heading.name for heading in header if heading.labels == "fresh")}
+    taken = {name: as_text(frames.read_column(study.frame, name)) for name in fresh & set(columns)}
+    # Avatars are numbered alike in every run, so only the later ones of a larger run are new.
+    size, parts = study.events.n_subjects + source.events.n_subjects + len(wanted), []
     for _ in range(MAX_BATCHES):
-        batch = open_study(fitted.generate(seed=int(rng.integers(2**53)), closeness=closeness))
+        drawn = fitted.generate(size, seed=int(rng.integers(2**53)), closeness=closeness)
+        batch, table = open_study(drawn), frames.to_polars(drawn)
+        clashes = sum(
+            as_text(table[n]).is_in(ids.implode()).fill_null(False) for n, ids in taken.items()
+        )
+        is_new = np.bincount(batch.events.subject, np.asarray(clashes)) == 0
         stratum = stratum_of(batch, study, study.roles.strata)
-        offered = _numbered(stratum).filter(~screen(batch, threshold, min_gap).flagged)
+        offered = _numbered(stratum).filter(is_new & ~screen(batch, threshold, min_gap).flagged)
         offered = offered.with_columns(nth=pl.int_range(pl.len()).over("stratum"))
-        matches = _numbered(wanted).join(offered, on=["stratum", "nth"]).sort("index")
-        slot = np.full(batch.events.n_subjects, -1)
-        slot[matches["index_right"]] = matches["index"]
-        slot = slot[batch.events.subject]
-        table = frames.to_polars(batch.frame).filter(slot >= 0)
-        table = table.with_columns(ids.gather(slot[slot >= 0]).alias(name) for name in id_roles)
+        matches = _numbered(wanted).join(offered, on=["stratum", "nth"])
+        table = table.filter(np.isin(batch.events.subject, matches["index_right"]))
         parts.append(frames.like(table.select(c for c in columns if c in table), study.frame))
-        is_open = ~np.isin(np.arange(len(wanted)), slot)
-        wanted, ids = wanted.filter(is_open), ids.filter(is_open)
+        taken = {name: pl.concat([ids, as_text(table[name])]) for name, ids in taken.items()}
+        wanted = wanted.filter(~np.isin(np.arange(len(wanted)), matches["index"]))
         if wanted.is_empty():
             return parts
+        if not wanted.is_in(stratum.implode()).any():
+            break
     warn(f"{len(wanted)} dropped subject(s) found no unflagged replacement in their stratum.")
     return parts
 

@@ -22,12 +22,27 @@ BLOCK_CELLS = 4_000_000
 
 
 def skeleton_uniqueness(frame: Frame, *, per: str = "subject", coarsen: bool = False) -> Frame:
-    """Who could be picked out by their schedule alone.
+    """Find who could be picked out by their schedule of samples and doses alone.
 
-    Per subject, the `*_share` columns count the subjects, themselves included, with the same
-    observation times, rarest single time, number of observations and doses. `nearest_difference`
-    is the fewest visits by which anyone else differs. `per="endpoint"` sums this up by endpoint,
-    and `coarsen=True` first moves times to the nominal grid.
+    Parameters
+    ----------
+    per : {"subject", "endpoint"}, default "subject"
+        "endpoint" gives a summary for each endpoint.
+    coarsen : bool, default False
+        First move times to the nominal grid.
+
+    Returns
+    -------
+    DataFrame
+        The `*_share` columns count the subjects, this one included, who have the same observation
+        times, rarest single time, number of observations and doses. `nearest_difference` is the
+        fewest visits by which anyone else differs.
+
+    Examples
+    --------
+    >>> found = spx.example(12).pmx.skeleton_uniqueness()
+    >>> int((found["schedule_share"] == 1).sum())  # actual times are everyone's own
+    12
     """
     require_choice("per", per, ("subject", "endpoint"))
     study = open_study(frame)
@@ -36,10 +51,23 @@ def skeleton_uniqueness(frame: Frame, *, per: str = "subject", coarsen: bool = F
 
 
 def unmaskable_strata(frame: Frame, floor: int = DEFAULT_FLOOR) -> Frame:
-    """Per joint stratum, the subjects whose doses or visits AVATAR has no way to mask.
+    """Count, in each joint stratum, the subjects whom the generators leave out as too rare.
 
-    `floor` is the `min_pattern_share` that you mean to use. A stratum with no `safe_anchors`
-    should be pooled with another.
+    Parameters
+    ----------
+    floor : int, default 2
+        The `min_pattern_share` that you mean to use.
+
+    Returns
+    -------
+    DataFrame
+        `safe_anchors` counts the subjects who are kept. A stratum with none should be merged with
+        another.
+
+    Examples
+    --------
+    >>> spx.example(12).pmx.unmaskable_strata()["safe_anchors"].tolist()
+    [3, 3, 3, 3]
     """
     require_whole("floor", floor)
     study = open_study(frame)

@@ -54,6 +54,15 @@ def test_refill_keeps_strata_and_uses_new_ids(make, outliers, ids):
     assert len(new) == 2 and not new & set(source["ID"])
 
 
+def test_refill_keeps_every_identifier_unique():
+    source = spx.example(24, full=True, library="polars")
+    syn = source.pmx.avatar(seed=1)
+    syn = edited(syn, pl.col("ID") == syn["ID"][0], DV=pl.col("DV") * 100)
+    people = syn.pmx.remediate(source, seed=1).unique("ID")
+    assert syn["ID"][0] not in people["ID"]
+    assert len(people) == people["USUBJID"].n_unique() == 24
+
+
 def test_refill_warns_when_the_source_has_no_such_stratum(outliers):
     other = edited(outliers, pl.col("ID") == 2, ARM="elsewhere")
     with pytest.warns(spx.PmxWarning, match="1 dropped"):

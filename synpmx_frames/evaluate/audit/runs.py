@@ -231,12 +231,14 @@ def _scored(
     aucs = np.array([roc_auc(*run) for run in zip(scores, is_member, strict=True)])
     overall = 2 * roc_auc(scores.ravel(), is_member.ravel()) - 1
     # Each split also trains the classifier that scores the others, which can double the variance.
-    advantage = _estimate(np.sqrt(2) * (2 * aucs - 1), overall)
+    widened = np.sqrt(2)
+    advantage = _estimate(widened * (2 * aucs - 1), overall)
     linking = {"advantage": advantage}
     for rate in (0.01, 0.1):
         is_accused = scores > np.quantile(scores[~is_member], 1 - rate, method="higher")
-        hits = _estimate(_share_of(is_accused, is_member), least=0)
-        linking[f"true positives at {rate:.0%} false positives"] = hits
+        hits = _share_of(is_accused, is_member)
+        found = _estimate(widened * hits, float(hits.mean()), least=0)
+        linking[f"true positives at {rate:.0%} false positives"] = found
 
     inference = []
     for name in (n for n in results[0].guesses if all(n in result.guesses for result in results)):

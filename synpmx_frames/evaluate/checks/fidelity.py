@@ -194,8 +194,14 @@ def _column_tests(stack: Stack, column: StackedColumn) -> Iterator[Test]:
 def _number_tests(
     stack: Stack, name: str, subject: np.ndarray, values: np.ndarray
 ) -> Iterator[Test]:
-    is_whole = (values == np.rint(values)) & (values != 0)
-    for words, flags in (("zero", values == 0), ("negative", values < 0), ("whole", is_whole)):
+    kinds = {"zero": values == 0, "negative": values < 0}
+    is_fraction = values != np.rint(values)
+    # Only counts that became fractions, or the reverse. How finely people rounded matters little.
+    if not all(
+        side.any() for side in np.split(is_fraction, [np.searchsorted(subject, stack.n_real)])
+    ):
+        kinds["not a whole number"] = is_fraction
+    for words, flags in kinds.items():
         yield from _share_test(stack, name, subject, flags, words)
 
 
@@ -241,11 +247,16 @@ def correlations_agree(case: TableCase) -> Outcome:
         for name, subject, values in series
     ]
     doubts = [
-        f"{d.name}: correlation {d.made:.2f}, against {d.real:.2f} in the source"
+        f"{d.name}: correlation {_bounded(d.made)}, against {_bounded(d.real)} in the source"
         for d in clear_differences(tests, smallest=0.2)
     ]
     count = sum(map(bool, tests))
     return worst_of([], doubts, f"no difference in {counted(count, 'pair')}")
+
+
+def _bounded(correlation: float) -> str:
+    """People count equally, whatever their rows, which can take the estimate past 1."""
+    return f"{np.clip(correlation, -1, 1):.2f}"
 
 
 def _outcomes(case: Case) -> Iterator[Trait]:
