@@ -155,10 +155,9 @@ def _refill(
     for _ in range(MAX_BATCHES):
         drawn = fitted.generate(size, seed=int(rng.integers(2**53)), closeness=closeness)
         batch, table = open_study(drawn), frames.to_polars(drawn)
-        clashes = sum(
-            as_text(table[n]).is_in(ids.implode()).fill_null(False) for n, ids in taken.items()
-        )
-        is_new = np.bincount(batch.events.subject, np.asarray(clashes)) == 0
+        clashes = (as_text(table[name]).is_in(ids.implode()) for name, ids in taken.items())
+        is_taken = np.any([clash.fill_null(False).to_numpy() for clash in clashes], axis=0)
+        is_new = np.bincount(batch.events.subject, is_taken) == 0
         stratum = stratum_of(batch, study, study.roles.strata)
         offered = _numbered(stratum).filter(is_new & ~screen(batch, threshold, min_gap).flagged)
         offered = offered.with_columns(nth=pl.int_range(pl.len()).over("stratum"))
