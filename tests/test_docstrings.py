@@ -26,30 +26,7 @@ MODULES = [
 ]
 # The other public classes are declarations, whose methods only the library calls.
 WITH_METHODS = ("Release", "TableSynthesizer", "TrialSummary")
-PENDING = """
-    pmx.roles pmx.provenance pmx.with_roles pmx.check pmx.validate pmx.schema pmx.doses
-    pmx.observations pmx.with_tad pmx.sort_events pmx.resolve_ids pmx.expand_doses
-    pmx.compress_doses pmx.subjects pmx.summary pmx.avatar pmx.masking_report
-    pmx.trial_summary pmx.pca pmx.preflight pmx.calibrated pmx.empirical pmx.regenerate
-    pmx.release pmx.privacy_report pmx.sampling_summary pmx.strata_summary pmx.features
-    pmx.split pmx.rare_levels pmx.distributions pmx.strata_sizes pmx.strata_endpoints
-    pmx.skeleton_uniqueness pmx.plot pmx.endpoint_types pmx.flag_identifiable pmx.remediate
-    pmx.unmaskable_strata pmx.scorecard pmx.compare_structure pmx.report
-    pmx.adversarial_accuracy pmx.calibrate_closeness pmx.cap pmx.dcr pmx.dcr_ratio
-    pmx.discriminator_auc pmx.domias pmx.hamming pmx.local_cloaking pmx.marginal pmx.near_copies
-    pmx.pmse pmx.prdc pmx.regression spx.Covariate spx.Effect spx.Endpoint spx.OdeSystem
-    spx.Prior spx.Priors spx.Release spx.Residual spx.Roles spx.StructuralModel
-    spx.TableSynthesizer spx.TrialDesign spx.TrialSummary spx.calibrate_closeness spx.concat
-    spx.disable_dp_engines spx.dp_backend_status spx.enable_dp_engines spx.example spx.ledger
-    spx.pmx spx.preflight spx.prior spx.sweep spx.synthesize_table metrics.Metric
-    metrics.adversarial_accuracy metrics.cap metrics.dcr metrics.dcr_ratio
-    metrics.discriminator_auc metrics.domias metrics.hamming metrics.local_cloaking
-    metrics.marginal metrics.near_copies metrics.pmse metrics.prdc metrics.regression Release.of
-    Release.from_json Release.load Release.save Release.to_json Release.generate
-    Release.privacy_report Release.sampling_summary Release.strata_summary TableSynthesizer.fit
-    TableSynthesizer.sample TrialSummary.inventory TrialSummary.save TrialSummary.load
-    TrialSummary.generate
-""".split()  # noqa: SIM905
+PENDING = ("spx.Roles", "TableSynthesizer.fit", "TableSynthesizer.sample")
 
 
 def public_calls():

@@ -175,6 +175,8 @@ class StructuralModel(Result):
     source : str
         Where the numbers came from, such as a paper, a label or the protocol. It is required, and
         must not be the confidential data.
+    fitted : bool, default False
+        True for a model that `fit_pk()` made from real data, which the private engines refuse.
 
     Examples
     --------
