@@ -104,7 +104,8 @@ def _select(
     few = Profiles(doses, samples[is_searched])
     early, late = np.quantile(since_dose[is_telling], [0.03, 0.97])
     curves = starts.pooled_curves(few, early, late, choose_routes=choose_routes)
-    if not (is_known or curves[0].gain > LEAST_GAIN):
+    # Doses that are chosen for each subject hide the curve between subjects, but not within them.
+    if not (is_known or max(curves[0].gain, curves[0].gain_within / 2) > LEAST_GAIN):
         return None
     curves = [c for c in curves if not wanted or c.structure.absorption == wanted.absorption]
     if not curves or not np.isfinite(curves[0].gain):

@@ -29,6 +29,7 @@ class PooledCurve:
     structure: Structure
     typical: dict[str, float]
     gain: float  # in twice the log-likelihood over a level line, per sample
+    gain_within: float  # the same within subjects alone
 
 
 def pooled_curves(
@@ -51,7 +52,7 @@ def pooled_curves(
     values, owner = samples.value.clip(0) / np.where(samples.cens == 1, 2, 1), profiles.owner
     shift = _low_value(profiles)  # so that the least precise values do not decide
     logs = np.log(values + shift)
-    level_line = _deviance(logs[None], owner)[0]
+    level_line = _deviances(logs[None], owner)
     infused = set(doses.route[doses.duration > 0].tolist())
     curves = []
     for structure in _structures(list(held), infused, choose_routes):
@@ -60,12 +61,12 @@ def pooled_curves(
         amounts = np.maximum(amounts, 0)
         volumes = (np.sqrt(amounts).sum(axis=1) / np.sqrt(values).sum()) ** 2
         errors = logs - np.log(amounts / volumes[:, None] + shift)
-        deviance = np.nan_to_num(_deviance(errors, owner), nan=np.inf)
-        best = np.argmin(deviance)
+        gains = np.fmax(level_line - _deviances(errors, owner), -np.inf) / len(logs)
+        best = np.argmax(gains[0])
         typical = {name: np.log(values[best]) for name, values in grid.items()}
         typical["v"] = np.log(volumes[best])
         typical["cl"] = typical.pop("k") + typical["v"]
-        curves.append(PooledCurve(structure, typical, (level_line - deviance[best]) / len(logs)))
+        curves.append(PooledCurve(structure, typical, *gains.max(axis=1)))
     return sorted(curves, key=lambda curve: -curve.gain)
 
 
@@ -98,15 +99,16 @@ def _structures(routes: list[int], infused: set[int], choose: bool) -> Iterator[
             yield Structure(1, tuple(route for route in chosen if route not in oral), oral)
 
 
-def _deviance(errors: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    """Of each row of errors, with one variance within subjects and another between them."""
+def _deviances(errors: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Of each row of errors: with a variance between subjects too, and within subjects alone."""
     starts = np.flatnonzero(ragged.opens(owner))
     counts = np.diff(starts, append=len(owner))
     means = np.add.reduceat(errors, starts, axis=1) / counts
     df = len(owner) - len(starts)
     within = (np.einsum("ij,ij->i", errors, errors) - means**2 @ counts) / max(df, 1)
     # The grid is too coarse to get within 10%, so nothing is gained by less.
-    return df * np.log(within + 0.01) + len(starts) * np.log(means.var(axis=1) + 0.01)
+    within = df * np.log(within + 0.01)
+    return np.array([within + len(starts) * np.log(means.var(axis=1) + 0.01), within])
 
 
 def _low_value(profiles: Profiles) -> float:

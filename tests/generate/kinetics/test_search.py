@@ -136,6 +136,16 @@ def test_troughs_alone_give_random_effects_that_simulate_like_the_source():
     assert new.std() == pytest.approx(source.std(), rel=0.15)
 
 
+def test_doses_that_are_scaled_to_each_subject_do_not_hide_the_kinetics():
+    doses, samples, logs = simulated(Structure(1, (0,), ()), times=[1, 3, 5])
+    level = np.exp(logs[:, 1]) / doses.amount  # which gives everyone the same first concentration
+    size = np.random.default_rng(0).lognormal(0, 1, 60)
+    doses = replace(doses, amount=doses.amount * level * size)
+    samples = replace(samples, value=samples.value * level[samples.subject])
+    fit = fit_endpoint(doses, samples, 60)
+    assert np.corrcoef(fit.modes[:, 1], logs[:, 1] + np.log(size))[0, 1] > 0.95
+
+
 @pytest.mark.parametrize(
     "marker",
     [
