@@ -110,7 +110,7 @@ def dose_cells(
     if (is_classic := is_classic_infusion(made.values("evid", 0)[rows])).any():
         given = np.where(
             is_classic,
-            encoding.amount_precision.positive(amount / duration.clip(1e-9)),
+            encoding.amount_precision.positive(amount / np.where(is_rate, 1, duration.clip(1e-9))),
             given,
         )
     for name, values in (

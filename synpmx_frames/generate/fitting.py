@@ -57,8 +57,13 @@ class Fit:
     changing: list[str]  # the further columns that change within subjects and are drawn
 
 
-def fit_model(source: Study, floor: int, sparse_floor: int) -> Fit:
-    """A level needs `floor` people, and a planned time of a sparse design `sparse_floor`."""
+def fit_model(
+    source: Study, floor: int, sparse_floor: int, arms_known: np.ndarray | None = None
+) -> Fit:
+    """A level needs `floor` people, and a planned time of a sparse design `sparse_floor`.
+
+    `arms_known` gives each subject an arm that has a protocol of its own; otherwise they are found.
+    """
     cohort = screen(source, floor)
     study, sampled, weight = _sample(cohort.study)
     events, roles, person, stratum = study.events, study.roles, study.people, strata_of(study)
@@ -87,10 +92,18 @@ def fit_model(source: Study, floor: int, sparse_floor: int) -> Fit:
     cells = planned_cells.shared_cells(study, carried, is_measurement, floor)
     rules, steps = fit_amounts(study, records, routes(study)[records.row], floor)
     group, first_steps, is_set = arm_finding.dose_groups(records, steps, rules, stratum, person)
+    if arms_known is not None:
+        group = ragged.codes_of(group, arms_known[cohort.subjects[sampled]])
     detail = _detail(study, cells, records, design_labels)
     layouts = (
         find_layouts(
-            records, detail, planned_time, declared is not None, group, (least, sparse_floor)
+            records,
+            detail,
+            planned_time,
+            declared is not None,
+            group,
+            (least, sparse_floor),
+            arms_known is not None,
         )
         if len(records.row)
         else []

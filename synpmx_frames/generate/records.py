@@ -329,10 +329,11 @@ def _with_doses(model: StudyModel, rows: Schedule, line: Timeline, sizes: np.nda
     rates = np.array(
         [row.infusion.rate if row.infusion else 0 for p in model.protocols for row in p.rows], float
     )[planned]
+    is_rate = _is_rate(model, planned)
+    rates[is_rate] = 0
     duration = np.where(
         rates > 0, sizes / np.where(rates > 0, rates, 1), rows.duration[line.dose_rows]
     )
-    is_rate = _is_rate(model, planned)
     is_constant = np.isinf(line.doses.duration)
     doses = replace(
         line.doses,

@@ -86,6 +86,14 @@ def fit_assay(
     is_free = ~((is_undosed & bool(before_dose)) | (is_first & bool(first)))
     # A flag beside a value that few share is no limit of an assay.
     cens = np.where(holders(who, cens, values) >= MIN_PEOPLE, cens, 0)
+    # Nor is one beside a value that much of its arm is measured beyond.
+    for row in ragged.first_of_each(cens, values * (cens != 0), arm):
+        is_alike, is_beyond = values == values[row], cens[row] * (values - values[row]) < 0
+        in_arm = arm == arm[row]
+        if (in_arm & is_beyond & (cens == 0)).sum() > max(
+            0.2 * in_arm.sum(), (in_arm & is_alike).sum()
+        ):
+            cens = np.where(in_arm & is_alike, 0, cens)
     side = cens * is_free
     levels, counts = np.unique(values[is_free & (cens == 0)], return_counts=True)
     for end, direction in ((0, 1), (-1, -1)) if len(levels) > 1 else ():

@@ -73,6 +73,10 @@ def fit_amounts(
             int(routes[own[0]]),
             bool(((rate[own] > 0) & (is_slice[own] | (amount[own] == 0))).mean() > 0.5),
         )
+        # A classic infusion states its rate, which is what was set if it varies less than amounts.
+        if (events.stop_row[records.row[own]] >= 0).all() and (amount * duration)[own].all():
+            rate[own] = UNROUNDED.round(amount[own] / duration[own])
+            is_rate = bool(1e-9 < np.log(rate[own]).std() < np.log(amount[own]).std() - 1e-9)
         size = (rate if is_rate else amount)[own]
         own, size = own[size > 0], size[size > 0]
         if not len(own):

@@ -62,6 +62,7 @@ def find_layouts(
     is_declared: bool,
     group: np.ndarray,
     floors: tuple[int, int],
+    is_one_a_group: bool = False,
 ) -> list[Layout]:
     """`detail` tells apart rows of one kind, by their II or formulation, say.
 
@@ -77,7 +78,10 @@ def find_layouts(
     )
     found, n = [], len(np.unique(records.subject))
     if (records.subject.max() + 1) * (slot.max() + 1) <= MAX_MATRIX:
-        for rows in _like_records(records, slot, group, least):
+        by_group = ragged.members(ragged.codes_of(group[records.subject]), group.max() + 1)
+        for rows in (
+            filter(len, by_group) if is_one_a_group else _like_records(records, slot, group, least)
+        ):
             found.append(
                 _on_grid(records[rows], planned_time[rows], replicate[rows], is_declared, floors)
             )

@@ -22,6 +22,7 @@ from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.generate.source import FittedSource, fit_source
 from synpmx_frames.generate.summary import stored
 from synpmx_frames.generate.summary.inventory import inventory
+from synpmx_frames.generate.summary.migration import migrated
 from synpmx_frames.generate.summary.stored import Contents
 from synpmx_frames.io.whole_files import read_text, write_text
 from synpmx_frames.options import require_whole
@@ -29,7 +30,7 @@ from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata, load_versioned
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
-from synpmx_frames.table.results import Result, plain
+from synpmx_frames.table.results import Result
 from synpmx_frames.table.roles import normalised
 from synpmx_frames.table.study import Study, require_output_size
 from synpmx_frames.threads import single_threaded
@@ -143,7 +144,8 @@ class TrialSummary(Result):
             frames.require_library(library)
         saved = load_versioned(read_text(path, stored.KIND), stored.KIND, stored.FORMAT_VERSION)
         try:
-            contents = stored.from_plain(saved)
+            with np.errstate(all="ignore"), single_threaded():
+                contents = stored.from_plain(migrated(saved) if saved["format"] == 1 else saved)
         except DAMAGE as error:
             raise _damaged(error) from error
         summary = cls(replace(contents, library=library or contents.library))  # type: ignore[arg-type]
@@ -291,28 +293,8 @@ def _fitted(frame: Frame | Study, min_pattern_share: int) -> FittedSource:
 
 
 def _summary_of(source: FittedSource) -> TrialSummary:
-    study, model = source.study, source.fit.model
-    roles = plain(study.roles)
-    roles["endpoint_types"] = {
-        k: v
-        for k, v in roles["endpoint_types"].items()
-        if k in (*model.endpoint_models, roles["dv"])
-    }
-    integers = tuple(
-        name
-        for name, dtype in frames.to_polars(study.frame.head(1)).schema.items()
-        if dtype.is_integer()
-    )
-    contents = Contents(
-        study.events.n_subjects,
-        study.library,
-        {k: v for k, v in roles.items() if v},
-        integers,
-        model,
-        source.reduction.plan,
-    )  # type: ignore[arg-type]
     # Through its stored form, so that it holds, and generates from, only what a reader can see.
-    return TrialSummary(stored.from_plain(stored.to_plain(contents)))
+    return TrialSummary(stored.from_plain(stored.to_plain(stored.contents_of(source))))
 
 
 def _damaged(error: Exception) -> FileError:

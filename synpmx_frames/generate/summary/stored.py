@@ -10,10 +10,13 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from synpmx_frames.generate.columns import ColumnPlan
 from synpmx_frames.generate.model import StudyModel
+from synpmx_frames.generate.source import FittedSource
+from synpmx_frames.table import frames
+from synpmx_frames.table.results import plain
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 KIND = "trial summary"
 LINE_WIDTH = 160
+Library = Literal["pandas", "polars"]
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,27 @@ class Contents:
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
 
     subjects: int
-    library: Literal["pandas", "polars"]
+    library: Library
     roles: dict[str, Any]  # of the table that comes out
     integers: tuple[str, ...]  # the columns that have an integer dtype
     model: StudyModel
     columns: ColumnPlan
+
+
+def contents_of(source: FittedSource) -> Contents:
+    study, model = source.study, source.fit.model
+    roles = plain(study.roles)
+    kept = (*model.endpoint_models, roles["dv"])
+    roles["endpoint_types"] = {k: v for k, v in roles["endpoint_types"].items() if k in kept}
+    schema = frames.to_polars(study.frame.head(1)).schema
+    return Contents(
+        subjects=study.events.n_subjects,
+        library=cast(Library, study.library),
+        roles={role: value for role, value in roles.items() if value},
+        integers=tuple(name for name, dtype in schema.items() if dtype.is_integer()),
+        model=model,
+        columns=source.reduction.plan,
+    )
 
 
 @cache
@@ -44,11 +64,11 @@ def adapter() -> TypeAdapter[Contents]:
 
 def to_plain(contents: Contents) -> dict[str, Any]:
     """What has its default value is left out."""
-    plain = adapter().dump_python(contents, mode="json", exclude_defaults=True, warnings=False)
+    dumped = adapter().dump_python(contents, mode="json", exclude_defaults=True, warnings=False)
     return {
         "format": FORMAT_VERSION,
         "kind": KIND,
-        **plain,
+        **dumped,
         "columns": contents.columns.model_dump(mode="json"),
     }
 
@@ -61,21 +81,21 @@ def from_plain(saved: dict[str, Any]) -> Contents:
     )
 
 
-def to_json(plain: Any, indent: str = "") -> str:
+def to_json(part: Any, indent: str = "") -> str:
     """Indented for reading, with whatever fits on one line kept there."""
-    text = json.dumps(plain, ensure_ascii=False, allow_nan=False)
+    text = json.dumps(part, ensure_ascii=False, allow_nan=False)
     if (
         len(text) + len(indent) <= LINE_WIDTH
-        or not isinstance(plain, dict | list)
+        or not isinstance(part, dict | list)
         or not re.search(r"[\[{]", text[1:])
     ):
         return text
     inner = indent + " "
-    if isinstance(plain, dict):
+    if isinstance(part, dict):
         lines = (
             f"{json.dumps(key, ensure_ascii=False)}: {to_json(value, inner)}"
-            for key, value in plain.items()
+            for key, value in part.items()
         )
     else:
-        lines = (to_json(value, inner) for value in plain)
+        lines = (to_json(value, inner) for value in part)
     return f"{text[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{text[-1]}"

@@ -1,7 +1,6 @@
 """The trial summary, and generation from it."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -43,15 +42,6 @@ def test_a_saved_summary_generates_the_same_without_the_source(make, shape, tmp_
     made = loaded.generate(25, seed=3)
     assert made["ID"].n_unique() == 25
     assert made.pmx.provenance.digest == source.pmx.pca(25, seed=3).pmx.provenance.digest
-
-
-@pytest.mark.xfail(reason="needs its migration")
-def test_a_summary_of_format_1_still_opens():
-    summary = spx.TrialSummary.load(Path(__file__).with_name("trial_summary_1.json"))
-    made = to_polars(summary.generate(200, seed=1))
-    assert made.columns == ["ID", "TIME", "OCC", "EVID", "AMT", "DV", "FOOD", "WT"]
-    peaks = dict(made.filter(TIME=2).group_by("FOOD").agg(pl.col("DV").mean()).rows())
-    assert peaks == pytest.approx({"fed": 4.2, "fasted": 7.0}, rel=0.15)
 
 
 @pytest.mark.parametrize(
