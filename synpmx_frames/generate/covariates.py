@@ -174,9 +174,10 @@ def fit_covariates(
     floor: int,
     *,
     related: bool = True,
+    given: Traits | None = None,
 ) -> tuple[Covariates, Traits]:
     """`table` has a row a subject, and `who` says which person that is. A level needs `floor`."""
-    traits, categories, measured, emptied = Traits(arm), [], [], []
+    traits, categories, measured, emptied = Traits(arm) if given is None else given, [], [], []
     step = len(arm) * table.width // MAX_FIT_CELLS + 1
     for column in table:
         is_label = column.name in categorical or not column.dtype.is_numeric()
@@ -243,12 +244,17 @@ def innovations(model: Covariates, traits: Traits) -> np.ndarray:
 
 
 def draw_covariates(
-    model: Covariates, arm: np.ndarray, scores: np.ndarray, blur: float, rng: np.random.Generator
+    model: Covariates,
+    arm: np.ndarray,
+    scores: np.ndarray,
+    blur: float,
+    rng: np.random.Generator,
+    given: Traits | None = None,
 ) -> tuple[dict[str, pl.Series], Traits]:
     """`scores` has a standard normal column for each of the model's. `blur` is 1 - closeness."""
     from scipy.special import ndtr
 
-    n, traits, drawn, own = len(arm), Traits(arm), {}, iter(scores.T)
+    n, traits, drawn, own = len(arm), Traits(arm) if given is None else given, {}, iter(scores.T)
     for category in model.categories:
         shares = _shares_given(category, traits, n)
         codes = _level_at(shares, ndtr(next(own)))

@@ -24,14 +24,17 @@ MAX_SHIFT = 21
 def reduce_dates(sheet: Sheet) -> None:
     dates = [v for v in sheet.others if v.is_date and len(v.filled_rows)]
     clocks = [v for v in dates if v.spelling and v.spelling.holds == "clock"]
-    changing = [v for v in dates if not v.is_fixed and v not in clocks]
+    given = [sheet[name] for name in sheet.given if sheet[name].is_date]
+    changing = [v for v in dates if not v.is_fixed or (given and not _is_of_a_group(v))]
+    changing = [v for v in changing if v not in clocks]
     changing.sort(key=lambda v: (-len(v.filled_rows), _resolution(v)))
     for clock in clocks:
         _reduce_clock(clock, [v for v in changing if v.is_free])
-    own = [v for v in dates if v.is_fixed and v not in clocks]
+    own = [v for v in dates if v not in changing and v not in clocks]
     for index, y in enumerate(changing):
         if y.is_free:
-            _reduce_changing(y, changing[:index], own)
+            earlier = [x for x in given + changing[:index] if x.is_fixed or not y.is_fixed]
+            _reduce_changing(y, earlier, own)
     fixed = [v for v in sheet.variables.values() if v.is_date and v.is_free and v.is_fixed]
     _reduce_fixed([v for v in fixed if len(v.filled_rows)])
 

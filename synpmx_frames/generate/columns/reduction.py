@@ -73,15 +73,26 @@ def reduce_study(study: Study, floor: int = FLOOR) -> Reduction:
     return _reduce(study.frame, study.roles, declared, max(floor, FLOOR), study)
 
 
-def reduce_table(frame: Frame, roles: Roles, floor: int = FLOOR) -> Reduction:
-    """Of a table without events: one row a subject or, with `roles.id`, several."""
-    return _reduce(frames.collected(frame), roles, roles.columns(), max(floor, FLOOR), None)
+def reduce_table(
+    frame: Frame, roles: Roles, floor: int = FLOOR, given: Collection[str] = ()
+) -> Reduction:
+    """Of a table without events: one row a subject or, with `roles.id`, several.
+
+    The `given` columns stay free, and their labels count as released.
+    """
+    return _reduce(frames.collected(frame), roles, roles.columns(), max(floor, FLOOR), None, given)
 
 
 def _reduce(
-    frame: Frame, roles: Roles, declared: Collection[str], floor: int, study: Study | None
+    frame: Frame,
+    roles: Roles,
+    declared: Collection[str],
+    floor: int,
+    study: Study | None,
+    given: Collection[str] = (),
 ) -> Reduction:
-    sheet, ids = _opened(frame, roles, floor, study)
+    sheet, ids = open_sheet(frame, roles, floor, study)
+    sheet.given = tuple(given)
     declared, notes = set(declared), []
     roles = replace(roles, hide=tuple(name or UNNAMED for name in roles.hide))
     marks, is_ignored = ignored_rows(sheet, roles.ignored)
@@ -159,8 +170,8 @@ def _reduce(
     )
 
 
-def _opened(
-    frame: Frame, roles: Roles, floor: int, study: Study | None
+def open_sheet(
+    frame: Frame, roles: Roles, floor: int, study: Study | None = None
 ) -> tuple[Sheet, pl.Series | None]:
     """The sheet, in which the ID is a code; and the real IDs."""
     if len(frame.columns) > MAX_COLUMNS:

@@ -164,6 +164,7 @@ class Sheet:
     floor: int
     variables: dict[str, Variable] = field(default_factory=dict)
     users: dict[str, set[str]] = field(default_factory=dict)
+    given: tuple[str, ...] = ()  # columns that the caller makes, and others may be made from
 
     def __getitem__(self, name: str) -> Variable:
         return self.variables[name]
@@ -198,6 +199,7 @@ class Sheet:
         columns, structure = {v.name: v.series for v in kept}, replace(self.rows.roles, **roles)
         rows = Rows(columns, structure, self.rows.height, self.rows.rng)
         sheet = Sheet(rows, self.person if people is None else people, self.used, self.floor)
+        sheet.given = self.given
         for variable in kept:
             sheet.variables[variable.name] = replace(variable, sheet=sheet)
             if variable.step:
@@ -216,7 +218,7 @@ class Sheet:
 
     @cached_property
     def structural(self) -> list[str]:
-        return self.rows.roles.columns()
+        return [*self.rows.roles.columns(), *self.given]
 
     @cached_property
     def heads(self) -> np.ndarray:
