@@ -90,7 +90,7 @@ def events(n=300, seed=0, hazards=((0.006, 0.002),), repeats=False):
 
 
 def neutrophils(n=200, seed=0, reacts=True):
-    """Eight cycles. After a count under 1.5, 8 in 10 doses are cut a level; or else, 1 in 10 of all."""
+    """After a count under 1.5, 8 in 10 doses are cut a level; unless `reacts`, 1 in 10 of all."""
     rng, level = np.random.default_rng(seed), np.zeros((n, 8), int)
     count = (rng.lognormal(0.9, 0.25, (n, 1)) * rng.lognormal(0, 0.35, (n, 8))).round(2)
     for cycle in range(1, 8):
@@ -101,7 +101,7 @@ def neutrophils(n=200, seed=0, reacts=True):
 
 
 def tumours(n=200, seed=0, reacts=True):
-    """Ten scans. 9 in 10 leave when the size is 20% above its lowest; or else, 1 in 10 at any scan."""
+    """At 20% above the lowest size, 9 in 10 leave; unless `reacts`, 1 in 10 at any scan."""
     rng, week = np.random.default_rng(seed), 6 * np.arange(10)
     growth = rng.lognormal(-4.7, 0.6, (n, 1))
     size = rng.lognormal(4, 0.4, (n, 1)) * (np.exp(-0.02 * week) + np.expm1(growth * week))

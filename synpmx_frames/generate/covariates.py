@@ -23,6 +23,7 @@ from synpmx_frames.generate.distribution import (
     normal_scores,
 )
 from synpmx_frames.generate.precision import Precision, precision_of, stored
+from synpmx_frames.generate.ranges import Count, Share
 from synpmx_frames.generate.regression import (
     Product,
     Ramp,
@@ -60,10 +61,10 @@ class Category:
 
     column: str
     levels: tuple[Cell, ...]
-    people: int  # the fewest behind a share
+    people: Count  # the fewest behind a share
     given: tuple[str, ...]
     # The positions of the levels of `given`, and the shares there; () stands for all other cases.
-    shares: tuple[tuple[tuple[int, ...], tuple[float, ...]], ...]
+    shares: tuple[tuple[tuple[int, ...], tuple[Share, ...]], ...]
     marks_gaps: bool = False
 
     @property
@@ -76,7 +77,7 @@ class Number:
     column: str
     distribution: Distribution
     precision: Precision
-    people: int
+    people: Count
     mean: tuple[
         Term, ...
     ] = ()  # of its normal score or, if `residuals` are given, its scaled value

@@ -9,6 +9,7 @@ import numpy as np
 
 from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
 from synpmx_frames.generate.precision import UNROUNDED, Precision, origin_of, stored
+from synpmx_frames.generate.ranges import Share
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
@@ -31,7 +32,7 @@ class Distribution:
     """
 
     levels: tuple[float, ...] = ()
-    shares: tuple[float, ...] = ()
+    shares: tuple[Share, ...] = ()
     quantiles: tuple[float, ...] = ()
     is_log: bool = False
     bounds: tuple[float, ...] = ()

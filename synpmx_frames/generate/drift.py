@@ -10,6 +10,7 @@ import polars as pl
 from synpmx_frames.generate.covariates import Category, Number
 from synpmx_frames.generate.distribution import Distribution, fit_distribution, folded
 from synpmx_frames.generate.precision import stored
+from synpmx_frames.generate.ranges import Count, Share
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
 from synpmx_frames.generate.timeline import Timeline
 from synpmx_frames.simulate.course import in_step
@@ -21,10 +22,8 @@ OFTEN = 0.5  # a column that changes at more of its times is a measured series
 @dataclass(frozen=True)
 class Drift:
     column: str
-    people: int
-    chances: tuple[
-        float, float, float
-    ]  # of a change: at a new occasion, at a dose, at another time
+    people: Count
+    chances: tuple[Share, Share, Share]  # of a change: at a new occasion, a dose, another time
     steps: Distribution | None = None  # of a number
     moves: tuple[tuple[int, int, float], ...] = ()  # of a category: from, to, and the weight
 

@@ -18,6 +18,7 @@ from synpmx_frames.generate.covariates import MIN_TO_BEND, Traits
 from synpmx_frames.generate.disclosure.extremes import drawn_in
 from synpmx_frames.generate.endpoints.mixed import Posterior
 from synpmx_frames.generate.precision import stored
+from synpmx_frames.generate.ranges import Correlation, Count, NonNegative
 from synpmx_frames.generate.regression import (
     Product,
     Term,
@@ -43,14 +44,14 @@ MAX_TRAITS = 200
 class Effect:
     series: str
     name: str
-    sd: float
+    sd: NonNegative
     terms: tuple[Term, ...] = ()
 
 
 @dataclass(frozen=True)
 class RandomEffects:
     effects: tuple[Effect, ...] = ()
-    correlations: tuple[tuple[int, int, float], ...] = ()  # two positions in `effects`, and theirs
+    correlations: tuple[tuple[Count, Count, Correlation], ...] = ()  # by position in `effects`
 
     def draw(self, traits: Traits, scores: np.ndarray) -> np.ndarray:
         """`scores` is standard normal, with a column for each effect."""

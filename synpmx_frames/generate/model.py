@@ -27,6 +27,7 @@ from synpmx_frames.generate.precision import Precision
 from synpmx_frames.generate.protocol.amounts import DoseRule
 from synpmx_frames.generate.protocol.dose_changes import DoseChange
 from synpmx_frames.generate.protocol.plan import Fields, Protocol
+from synpmx_frames.generate.ranges import Count
 from synpmx_frames.generate.reactions import DropOut
 from synpmx_frames.table.cells import Cell
 from synpmx_frames.table.roles import Roles
@@ -37,8 +38,8 @@ DTYPES: dict[Kind, Any] = {"number": pl.Float64, "text": pl.String, "boolean": p
 
 @dataclass(frozen=True)
 class Arm:
-    subjects: int
-    protocol: int
+    subjects: Count
+    protocol: Count
     strata: dict[str, Cell]
     first_steps: tuple[int | None, ...]  # by line of dosing; None if it is drawn like a covariate
     planned_changes: tuple[tuple[int, int], ...] = ()  # a planned row, and its change in steps
@@ -54,7 +55,7 @@ class Line:
 
 @dataclass(frozen=True)
 class StudyModel:
-    people: int
+    people: Count
     roles: dict[str, Any]
     columns: dict[str, Kind]
     design_labels: tuple[str, ...]  # columns that planned rows carry, such as a visit's name

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synpmx_frames.generate.precision import stored
+from synpmx_frames.generate.ranges import Count, Share
 from synpmx_frames.generate.regression import Lazy, Variables
 from synpmx_frames.generate.timeline import Conditions
 from synpmx_frames.table import ragged
@@ -47,8 +48,8 @@ class DropOut:
     """The chance that a record ends at a row where the conditions hold."""
 
     conditions: tuple[Condition, ...]
-    people: int
-    chance: float
+    people: Count
+    chance: Share
 
 
 def holds(conditions: Sequence[Condition], variables: Variables, n: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synpmx_frames.generate.precision import stored
+from synpmx_frames.generate.ranges import NonNegative
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 
 Variables = Mapping[str, np.ndarray]
@@ -56,7 +57,7 @@ Product = tuple[Ramp, ...]  # the empty product is the intercept
 class Term:
     ramps: Product
     coefficient: float
-    error: float = 0.0  # the SD by which each run shifts the coefficient
+    error: NonNegative = 0.0  # the SD by which each run shifts the coefficient
 
     def __post_init__(self) -> None:
         if any(ramp.high <= ramp.low for ramp in self.ramps):

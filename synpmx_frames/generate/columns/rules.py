@@ -12,8 +12,9 @@ from pydantic import Field, field_validator, model_validator
 from synpmx_frames.errors import listing
 from synpmx_frames.generate.columns.history import HISTORIES, OF_ANY, OF_DV, Rows, history
 from synpmx_frames.generate.columns.spelling import DAY
-from synpmx_frames.generate.columns.stored import Cell, Share, Stored, as_series
+from synpmx_frames.generate.columns.stored import Cell, Stored, as_series
 from synpmx_frames.generate.precision import MAX_DECIMALS, Precision
+from synpmx_frames.generate.ranges import Share
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, finite_numbers

@@ -14,7 +14,8 @@ from pydantic import Field, field_validator
 
 from synpmx_frames.errors import ValidationError
 from synpmx_frames.generate.columns import names
-from synpmx_frames.generate.columns.stored import Share, Stored
+from synpmx_frames.generate.columns.stored import Stored
+from synpmx_frames.generate.ranges import Share
 from synpmx_frames.table.cells import (
     LOOKS_LIKE_NUMBER,
     as_text,

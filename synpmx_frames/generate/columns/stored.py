@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, TypeAlias
+from typing import TypeAlias
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 Cell: TypeAlias = float | str | None
-Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 
 
 class Stored(BaseModel):

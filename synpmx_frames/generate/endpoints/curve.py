@@ -18,6 +18,7 @@ from synpmx_frames.generate.distribution import Distribution, fit_shape
 from synpmx_frames.generate.endpoints import mixed
 from synpmx_frames.generate.endpoints.terms import over
 from synpmx_frames.generate.precision import origin_of, stored
+from synpmx_frames.generate.ranges import NonNegative
 from synpmx_frames.generate.regression import (
     Product,
     Term,
@@ -81,7 +82,7 @@ class Curve:
     log_sd: tuple[Term, ...]
     residuals: Distribution
     serial_correlation: float
-    spread: float  # of all that is random; `closeness` shifts subjects in this unit
+    spread: NonNegative  # of all that is random; `closeness` shifts subjects in this unit
 
     def __post_init__(self) -> None:
         if not 0 <= self.serial_correlation <= 0.99:

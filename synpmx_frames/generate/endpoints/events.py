@@ -15,6 +15,7 @@ from synpmx_frames.generate.endpoints.hazard import Hazard, fit_hazard
 from synpmx_frames.generate.precision import Precision
 from synpmx_frames.generate.protocol.cells import usual_cells
 from synpmx_frames.generate.protocol.records import Records
+from synpmx_frames.generate.ranges import Count
 from synpmx_frames.generate.regression import with_drawn_errors
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
 from synpmx_frames.generate.timeline import Conditions, Timeline
@@ -32,7 +33,7 @@ class Outcome:
     """An endpoint that has a row for each event, and a row with 0 when follow-up ends without."""
 
     name: str
-    people: int
+    people: Count
     cells: dict[str, Cell]
     causes: tuple[Hazard, ...]
     repeats: bool = False

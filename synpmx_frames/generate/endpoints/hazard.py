@@ -19,6 +19,7 @@ from synpmx_frames.generate.disclosure.extremes import drawn_in
 from synpmx_frames.generate.disclosure.uncertainty import even_scores
 from synpmx_frames.generate.endpoints.terms import over
 from synpmx_frames.generate.precision import stored
+from synpmx_frames.generate.ranges import Count, NonNegative
 from synpmx_frames.generate.regression import (
     Lazy,
     Product,
@@ -46,10 +47,10 @@ MAX_SERIES = 8
 @dataclass(frozen=True)
 class Hazard:
     value: float  # the DV of its events
-    events: int
+    events: Count
     edges: tuple[float, ...]  # of the stretches of time
     terms: tuple[Term, ...]
-    frailty: float = 0.0  # the variance of a subject's own factor
+    frailty: NonNegative = 0.0  # the variance of a subject's own factor
 
     def draw(
         self,

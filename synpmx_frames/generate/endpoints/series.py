@@ -14,6 +14,7 @@ from synpmx_frames.generate.endpoints.mixed import NO_EFFECTS, Posterior
 from synpmx_frames.generate.endpoints.terms import candidate_terms
 from synpmx_frames.generate.endpoints.transitions import Transitions, fit_transitions
 from synpmx_frames.generate.precision import Precision, precision_of
+from synpmx_frames.generate.ranges import Count
 from synpmx_frames.generate.regression import at_rows, with_drawn_errors
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.generate.timeline import DOSED, Conditions
@@ -35,7 +36,7 @@ class Series:
     """An endpoint or, with `column`, a further column that is measured over time."""
 
     name: str
-    people: int
+    people: Count
     column: str | None = None
     compartments: Compartments | None = None
     curve: Curve | None = None

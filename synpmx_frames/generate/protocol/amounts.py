@@ -15,6 +15,7 @@ from synpmx_frames.errors import RoleError
 from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
 from synpmx_frames.generate.precision import UNROUNDED, Precision, precision_of, significant, stored
 from synpmx_frames.generate.protocol.records import Records
+from synpmx_frames.generate.ranges import Positive
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
@@ -32,10 +33,10 @@ class DoseRule:
 
     route: int
     precision: Precision
-    levels: tuple[float, ...] = ()
+    levels: tuple[Positive, ...] = ()
     bounds: tuple[float, float] = (0.0, 0.0)  # of the step
     covariate: str | None = None
-    usual_covariate: float = 1.0  # for a subject who lacks it
+    usual_covariate: Positive = 1.0  # for a subject who lacks it
     follows_covariate: bool = False  # as it changes; otherwise its first value counts
     is_rate: bool = False  # the rule gives the rate, and the amount follows from the duration
 

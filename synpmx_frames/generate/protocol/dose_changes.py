@@ -12,6 +12,7 @@ from synpmx_frames.generate.distribution import Distribution, constant, fit_dist
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.protocol.amounts import DoseRule
 from synpmx_frames.generate.protocol.timing import WHOLE
+from synpmx_frames.generate.ranges import Count, Share
 from synpmx_frames.generate.reactions import Condition
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest
 from synpmx_frames.generate.timeline import Conditions
@@ -29,10 +30,10 @@ class DoseChange:
     """What happens at a dose where the conditions hold."""
 
     conditions: tuple[Condition, ...]
-    people: int
+    people: Count
     steps: Distribution
-    pause: float = 0.0
-    stop: float = 0.0
+    pause: Share = 0.0
+    stop: Share = 0.0
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Literal
 import numpy as np
 
 from synpmx_frames.generate.distribution import Distribution
+from synpmx_frames.generate.ranges import Count, NonNegative, Share
 from synpmx_frames.table.cells import Cell
 
 Anchor = Literal["dose", "next dose", "first dose", "end of infusion"]
@@ -31,14 +32,14 @@ class Timing:
 
     offset: Distribution
     anchor: Anchor = "dose"
-    interval: float = 0.0
+    interval: NonNegative = 0.0
     phase: Distribution | None = None
 
 
 @dataclass(frozen=True)
 class Infusion:
     duration: Distribution
-    rate: float = 0.0  # if set, it is the rate that is fixed, and the duration follows the amount
+    rate: NonNegative = 0.0  # if set, the rate is fixed, and the duration follows the amount
     until_next_row: bool = False  # one infusion is recorded as a slice for each row
 
 
@@ -55,13 +56,13 @@ class Course:
 class PlannedRow:
     cycle: int
     cells: dict[str, Cell]  # 1 stands for an amount, a rate, a duration or ADDL that is drawn
-    people: int
+    people: Count
     timing: Timing | None = None  # None: at the time of the row before
     endpoint: int = -1  # whose value it holds
     visit: int = -1  # rows of one visit are missed together; -1 on doses and resets
-    attendance: float = 1.0  # of the visit
-    collected: float = 1.0  # at a visit that was attended
-    blank: float = 0.0  # the share of these rows that have no usable value
+    attendance: Share = 1.0  # of the visit
+    collected: Share = 1.0  # at a visit that was attended
+    blank: Share = 0.0  # the share of these rows that have no usable value
     may_end: bool = False  # whether a record can stop here
     line: int = -1  # of dosing: a route, or one of several doses by that route at one time
     infusion: Infusion | None = None
@@ -69,7 +70,7 @@ class PlannedRow:
     block: int = 0  # where a table runs endpoint by endpoint
     tad_excess: float | None = None  # over the time after dose; None keeps the cell as it is
     opens_occasion: bool = False
-    filled: dict[str, float] = field(default_factory=dict)  # for columns with gaps on some rows
+    filled: dict[str, Share] = field(default_factory=dict)  # for columns with gaps on some rows
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Cycle:
     start: Distribution | None = None  # its time, if the clock starts with it
     next: Timing | None = None  # the time of the cycle after it
     # These choose the cycles where dosing is individual.
-    weight: float = 1.0
+    weight: NonNegative = 1.0
     stage: int = 0
     dose_kind: int = -1
     next_kind: int = -1
@@ -88,14 +89,14 @@ class Cycle:
 class Protocol:
     """`length` counts the rows that `may_end` or, if there are `stages`, the cycles."""
 
-    people: int
+    people: Count
     cycles: tuple[Cycle, ...]
     rows: tuple[PlannedRow, ...]
     length: Distribution
     stages: tuple[int, ...] = ()  # individual dosing: the cycle number at which each begins
     on_grid: bool = False  # times are planned, so that a dose can be missed
     from_zero: bool = False  # the clock counts from 0, and not from a subject's first dose or row
-    visits: int = 0  # if set, everyone attends just so many, as in a sparse design
+    visits: Count = 0  # if set, everyone attends just so many, as in a sparse design
     sample_correlation: float = 0.0  # of one subject's offsets
     cycle_correlation: float = 0.0  # of one subject's cycle lengths
 

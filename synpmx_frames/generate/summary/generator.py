@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
+from pydantic import ValidationError as SchemaError
 
-from synpmx_frames.errors import FileError, PmxError
+from synpmx_frames.errors import FileError, LimitError
 from synpmx_frames.generate import masking, release
 from synpmx_frames.generate.columns import rebuild
 from synpmx_frames.generate.disclosure.gate import Gate
@@ -23,19 +26,21 @@ from synpmx_frames.generate.source import FittedSource, fit_source
 from synpmx_frames.generate.summary import stored
 from synpmx_frames.generate.summary.inventory import inventory
 from synpmx_frames.generate.summary.migration import migrated
-from synpmx_frames.generate.summary.stored import Contents
+from synpmx_frames.generate.summary.stored import Contents, Library
 from synpmx_frames.io.whole_files import read_text, write_text
 from synpmx_frames.options import require_whole
+from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata, load_versioned
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.results import Result
 from synpmx_frames.table.roles import normalised
-from synpmx_frames.table.study import Study, require_output_size
+from synpmx_frames.table.study import Study, open_study, require_output_size
 from synpmx_frames.threads import single_threaded
 
 UNCERTAINTY = 1.5
+TRIAL_ROWS = 20_000  # at most, in the run that tests a file as it is opened
 # What a damaged file can make the draw raise. A sound one raises none of them.
 DAMAGE = (
     ArithmeticError,
@@ -143,14 +148,16 @@ class TrialSummary(Result):
         if library is not None:
             frames.require_library(library)
         saved = load_versioned(read_text(path, stored.KIND), stored.KIND, stored.FORMAT_VERSION)
-        try:
-            with np.errstate(all="ignore"), single_threaded():
-                contents = stored.from_plain(migrated(saved) if saved["format"] == 1 else saved)
-        except DAMAGE as error:
-            raise _damaged(error) from error
-        summary = cls(replace(contents, library=library or contents.library))  # type: ignore[arg-type]
-        # A trial run finds what the schema cannot, such as a term that names no variable.
-        summary._table(max(3 * len(summary.arms), 20), 0, 1.0)
+        with _refusing_damage(), single_threaded():
+            contents = stored.from_plain(migrated(saved) if saved["format"] == 1 else saved)
+            summary = cls(replace(contents, library=cast(Library, library or contents.library)))
+            # A trial run finds what the schema cannot, such as a term that names no variable.
+            n = min(
+                max(3 * len(summary.arms), 20), TRIAL_ROWS / (rows_each(contents.model) + 1) + 1
+            )
+            require_unambiguous(
+                open_study(frames.marked(summary._table(int(n), 0, 0), summary._roles))
+            )
         return summary
 
     def generate(
@@ -178,32 +185,31 @@ class TrialSummary(Result):
         30
         """
         n, seed = self.subjects if n_subjects is None else n_subjects, chosen_seed(seed)
-        frame = frames.to_library(self._table(n, seed, closeness), self._contents.library)
-        roles = Metadata(declared=normalised(self._contents.roles))
-        return mark_synthetic(frame, roles, "pca", {"n_subjects": n, "closeness": closeness}, seed)
+        require_output_size("n_subjects", n, rows_each(self._contents.model))
+        blur, options = release.blur_of(closeness), {"n_subjects": n, "closeness": closeness}
+        with _refusing_damage():
+            table = self._table(n, seed, blur)
+        frame = frames.to_library(table, self._contents.library)
+        return mark_synthetic(frame, self._roles, "pca", options, seed)
 
-    def _table(self, n: int, seed: int, closeness: float) -> pl.DataFrame:
-        try:
-            with np.errstate(all="ignore"):
-                table = self._draw(n, seed, closeness, None)[0]
-            whole = [
-                name
-                for name in self._contents.integers
-                if (table[name].cast(pl.Float64) % 1 == 0).all()
-            ]
-            return table.cast(dict.fromkeys(whole, pl.Int64))
-        except PmxError:
-            raise
-        except DAMAGE as error:
-            raise _damaged(error) from error
+    @property
+    def _roles(self) -> Metadata:
+        return Metadata(declared=normalised(self._contents.roles))
+
+    def _table(self, n: int, seed: int, blur: float) -> pl.DataFrame:
+        table = self._draw(n, seed, blur, None)[0]
+        for column in table.select(pl.selectors.float()):
+            if not column.is_finite().all():
+                raise ValueError(f"it gives column {column.name!r} a number that is not finite")
+        whole = (c for c in self._contents.integers if (table[c].cast(pl.Float64) % 1 == 0).all())
+        return table.cast(dict.fromkeys(whole, pl.Int64))
 
     @single_threaded()
     def _draw(
-        self, n: int, seed: int, closeness: float, gate: Gate | None
+        self, n: int, seed: int, blur: float, gate: Gate | None
     ) -> tuple[pl.DataFrame, pl.DataFrame, int]:
         """The whole table, the model's part of it, and the number of subjects drawn again."""
-        model, blur = self._contents.model, release.blur_of(closeness)
-        require_output_size("n_subjects", n, rows_each(model))
+        model = self._contents.model
         for_arms, for_study, for_columns = release.streams(3, seed, self._secret)
         drawn, redrawn = draw_study(
             model,
@@ -276,10 +282,10 @@ def pca(
     >>> spx.example(12).pmx.pca(30, seed=1)["ID"].nunique()
     30
     """
-    release.blur_of(closeness)
+    blur = release.blur_of(closeness)
     seed, source = chosen_seed(seed), _fitted(frame, min_pattern_share)
     n = source.size(n_subjects)
-    table, drawn, redrawn = _summary_of(source)._draw(n, seed, closeness, source.gate)
+    table, drawn, redrawn = _summary_of(source)._draw(n, seed, blur, source.gate)
     options = {"n_subjects": n, "min_pattern_share": min_pattern_share, "closeness": closeness}
     return source.frame(table, "pca", options, seed, masking.run_record(source, drawn, redrawn))
 
@@ -297,7 +303,20 @@ def _summary_of(source: FittedSource) -> TrialSummary:
     return TrialSummary(stored.from_plain(stored.to_plain(stored.contents_of(source))))
 
 
-def _damaged(error: Exception) -> FileError:
-    first = error.errors()[0] if hasattr(error, "errors") else None
-    cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else repr(error)
-    return FileError(f"This is not a whole trial summary ({cause}). Save it again from its study.")
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except LimitError:
+        raise
+    except DAMAGE as error:
+        first = error.errors()[0] if isinstance(error, SchemaError) else None
+        cause = (
+            f"{'.'.join(map(str, first['loc'])) or 'the file'}: {first['msg']}"
+            if first
+            else repr(error)
+        )
+        raise FileError(
+            f"This is not a whole trial summary ({cause}). Save it again from its study."
+        ) from error

@@ -96,6 +96,6 @@ def test_rates_of_interruption_reduction_and_stopping_are_kept(make):
             given.group_by("ID").agg(pl.max("TIME"))["TIME"].mean(),
         )
 
-    assert dosing(to_polars(make(source).pmx.pca(seed=1))) == pytest.approx(
-        dosing(source), rel=0.06
-    )
+    summary = make(source).pmx.trial_summary()  # each run draws its own population
+    runs = [dosing(to_polars(summary.generate(seed=seed))) for seed in range(10)]
+    assert np.mean(runs, axis=0) == pytest.approx(dosing(source), rel=0.04)
