@@ -364,7 +364,8 @@ def _fit_all_series(
             text = labels(cells)
             levels = tuple(
                 text.filter(
-                    cells.is_not_null() & (holders(records.who, ragged.codes_of(cells)) >= floor)
+                    cells.is_not_null().to_numpy()
+                    & (holders(records.who, ragged.codes_of(cells)) >= floor)
                 )
                 .unique()
                 .sort()

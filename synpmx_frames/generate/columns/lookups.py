@@ -206,7 +206,7 @@ def _cuts(
     cuts = Cuts(
         group=group,
         thresholds=tuple(edge for edge, _ in edges),
-        is_exclusive=tuple(is_exclusive for _, is_exclusive in edges),
+        is_exclusive=tuple(bool(is_exclusive) for _, is_exclusive in edges),
         labels=tuple(labels),
     )
     return cuts, levels[cuts.bands(x.x[rows])] != y.codes[rows]

@@ -342,6 +342,8 @@ def expression_of(sql: str) -> pl.Expr:
         raise ValueError(f"it is over the limit of {MAX_EXPRESSION:,} characters")
     if QUERY.search(re.sub(r"""(?<!\w)'[^']*'|"[^"]*"|(--|/\*|['$`[])""", _unquoted, sql)):
         raise ValueError("it may hold no query or comment")
+    # Polars 1 divides whole numbers without a remainder, so that 7 / 2 would be 3.
+    sql = re.sub(r"""('[^']*'|"[^"]*")|/""", lambda m: m[1] or "* CAST(1 AS DOUBLE) /", sql)
     try:
         return pl.sql_expr(sql)
     except pl.exceptions.PolarsError as error:
