@@ -1,7 +1,7 @@
 """Whether each endpoint follows the same curves over time and by dose in both tables.
 
 Values are ranked over both tables, so units and outliers do not matter. The typical curve is the
-mean rank in each dose group and bin of time, and a residual is a value's distance from it.
+mean rank in each dose group and bin of time, and a residual is a value's distance from its like.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ from synpmx_frames.table import ragged
 
 MAX_TIME_BINS = 12
 VALUES_PER_CELL = 12
-SHAPE, CONTINUITY = "shape", "correlation"
+WINDOW = 13  # values in the running median
+SHAPE, CONTINUITY, SCATTER = "shape", "correlation", "scatter"
 BEFORE_DOSING = -1  # stands for the time after dose
 
 
@@ -53,15 +54,23 @@ class Curve:
 
     @cached_property
     def residual(self) -> np.ndarray:
-        """What is left of the score once every clock has had its turn."""
-        residual = self.score
-        for bins in self.bins.values():
-            residual = residual - _cell_means(residual, ragged.codes_of(self.group, bins))
+        """The score less the running median of its dose group, and less any swing between doses."""
+        from scipy.ndimage import median_filter
+
+        # Ties in time are mixed, or a value's neighbours would all be from its own table.
+        lots = np.random.default_rng(0).random(len(self.score))
+        order = np.lexsort((lots, self.clocks["time"], self.group))
+        residual = self.score.copy()
+        residual[order] -= median_filter(self.score[order], WINDOW, mode="mirror")
+        for bins in list(self.bins.values())[1:]:
+            residual -= _cell_means(residual, ragged.codes_of(self.group, bins))
         return residual
 
     def tests(self) -> list[Test]:
         names = [f"for {name}" for name in self.group_names]
         is_real, tests, shapes = self.subject < self.stack.n_real, [], []
+        # Where time and dose explain most of the values, a small part of their SD is a wide gap.
+        scale = float(np.clip(2 * self.residual.std(), 0.4, 1))
         for clock, bins in self.bins.items():
             cell = ragged.codes_of(self.group, bins)
             typical, real_share = _cell_means(self.score, cell), _cell_means(is_real, cell)
@@ -74,11 +83,14 @@ class Curve:
                 cuts += [(["throughout"], None), *[(names, self.group[rows])] * (len(names) > 1)]
             subject = self.subject[rows]
             tests += [
-                compare(self.stack, subject, residual, self.name, aspects, cells, sd=1)
+                compare(self.stack, subject, residual, self.name, aspects, cells, scale)
                 for aspects, cells in cuts
             ]
             shapes.append((subject, self.score[rows], typical[rows]))
         tests.append(self._shape_test(*map(np.concatenate, zip(*shapes, strict=True))))
+        scatter = ranks(np.abs(self.residual))
+        scatter -= _cell_means(scatter, ragged.codes_of(self.group, self.bins["time"]))
+        tests.append(compare(self.stack, self.subject, scatter, self.name, SCATTER))
         return [*tests, serial_test(self.stack, self.subject, self.score, self.name)]
 
     def _shape_test(self, subject: np.ndarray, score: np.ndarray, typical: np.ndarray) -> Test:

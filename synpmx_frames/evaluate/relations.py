@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from synpmx_frames.evaluate.groups import first_doses
 from synpmx_frames.evaluate.stack import NUMBER, Stack
 from synpmx_frames.evaluate.survival import stacked_history
 from synpmx_frames.evaluate.timeline import elapsed
 from synpmx_frames.generate.columns import ColumnPlan, broken_relations
+from synpmx_frames.schema.findings import violations
+from synpmx_frames.schema.rules import RULES
 from synpmx_frames.table import ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.study import Study
@@ -121,6 +124,36 @@ def dose_relations(stack: Stack, source: Study, synthetic: Study) -> Iterator[Re
             _, name, subject, is_off = min(fits, key=lambda fit: fit[0])
             rule = f"{roles.amt} is a set dose per unit of {name}"
             yield from counted_relation(stack, rule, subject, is_off)
+
+
+def arm_relations(stack: Stack, source: Study, synthetic: Study) -> Iterator[Relation]:
+    """Everyone in an arm starts on the same dose."""
+    dose = np.concatenate([first_doses(study) for study in (source, synthetic)])
+    for name in (
+        source.roles.strata if dose[: stack.n_real].any() and dose[stack.n_real :].any() else ()
+    ):
+        if name in stack.columns:
+            arm = ragged.codes_of(stack.first(stack.columns[name].values))
+            real = slice(stack.n_real)
+            usual = ragged.lower_median(dose[real], arm[real], arm.max() + 1)
+            subject = np.flatnonzero(np.bincount(arm[real], minlength=len(usual))[arm] >= 3)
+            rule = f"{name} sets the first dose ({source.roles.amt})"
+            yield from counted_relation(stack, rule, subject, (dose != usual[arm])[subject])
+
+
+def warning_relations(stack: Stack, source: Study, synthetic: Study) -> Iterator[Relation]:
+    """The data rules that give only a warning, such as that against duplicate rows."""
+    rules = [rule for rule in RULES if rule.severity == "warning"]
+    if not (made := violations(synthetic, rules)):
+        return
+    real = {found.rule.name: found.rows for found in violations(source, rules)}
+    for found in made:
+        breaks = np.zeros(stack.n_subjects, bool)
+        breaks[source.events.subject[real.get(found.rule.name, [])]] = True
+        breaks[synthetic.events.subject[found.rows] + stack.n_real] = True
+        rule = f"the data rule on {found.column} ({found.rule.message.split('. ')[0].rstrip('.')})"
+        fails_below = STATED if found.rule.name == "tad_disagrees" else HABIT
+        yield from counted_relation(stack, rule, np.arange(len(breaks)), breaks, fails_below)
 
 
 def structural_columns(source: Study) -> set[str]:

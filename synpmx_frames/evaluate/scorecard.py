@@ -140,6 +140,7 @@ CHECKS = (
         "B4c", "Is the table free of near-copies?", "both",
         "source.pmx.near_copies(syn)", disclosure.no_near_copies,
         "A near-copy is ten times closer to a patient than any other patient is. " + TRY_AGAIN,
+        needs_events=False,
     ),
     Check(
         "B4d", "Is every column free of one patient's values?", "both",

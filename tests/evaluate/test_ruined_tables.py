@@ -93,6 +93,24 @@ RUINED = {
         "D2", "review", "higher at time 1", VISITS.filter(ID < 101),
         edited(OTHER_VISITS.filter(ID < 101), TIME > 160, DV=DV + 3),
     ),
+    "every subject on the mean curve": (
+        "D2", "review", "conc scatters less", TRIAL,
+        edited(OTHER_TRIAL, DVID == "conc", DV=DV.mean().over("ARM", "TIME")),
+    ),
+    "doses that do not fit the arm": (
+        "A9", "FAIL", "ARM sets the first dose (AMT): broken by 10", TRIAL,
+        edited(OTHER_TRIAL, ID <= 10, AMT=AMT * 3),
+    ),
+    "a wrong time after dose": (
+        "A9", "FAIL", "rule on TAD", shapes.protocol(12), shuffled(shapes.protocol(12, 1), "TAD"),
+    ),
+    "duplicate rows": (
+        "A9", "review", "Rows share subject", TRIAL,
+        pl.concat([OTHER_TRIAL, OTHER_TRIAL.filter(ID <= 10, TIME=4)]).sort("ID", "TIME"),
+    ),
+    "recoded labels": (
+        "D4", "review", "SEX", TRIAL, OTHER_TRIAL.with_columns(SEX="_" + pl.col("SEX")),
+    ),
     "mg/kg broken": (
         "A9", "FAIL", "AMT is a set dose per unit of WT", CHILDREN,
         OTHER_CHILDREN.with_columns(AMT=CHILDREN["AMT"]),
@@ -181,6 +199,13 @@ RUINED = {
     "one endpoint's values": (
         "B4d", "FAIL", "conc, copied by 1 subject", TRIAL,
         edited(OTHER_TRIAL, (ID == 1) & (DVID == "conc"), DV=pl.lit(TRIAL["DV"])),
+    ),
+    "a curve that lost its last sample": (
+        "B4d", "FAIL", "first 6 values of conc, copied by 1 subject", TRIAL,
+        borrowed(TRIAL, OTHER_TRIAL, "DV", 1).filter((ID > 1) | (TIME < 36)),
+    ),
+    "one row of a flat table": (
+        "B4c", "review", "position 0", FLAT, pl.concat([FLAT[:1], cohorts.cohort(149, 1)]),
     ),
     "real covariates": (
         "B4d", "FAIL", "AGE, WT together", CHILDREN,
@@ -276,7 +301,7 @@ def test_row_numbers_and_numbered_labels_are_no_copies():
 def test_a_flat_table_gets_the_rows_on_columns(make):
     card = spx.pmx(make(FLAT)).scorecard(make(cohorts.cohort(150, 1)))
     run = [check for check, verdict in rows(card, "check", "verdict") if verdict != "unavailable"]
-    assert run == ["A4", "A8", "A9", "B4d", "B7", "D4", "D5", "D6"]
+    assert run == ["A4", "A8", "A9", "B4c", "B4d", "B7", "D4", "D5", "D6"]
 
 
 def test_an_event_table_whose_roles_are_not_found_says_so(make):

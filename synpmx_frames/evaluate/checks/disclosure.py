@@ -24,7 +24,7 @@ from synpmx_frames.evaluate.metrics.base import ALPHA
 from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, recorded_floor
 from synpmx_frames.evaluate.screening import screen
 from synpmx_frames.evaluate.sequences import Copies, copied_records, copied_sequences
-from synpmx_frames.evaluate.stack import DATE, LABEL, StackedColumn, serial_stems
+from synpmx_frames.evaluate.stack import DATE, LABEL, NUMBER, StackedColumn, serial_stems
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.subject_metrics import PROFILE
 from synpmx_frames.evaluate.timeline import observed_rows
@@ -38,6 +38,7 @@ from synpmx_frames.table.study import Study
 COPY_ALPHA, DOUBT_ALPHA = 5e-4, 5e-3
 ECHO = 0.15  # the relative gap within which one outlier resembles another
 MIN_CURVE_POINTS = 5
+END_LENGTH, MANY_VALUES = 6, 30  # six values single someone out only if there are many to choose
 MIN_IDENTIFIERS = 5
 MIN_FOR_RARITY = 30  # among fewer patients, common countries and races have one holder too
 AXIS_NAMES = {
@@ -164,6 +165,10 @@ def _sequences(case: TableCase) -> Iterator[tuple[str, Copies, bool]]:
             values = column.values[kept]
             found = copied_sequences(stack, stack.subject[kept], values, floor, column.kind)
             yield column.name, found, True
+        if column.kind == DATE:
+            yield from _ends(
+                case, column.name, stack.subject[changes], column.values[changes], DATE
+            )
     fixed = {c.name: stack.first(c.values) for c in columns if c.is_fixed and not _names(case, c)}
     dates = [name for name in fixed if stack.columns[name].kind == DATE]
     numbers = [name for name in fixed if stack.columns[name].kind != LABEL]
@@ -178,8 +183,23 @@ def _sequences(case: TableCase) -> Iterator[tuple[str, Copies, bool]]:
         is_dose, time = stack.of(*(e.is_dose for e in sides)), stack.of(*(e.time for e in sides))
         found = copied_sequences(stack, stack.subject[is_dose], time[is_dose], floor)
         yield f"{case.source.roles.time} of the doses", found, True
-        for curve in case.curves if len(sides[0].observations) > 1 else ():
-            yield curve.name, copied_sequences(stack, curve.subject, curve.values, floor), True
+        for curve in case.curves:
+            if len(sides[0].observations) > 1:
+                yield curve.name, copied_sequences(stack, curve.subject, curve.values, floor), True
+            yield from _ends(case, curve.name, curve.subject, curve.values, NUMBER)
+
+
+def _ends(
+    case: TableCase, name: str, subject: np.ndarray, values: np.ndarray, kind: str
+) -> Iterator[tuple[str, Copies, bool]]:
+    """The first and the last few values, which find a copy that was cut short or lost a row."""
+    if len(np.unique(values)) < MANY_VALUES:
+        return
+    from_end = ragged.position_in_run(subject[::-1])[::-1]
+    for word, position in (("first", ragged.position_in_run(subject)), ("last", from_end)):
+        rows = position < END_LENGTH
+        found = copied_sequences(case.stack, subject[rows], values[rows], case.floor, kind)
+        yield f"the {word} {END_LENGTH} values of {name}", found, True
 
 
 def no_real_identifier(case: TableCase) -> Outcome:
@@ -218,13 +238,20 @@ def _names(case: TableCase, column: StackedColumn) -> bool:
     return len(rare) >= MIN_IDENTIFIERS and bool(np.isin(column.values[rows], rare).mean() > 0.7)
 
 
-def no_near_copies(case: Case) -> Outcome:
+def no_near_copies(case: TableCase) -> Outcome:
     """Whole subjects, then measurements alone: new covariates do not excuse a copied curve."""
-    real, made, *_ = case.features.tables
-    blocks, weights = case.features.blocks, case.features.weights
+    if isinstance(case, Case):
+        real, made, *_ = case.features.tables
+        blocks, weights = case.features.blocks, case.features.weights
+    else:
+        numbers = (c for c in case.comparable if c.kind != LABEL)
+        both = pl.DataFrame({f"x{at}": case.stack.typical(c) for at, c in enumerate(numbers)})
+        if both.is_empty():
+            return Outcome(PASS, "no numeric column")
+        real, made, blocks, weights = both[: case.stack.n_real], both[case.stack.n_real :], {}, {}
     if (found := metrics.near_copies(real, made, weights=weights)).p_value is None:
         return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
-    if _has_rich_curves(case.source):
+    if isinstance(case, Case) and _has_rich_curves(case.source):
         measured = [name for name in blocks if blocks[name] in ("exposure", "trajectory")]
         curves = metrics.near_copies(real, made, columns=measured, weights=weights)
         found = min(found, curves, key=lambda test: test.p_value or 1)

@@ -26,7 +26,7 @@ from synpmx_frames.evaluate.contrasts import (
     ranks,
     short,
 )
-from synpmx_frames.evaluate.curves import CONTINUITY, SHAPE
+from synpmx_frames.evaluate.curves import CONTINUITY, SCATTER, SHAPE
 from synpmx_frames.evaluate.distributions import worst_spread
 from synpmx_frames.evaluate.pairs import MIN_DISTINCT, Trait
 from synpmx_frames.evaluate.relations import endpoint_name
@@ -78,7 +78,7 @@ def _is_gross(found: Difference) -> bool:
         return min(found.real, found.made) < GROSS_SHAPE * max(found.real, found.made)
     if found.aspect == CONTINUITY:  # lesser changes are for the row on correlations
         return found.made < found.real / 4 and found.real > 0.3
-    return found.size >= GROSS_GAP
+    return found.aspect != SCATTER and abs(found.made - found.real) >= GROSS_GAP
 
 
 def _curve_text(found: Difference) -> str:
@@ -87,8 +87,11 @@ def _curve_text(found: Difference) -> str:
         return f"{found.name} changes {word} with time and dose than in the source"
     if found.aspect == CONTINUITY:
         return f"{found.name} jumps at random from one sample to the next"
+    if found.aspect == SCATTER:
+        word = "less" if found.made < found.real else "more"
+        return f"{found.name} scatters {word} about its typical curve than in the source"
     word = "higher" if found.made > found.real else "lower"
-    return f"{found.name} is {found.size:.1f} SD {word} {found.aspect}"
+    return f"{found.name} is {abs(found.made - found.real):.1f} SD {word} {found.aspect}"
 
 
 def survival_agrees(case: Case) -> Outcome:
@@ -169,9 +172,7 @@ def _column_tests(stack: Stack, column: StackedColumn) -> Iterator[Test]:
     is_filled = ~np.isnan(values)
     yield from _share_test(stack, name, subject, ~is_filled, "empty")
     subject, values = subject[is_filled], values[is_filled]
-    real, made = map(np.unique, np.split(values, [np.searchsorted(subject, stack.n_real)]))
-    if column.kind == LABEL and not np.isin(made, real).any():
-        return  # stand-ins for every label, or fresh identifiers
+    real = np.unique(values[subject < stack.n_real])
     if column.kind == LABEL or len(real) < MIN_DISTINCT:
         levels, counts = np.unique(values, return_counts=True)
         commonest = levels[np.argsort(-counts, kind="stable")][
@@ -239,6 +240,8 @@ def correlations_agree(case: TableCase) -> Outcome:
         sides, roles = (case.source.events, case.synthetic.events), case.source.roles
         dv = stack.of(*(np.where(events.is_observation, events.dv, np.nan) for events in sides))
         time = stack.of(*(events.time for events in sides))
+        planned = stack.columns.get(roles.nominal_time or "")
+        varying += [Trait(planned.name, planned.name, planned.values)] if planned else []
         varying += [Trait("", roles.dv, dv), Trait("", roles.time, time)] * bool(varying)
     tests = pairs.correlation_tests(stack, np.arange(stack.n_subjects), traits)
     tests += pairs.correlation_tests(stack, stack.subject, varying)

@@ -210,6 +210,7 @@ def relations_hold(case: TableCase) -> Outcome:
     if isinstance(case, Case):
         tables = case.stack, case.source, case.synthetic
         found += relations.dose_relations(*tables)
+        found += [*relations.arm_relations(*tables), *relations.warning_relations(*tables)]
         found += relations.event_relations(*tables, case.event_endpoints)
         for curve in case.curves:
             found += relations.direction_relations(
