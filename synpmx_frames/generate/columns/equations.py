@@ -1,9 +1,9 @@
-"""Published equations of body size and renal function, which no sum or product of powers gives."""
+"""Published equations of body size and renal function, tried before any formula is fitted."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -49,7 +49,12 @@ EQUATIONS = (
     f"(140 - {{age}}) * {{weight}} / ({MICROMOLES} * {{creatinine}}) * {_by_sex(1.04, 1.23)}",
     COCKCROFT_GAULT,
     _ckd_epi(142, (-0.241, -0.302), -1.2, 0.9938, 1.012),  # 2021
-    _ckd_epi(141, (-0.329, -0.411), -1.209, 0.993, 1.018),  # 2009, without its factor for race
+    _ckd_epi(141, (-0.329, -0.411), -1.209, 0.993, 1.018),  # 2009
+    # Body surface area (Du Bois, Mosteller, Haycock, Gehan and George)
+    "0.007184 * POWER({weight}, 0.425) * POWER({height}, 0.725)",
+    "SQRT({weight} * {height} / 3600)",
+    "0.024265 * POWER({weight}, 0.5378) * POWER({height}, 0.3964)",
+    "0.0235 * POWER({weight}, 0.51456) * POWER({height}, 0.42246)",
     # Fat-free mass (Janmahasatian), lean body mass (James) and ideal weight (Devine)
     f"9270 * {{weight}} / ({_by_sex(8780, 6680)} + {_by_sex(244, 216)} * {BMI})",
     f"{_by_sex(1.07, 1.1)} * {{weight}} - {_by_sex(148, 128)} * POWER({{weight}} / {{height}}, 2)",
@@ -58,19 +63,21 @@ EQUATIONS = (
 # Per quantity: a hint at its name, and the range of its median in each unit, with the conversion.
 QUANTITIES: dict[str, tuple[str, list[tuple[float, float, str]]]] = {
     "age": ("AGE.*", [(12, 95, "{}")]),
-    "weight": ("(WT|WGT|WEIGHT|BW).*", [(30, 150, "{}")]),
-    "height": ("(HT|HGT|HEIGHT).*", [(130, 200, "{}"), (1.3, 2, "(100 * {})")]),
+    "weight": ("(WT|WGT|WEIGHT|BW).*", [(3, 150, "{}")]),
+    "height": ("(HT|HGT|HEIGHT).*", [(50, 200, "{}"), (0.5, 2, "(100 * {})")]),
     "creatinine": ("(S_?CR|CREA|CR$).*", [(0.3, 6, "{}"), (30, 500, f"({{}} / {MICROMOLES})")]),
 }
-RESULTS = (20, 200)  # the range of the median of any of the equations
+RESULTS = (0.2, 200)  # the range of the median of any of the equations
+RACE_FACTOR = 1.159  # of CKD-EPI 2009
 MIN_EXPLAINED = 0.8  # of the log of the column, by the logs of an equation's inputs
+CLOSE = 0.02  # the relative error that rounding can explain
 MAX_FACTOR = 0.002  # by which a constant such as 88.4 or 88.42 may differ
 
 
 def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Match | None:
-    some = thinned(rows, FITTED)
-    if y.is_label or (y.x[some] <= 0).any() or not RESULTS[0] < np.median(y.x[some]) < RESULTS[1]:
+    if y.is_label or (y.x[rows] <= 0).any() or not RESULTS[0] < np.median(y.x[rows]) < RESULTS[1]:
         return None
+    some = thinned(rows[y.x[rows] < y.x[rows].max()], FITTED)  # the largest may be a cap
     inputs = [x for x in inputs if x.is_filled[some].mean() >= MIN_COVER and not x.is_date]
     measured = [x for x in inputs if x.is_number and x.n_levels > 3 and np.nanmin(x.x[some]) > 0]
     if len(measured) < 2 or not (ranked := _by_relevance(y, measured, some)):
@@ -95,19 +102,38 @@ def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> 
         return None
     table = pl.DataFrame({x.name: x.series.gather(some) for x in inputs})
     made = table.select(pl.sql_expr(sql).alias(str(i)) for i, (sql, _) in enumerate(tried))
-    ratios = made.select(
-        pl.lit(pl.Series(y.x[some])).truediv(pl.col(n)).alias(n) for n in made.columns
-    )
-    error = ratios.select((pl.all() - 1).abs().quantile(0.8)).to_numpy()[0]
-    sql, _ = tried[at := int(np.argmin(np.nan_to_num(error, nan=np.inf)))]
-    factor = np.nan_to_num(np.array(ratios[str(at)].median(), float))
-    for text in [sql] + [f"{number(np.round(factor, 7))} * ({sql})"] * bool(
-        abs(factor - 1) < MAX_FACTOR
-    ):
-        rule = Formula(sql=text, precision=y.precision.finest())
-        if match := judged(y, rule, rows, 1, len(tried)):
-            return match
-    return None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = y.x[some, None] / made.to_numpy()
+    error = np.median(np.nan_to_num(np.abs(ratios - 1), nan=np.inf), axis=0)
+    # Equations that differ only for women, or above a knot, are alike for half of the people.
+    error = np.where(error < CLOSE, np.mean(~(np.abs(ratios - 1) < CLOSE), axis=0) + error, np.inf)
+    if np.isinf(error[at := int(np.argmin(error))]):
+        return None
+    variants = _variants(y, tried[at][0], ratios[:, at], inputs, some)
+    rules = (Formula(sql=sql, precision=y.precision.finest()) for sql in variants)
+    matches = [match for rule in rules if (match := judged(y, rule, rows, 1, len(tried)))]
+    # A published equation is the right way round, however loosely it holds.
+    return Match(min(matches, key=lambda match: match.is_loose).rule) if matches else None
+
+
+def _variants(
+    y: Variable, sql: str, ratio: np.ndarray, inputs: Sequence[Variable], rows: np.ndarray
+) -> Iterator[str]:
+    """The equation with any factor for race and any cap, and then with its constant adjusted."""
+    is_raised = np.abs(ratio / RACE_FACTOR - 1) < CLOSE
+    if y.sheet.n_people(rows[is_raised]) >= y.sheet.floor:
+        row = rows[is_raised][0]
+        for x in (x for x in inputs if x.is_label and x.is_filled[row]):
+            if np.mean((x.codes[rows] == x.codes[row]) == is_raised) > 0.97:
+                sql += f" * CASE WHEN {is_level(x, row)} THEN {RACE_FACTOR} ELSE 1.0 END"
+                break
+    top = y.filled_rows[np.argmax(y.x[y.filled_rows])]
+    is_capped = y.holders[top] >= y.sheet.floor and y.x[top] % 5 == 0
+    form = f"LEAST({{}}, {number(y.x[top])})" if is_capped else "{}"
+    yield form.format(sql)
+    factor = np.median(ratio[np.abs(ratio - 1) < CLOSE])
+    if abs(factor - 1) < MAX_FACTOR:
+        yield form.format(f"{number(np.round(factor, 7))} * ({sql})")
 
 
 def _by_relevance(y: Variable, measured: list[Variable], rows: np.ndarray) -> list[Variable]:

@@ -30,6 +30,8 @@ COARSE = 0.25  # SDs; a column rounded more than this must be matched exactly
 MIN_DISTINCT = 8
 # Hours, days, weeks, cycles, months and years, in one another's units.
 UNITS = np.array([1, 7, 10, 12, 21, 24, 28, 30.4375, 60, 168, 365.25, 365, 504, 672, 1440])
+# Logarithms to base 10 and 2, and pounds.
+KNOWN = np.array([1 / np.log(10), np.log(10), 1 / np.log(2), 0.45359237, 1 / 0.45359237])
 
 
 class Match(NamedTuple):
@@ -320,6 +322,7 @@ def _rounder(value: float, is_log: bool) -> list[float]:
     """Zero, then ever more digits of the value or of its inverse, as in 1/24."""
     size = float(np.exp(np.clip(value, -700, 700))) if is_log else value
     near = [f(float(f"{f(size):.{n}g}")) for n in (1, 2, 3, 4, 5, 7) for f in (float, _inverse)]
+    near = [*KNOWN[np.abs(KNOWN - size) < 1e-3 * KNOWN], *near]
     return [0.0, *(np.log(near) if is_log else near), value]
 
 

@@ -32,8 +32,11 @@ def replace_labels(sheet: Sheet, declared: Collection[str], hidden: Collection[s
         name, is_text = variable.name, variable.is_text
         if name in hidden:
             withheld.append(variable)
-        elif name in sheet.structural or variable.is_date:
+        elif variable.is_date or (name in sheet.structural and name in declared):
             continue
+        elif name in sheet.structural:  # a rater can split DV, and is still a person
+            is_private = name in sheet.rows.roles.dvid and names.is_private(name, is_text)
+            withheld += [variable] * (is_private and names.words_of(name) != "NAME")
         elif is_text and (_is_free_text(variable) or _has_dates(variable)):
             withheld.append(variable)
         elif name in declared:

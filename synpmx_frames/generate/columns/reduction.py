@@ -94,17 +94,19 @@ def _reduce(
     sheet, ids = open_sheet(frame, roles, floor, study)
     sheet.given = tuple(given)
     declared, notes = set(declared), []
+    settled = study.metadata.declared if study else {}  # a role that is switched off stays off
     roles = replace(roles, hide=tuple(name or UNNAMED for name in roles.hide))
     marks, is_ignored = ignored_rows(sheet, roles.ignored)
     if is_ignored.all():
         raise GenerationError(f"Every row is marked as ignored, in {listing(marks)}.")
     if is_ignored.any():
         sheet = replace(sheet, used=np.flatnonzero(~is_ignored)).reopened()
-    if not roles.person and (person := find_person(sheet)):
+    if not roles.person and "person" not in settled and (person := find_person(sheet)):
         sheet = sheet.reopened(person.codes, person=person.name if roles.id else None)
         notes.append(f"Column {person.name!r} tells which rows are one person's, and is used so.")
     find_identifiers(sheet, ids, roles.hide)
-    if found := structure.find_roles(sheet, declared | {*roles.derived, *marks}):
+    found = structure.find_roles(sheet, declared | {*roles.derived, *marks})
+    if found := {role: value for role, value in found.items() if settled.get(role, True)}:
         sheet = sheet.reopened(**found)
         if "dvid" in found:
             notes.append(f"Endpoints are told apart by {listing(sheet.rows.roles.dvid)}.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -51,6 +52,7 @@ class Search:
     has_role: Collection[str]  # of two columns that give each other, one of these stays free
     pinned: Collection[str]  # free, whatever gives them
     arms: Collection[str]  # given only by what the generator makes of them, such as the dose
+    postponed: list[Variable] = field(default_factory=list)
 
     def run(self) -> None:
         sheet = self.sheet
@@ -65,8 +67,12 @@ class Search:
         position = {variable: index for index, variable in enumerate(waiting)}
         waiting.sort(key=lambda v: (*self._rank(v), -position[v]))
         # A formula that holds only loosely may be another column's exact one, turned round.
-        for y in [y for y in waiting if not self._settle(y, is_final=False)]:
-            self._settle(y, is_final=True)
+        for _, group in groupby(waiting, lambda v: self._rank(v)[:2]):
+            for y in group:
+                if not self._settle(y, is_final=False):
+                    self.postponed.append(y)
+            while self.postponed:
+                self._settle(self.postponed.pop(0), is_final=True)
         free = [v for v in waiting[::-1] if v.is_free and v.is_label and v.name not in self.arms]
         for y in sorted(free, key=lambda v: -v.n_levels):
             keys = [x for x in self._inputs(y) if x.is_free or x.name in self.arms]
@@ -78,7 +84,7 @@ class Search:
         """The likeliest to be derived come first: of measurements, those with most values."""
         is_derived = names.suggests(names.DERIVED, y.name)
         stays = y.name in self.has_role and not is_derived
-        return not y.spelling, not y.is_fixed, stays, not is_derived, y.is_label or -y.n_levels
+        return not y.spelling, stays, not y.is_fixed, not is_derived, y.is_label or -y.n_levels
 
     def _settle(self, y: Variable, is_final: bool) -> bool:
         """False if the column has to wait."""
@@ -123,10 +129,17 @@ class Search:
 
     def _by_formula(self, y: Variable, inputs: list[Variable], rows: np.ndarray) -> Match | None:
         inputs = [x for x in inputs if _history_of(x) not in ("gap", *ENDS)]
-        match = find_formula(y, inputs, rows)
-        if match and not match.is_loose:
+        if match := find_equation(y, [x for x in inputs if x.spelling], rows):
             return match
-        return find_equation(y, [x for x in inputs if x.spelling], rows) or match
+        match = find_formula(y, inputs, rows)
+        # Rounding adds up along a chain of formulas, so columns that are drawn are preferred.
+        drawn = [
+            x for x in inputs if not (x.step and x.step.rule.kind == "formula" and not x.is_date)
+        ]
+        if match and not {x.name for x in drawn} >= set(match.rule.inputs):
+            direct = find_formula(y, drawn, rows)
+            return direct if direct and direct.is_loose <= match.is_loose else match
+        return match
 
     def _by_levels(
         self, y: Variable, inputs: list[Variable], rows: np.ndarray
@@ -136,7 +149,9 @@ class Search:
         n, roles = len(inputs), self.sheet.rows.roles
         inputs = self._distinct(inputs)
         keys = [x for x in inputs if x.is_key]
-        found = [find_lookup(y, [x], rows, n) for x in keys]
+        # A key needs as many levels as the column has shared ones.
+        least = np.count_nonzero(np.bincount(y.codes[rows], y.holders[rows] >= self.sheet.floor))
+        found = [find_lookup(y, [x], rows, n) for x in keys if x.n_levels >= least]
         if y.n_levels <= MAX_BANDS and not y.is_date:
             scales = [
                 x for x in inputs if x.is_number and not x.is_date and x.n_levels > y.n_levels
@@ -153,7 +168,8 @@ class Search:
             found = [find_band(y, self.sheet[roles.dv], rows, n, kind)]
         firsts = [kind, *(self.sheet[name] for name in [roles.occasion] if name)]
         pairs = [(a, b) for a in firsts for b in keys if b is not a and b.n_levels <= MAX_BANDS]
-        return best(found + [find_lookup(y, pair, rows, len(pairs) + n) for pair in pairs])
+        n, pairs = n + len(pairs), [(a, b) for a, b in pairs if a.n_levels * b.n_levels >= least]
+        return best(found + [find_lookup(y, pair, rows, n) for pair in pairs])
 
     @staticmethod
     def _distinct(inputs: list[Variable]) -> list[Variable]:
@@ -169,7 +185,8 @@ class Search:
         sheet, roles = self.sheet, self.sheet.rows.roles
         columns = [x for x in sheet.inputs_for(y) if not (x.step and x.step.rule.kind == "copy")]
         wanted: list[tuple[str, str | None]]
-        wanted = [("gap", x.name) for x in columns if len(x.filled_rows) < len(x.rows)]
+        with_gaps = [x for x in columns if len(x.filled_rows) < len(x.rows)]
+        wanted = [("gap", x.name) for x in with_gaps if x not in self.postponed]
         if y.is_whole and 1900 < np.nanmedian(y.x) < 2100:
             wanted += [("year", x.name) for x in columns if x.is_date]
         if roles.id and y.is_fixed and y.spelling:

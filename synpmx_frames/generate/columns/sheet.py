@@ -23,7 +23,7 @@ from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
-FALSE_DISCOVERY = 0.01  # per column, over all the inputs that were tried for it
+FALSE_DISCOVERY = 0.05  # a bound per column, over all inputs tried; far fewer are seen
 HINTED = 0.05  # for one pair of columns whose names belong together, such as SEX and SEXN
 EXCEPTIONS = 0.02  # the share of people who may break a relation
 FEWEST_FOR_EXCEPTION = 20  # people; in a smaller study, one exception is not a rare few

@@ -172,6 +172,7 @@ def _date_format(levels: pl.Series, column: pl.Series) -> dict[str, Any]:
         format_ = f"%Y-%m-%d{joint}%H:%M:%S{zone}"
         lengths = column.filter(column.str.contains(ISO)).str.len_chars().clip(0, 19).to_numpy()
         shares = [(n, round(float(np.mean(lengths == n)), 2)) for n in ISO_LENGTHS]
+        shares = [(n, share) for n, share in shares if share == 1 or np.sum(lengths == n) >= 3]
         if mostly(_parsed(levels, format_).is_not_null()):
             cut = () if zone else tuple(pair for pair in shares if pair[1])
             return {"holds": "date", "format": format_, "lengths": cut}

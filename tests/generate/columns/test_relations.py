@@ -84,6 +84,14 @@ def test_a_formula_survives_a_gap_a_slip_and_any_order_of_columns(make):
     assert plan_of(make(source))["INDEX"]["rule"] == "10000 * MASS / POWER(LENGTH, 2)"
 
 
+def test_a_clearance_keeps_its_cap(make):
+    source = make(study().with_columns(CL=DERIVED["A3"].clip(None, 100)))
+    syn = to_polars(source.pmx.avatar(seed=1))
+    assert syn["CL"].to_numpy() == pytest.approx(
+        syn.select(DERIVED["A3"].clip(None, 100))[:, 0], abs=0.11
+    )
+
+
 def test_doses_by_body_surface_keep_it_among_the_drawn_columns(make):
     source = study().with_columns(BSA=(WT * HT / 3600).sqrt().round(2))
     source = source.with_columns(AMT=(IS_DOSE * 75 * col("BSA")).round(1))
