@@ -34,7 +34,34 @@ COMPATIBLE_ROLES = (
 
 @dataclass(frozen=True, repr=False)
 class Roles(Result):
-    """The column, or columns, that hold each role. `docs/roles.md` explains them."""
+    """The column, or columns, that hold each role. `docs/roles.md` explains them.
+
+    Parameters
+    ----------
+    id, time, dv : str
+        The subject, elapsed time and the measurement. An event table needs these three.
+    evid, mdv, ignored : str, optional
+        The kind of row, whether its DV is left out, and whether the whole row is.
+    amt, rate, dur, ss, addl, ii, cmt, adm : str, optional
+        A dose's amount, rate, duration, steady state, repeats, interval, compartment and route.
+    cens, limit : str, optional
+        Whether DV is a limit of quantification, and the far end of the interval.
+    nominal_time, tad, occasion : str, optional
+        Protocol time, time after dose, and the period or visit.
+    dose_covariate, person : str, optional
+        What doses are scaled by; and the person, where one has several IDs.
+    dvid, covariates, time_varying, strata : list of str
+        The endpoint, covariates that are fixed and that change, and groups whose sizes are kept.
+    keep, hide : list of str
+        Columns whose real labels may leave, and columns whose values must not.
+    endpoint_types, derived : dict
+        The type of each endpoint, and an SQL expression for each column that others give.
+
+    Examples
+    --------
+    >>> spx.Roles(id="ID", time="TIME", dv="CONC", covariates="WT").columns()
+    ['ID', 'TIME', 'CONC', 'WT']
+    """
 
     id: str = ""
     time: str = ""
