@@ -23,18 +23,20 @@ def sequences(table, name):
 
 
 @pytest.mark.parametrize("role", ["keep", "time_varying", None])
-@pytest.mark.parametrize("column", ["DATE", "TEXT_DATE", "SBP"])
+@pytest.mark.parametrize("column", ["DATE", "TEXT_DATE", "SBP", "GRADE"])
 def test_nobodys_sequence_comes_back(make, role, column):
     rng, source = np.random.default_rng(0), visits(200)
     days = by_subject(source, rng.integers(0, 300, 200)) + rng.integers(-2, 3, len(source))
     day = pl.lit(date(2021, 1, 1)) + pl.duration(days=days + (TIME // 24).cast(int))
     pressure = pl.Series(rng.integers(100, 160, len(source)))
-    values = {"DATE": day, "TEXT_DATE": day.dt.to_string("%d%b%Y"), "SBP": pressure}[column]
-    source = source.with_columns(values.alias(column))
+    values = {"DATE": day, "TEXT_DATE": day.dt.to_string("%d%b%Y"), "SBP": pressure}
+    source = source.with_columns(values.get(column, pressure % 4).alias(column))
     syn = make(source).pmx.with_roles(**({role: column} if role else {})).pmx.avatar(seed=1)
     syn = to_polars(syn)
-    assert syn[column].null_count() == 0 and syn[column].n_unique() > 40
-    assert not sequences(syn, column) & sequences(to_polars(make(source)), column)
+    assert syn[column].null_count() == 0 and len(sequences(syn, column)) > 190
+    # Nine grades repeat one of 200 people's by chance in one run of seven.
+    copies = sequences(syn, column) & sequences(to_polars(make(source)), column)
+    assert len(copies) <= (column == "GRADE")
 
 
 def test_a_kept_grade_is_drawn_and_a_kept_visit_name_is_carried(make):
