@@ -17,6 +17,7 @@ import numpy as np
 from synpmx_frames.generate.columns.lookups import cells, thinned
 from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Copy, Formula
 from synpmx_frames.generate.columns.sheet import Variable, needed, surprise
+from synpmx_frames.generate.precision import Precision
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import finite_numbers
 from synpmx_frames.table.roles import sql_name
@@ -28,6 +29,7 @@ MIN_COVER = 0.8  # of the column's rows, on which each input must be filled
 NOISE = 2e-6  # relative: single precision, or six digits in a text file
 COARSE = 0.25  # SDs; a column rounded more than this must be matched exactly
 MIN_DISTINCT = 8
+EXACT = Precision(9, 1e-9)
 # Hours, days, weeks, cycles, months and years, in one another's units.
 UNITS = np.array([1, 7, 10, 12, 21, 24, 28, 30.4375, 60, 168, 365.25, 365, 504, 672, 1440])
 # Logarithms to base 10 and 2, and pounds.
@@ -113,8 +115,17 @@ def judged(
         if y.sheet.n_people(lacking) > (1 - MIN_COVER) * y.sheet.n_people(rows):
             return None
         if _is_adopted(y, inputs, known, is_wrong, slack, n_fitted, n_tried):
-            return Match(rule, is_loose)
+            return Match(rule if is_loose else _unrounded(y, rule, known), is_loose)
     return None
+
+
+def _unrounded(y: Variable, rule: Formula, rows: np.ndarray) -> Formula:
+    """A column that was never rounded keeps the odd decimals of its inputs, such as 0.083 h."""
+    if not rule.precision or rule.precision.decimals >= EXACT.decimals or y.is_whole:
+        return rule
+    exact = rule.model_copy(update={"precision": EXACT})
+    is_wrong = np.abs(exact.values(y.sheet.rows, y.name).to_numpy() - y.x)[rows] > 1e-8
+    return rule if is_wrong.any() else exact
 
 
 def misfits(

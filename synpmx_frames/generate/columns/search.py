@@ -167,7 +167,8 @@ class Search:
         if y.n_levels <= MAX_BANDS and not y.is_date:
             found = [find_band(y, self.sheet[roles.dv], rows, n, kind)]
         firsts = [kind, *(self.sheet[name] for name in [roles.occasion] if name)]
-        pairs = [(a, b) for a in firsts for b in keys if b is not a and b.n_levels <= MAX_BANDS]
+        seconds = [b for b in keys if b.n_levels <= MAX_BANDS or b.name in self.sheet.structural]
+        pairs = [(a, b) for a in firsts for b in seconds if b is not a]
         n, pairs = n + len(pairs), [(a, b) for a, b in pairs if a.n_levels * b.n_levels >= least]
         return best(found + [find_lookup(y, pair, rows, n) for pair in pairs])
 
