@@ -26,7 +26,7 @@ MODULES = [
 ]
 # The other public classes are declarations, whose methods only the library calls.
 WITH_METHODS = ("Release", "TableSynthesizer", "TrialSummary")
-PENDING = ("spx.Roles", "TableSynthesizer.fit", "TableSynthesizer.sample")
+PENDING = ()
 
 
 def public_calls():

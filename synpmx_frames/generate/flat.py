@@ -90,7 +90,23 @@ class TableSynthesizer:
 
     @single_threaded()
     def fit(self, frame: Frame) -> TableSynthesizer:
-        """Learn from the table, and return this synthesizer, which then holds real data."""
+        """Learn from a table.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            The real table, with one row per subject.
+
+        Returns
+        -------
+        TableSynthesizer
+            This synthesizer. It now holds real data, and is not releasable.
+
+        Examples
+        --------
+        >>> spx.TableSynthesizer().fit(spx.example(30).pmx.subjects()[["WT", "AGE"]])
+        TableSynthesizer('avatar')
+        """
         frame = frames.collected(frame)
         if len(frame) < (fewest := max(self.min_pattern_share, MIN_PEOPLE)):
             raise GenerationError(
@@ -106,7 +122,24 @@ class TableSynthesizer:
     def sample(
         self, n: int | None = None, *, seed: int | None = None, closeness: float = 1.0
     ) -> Frame:
-        """Draw a table. `synthesize_table` explains the options."""
+        """Draw a synthetic table.
+
+        Parameters
+        ----------
+        n, seed, closeness
+            As for `synthesize_table`.
+
+        Returns
+        -------
+        DataFrame
+            The fitted table's columns, in its library and dtypes.
+
+        Examples
+        --------
+        >>> fitted = spx.TableSynthesizer().fit(spx.example(30).pmx.subjects()[["WT", "AGE"]])
+        >>> fitted.sample(50, seed=1).shape
+        (50, 2)
+        """
         if (fitted := self._fitted) is None:
             raise OptionError("Call fit(table) before sample().")
         n, seed = len(fitted.frame) if n is None else n, chosen_seed(seed)

@@ -16,13 +16,13 @@ from synpmx_frames.generate.columns.rules import (
     ColumnRule,
     Elapsed,
     Formula,
-    History,
+    FromRows,
     Identifier,
     Lookup,
     Nested,
     entry_of,
 )
-from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.sheet import Sheet, Column
 from synpmx_frames.generate.columns.spelling import DAY
 from synpmx_frames.generate.columns.stored import Cell, as_series
 from synpmx_frames.generate.sharing import holders
@@ -52,7 +52,7 @@ def broken_relations(plan: ColumnPlan, frame: Frame) -> pl.DataFrame:
         return pl.DataFrame(schema=SCHEMA)
     found = []
     for step in plan.steps:
-        if isinstance(step.rule, History) and step.name not in sheet.variables:
+        if isinstance(step.rule, FromRows) and step.name not in sheet.variables:
             if all(name in sheet.variables for name in step.inputs):
                 sheet.add(step.name, step.rule.values(sheet.rows, step.name))
         elif step.name in sheet.variables and step.name != plan.structure.id:
@@ -89,7 +89,7 @@ def _opened(plan: ColumnPlan, frame: Frame) -> Sheet | None:
     return sheet if len(sheet.used) else None
 
 
-def _relations(y: Variable, step: Step) -> Iterator[Relation]:
+def _relations(y: Column, step: Step) -> Iterator[Relation]:
     sheet, rule = y.sheet, step.rule
     used, known = sheet.used, sheet.variables.keys()
     has_value = y.is_filled & (y.x != step.filler if step.filler is not None else True)
@@ -108,7 +108,7 @@ def _relations(y: Variable, step: Step) -> Iterator[Relation]:
         and filled.kind in ("look-up", "band")
         and set(filled.inputs) <= known
     ):
-        marks = Variable(y.name, pl.Series(has_value.astype(float)), sheet)
+        marks = Column(y.name, pl.Series(has_value.astype(float)), sheet)
         words = f"filled only where {' and '.join(filled.inputs)} says so"
         yield "presence", filled.inputs, words, *_disagreeing(marks, filled, rows)
     for others, sign, words in ((step.not_below, 1, "below"), (step.not_above, -1, "above")):
@@ -126,7 +126,7 @@ def _relations(y: Variable, step: Step) -> Iterator[Relation]:
             )
 
 
-def _disagreeing(y: Variable, rule: ColumnRule, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _disagreeing(y: Column, rule: ColumnRule, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     sheet = y.sheet
     if not len(rows):
         return rows, np.zeros(0, bool)
@@ -155,7 +155,7 @@ def _disagreeing(y: Variable, rule: ColumnRule, rows: np.ndarray) -> tuple[np.nd
     return rows, ~np.isclose(made.to_numpy(), values.to_numpy(), rtol=1e-9, atol=1e-8)
 
 
-def _off_pace(y: Variable, rule: Elapsed, rows: np.ndarray) -> np.ndarray:
+def _off_pace(y: Column, rule: Elapsed, rows: np.ndarray) -> np.ndarray:
     time, subject = y.sheet[rule.time], y.sheet.rows.subject[rows]
     start, n = (y.x * DAY - time.x * rule.seconds)[rows], y.sheet.rows.subject.max() + 1
     spread = ragged.group_max(start, subject, n) - ragged.group_min(start, subject, n)

@@ -8,7 +8,7 @@ import polars as pl
 from synpmx_frames.generate.columns.formulas import plus
 from synpmx_frames.generate.columns.order import order_of
 from synpmx_frames.generate.columns.rules import Constant, Elapsed, Formula
-from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.sheet import Sheet, Column
 from synpmx_frames.generate.columns.spelling import DAY
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import sql_name
@@ -39,16 +39,16 @@ def reduce_dates(sheet: Sheet) -> None:
     _reduce_fixed([v for v in fixed if len(v.filled_rows)])
 
 
-def _resolution(y: Variable) -> int:
+def _resolution(y: Column) -> int:
     seconds = np.round(y.x[y.filled_rows] * DAY)
     return next(step for step in (DAY, 60, 1) if (seconds % step == 0).all())
 
 
-def _covers(x: Variable, y: Variable) -> bool:
+def _covers(x: Column, y: Column) -> bool:
     return x.is_filled[y.filled_rows].mean() >= MIN_COVER
 
 
-def _usual(y: Variable, values: np.ndarray) -> float | None:
+def _usual(y: Column, values: np.ndarray) -> float | None:
     """The one value that all but a rare few people have, if there is one."""
     rows = y.filled_rows[~np.isnan(values[y.filled_rows])]
     if y.sheet.n_people(rows) < y.sheet.floor:
@@ -57,19 +57,19 @@ def _usual(y: Variable, values: np.ndarray) -> float | None:
     return middle if y.sheet.holds(rows, np.abs(values[rows] - middle) > 1e-6) else None
 
 
-def _reduce_clock(clock: Variable, days: list[Variable]) -> None:
+def _reduce_clock(clock: Column, days: list[Column]) -> None:
     """A time of day moves with TIME, beside a column of days or alone; or else it is drawn."""
     sheet, roles = clock.sheet, clock.sheet.rows.roles
     if not clock.is_fixed and roles.time:
         subject, time = sheet.rows.subject, sheet[roles.time].x
         first = ragged.first_rows(clock.is_filled, subject, subject.max() + 1)[subject]
-        tried: list[tuple[Variable | None, np.ndarray]]
+        tried: list[tuple[Column | None, np.ndarray]]
         tried = [(day, day.x) for day in days if _resolution(day) == DAY and _covers(day, clock)]
         for unit in (3600, 60, DAY):
             passed = (time - time[first]) * unit / DAY
             tried.append((None, np.round(clock.x[first] + passed - clock.x)))
         for day, whole in tried:
-            moment = Variable(clock.name, pl.Series(whole + clock.x, nan_to_null=True), sheet)
+            moment = Column(clock.name, pl.Series(whole + clock.x, nan_to_null=True), sheet)
             if rule := _elapsed(moment):
                 helper = sheet.helper(f"moment of {clock.name}", moment.series)
                 helper.make(rule)
@@ -82,7 +82,7 @@ def _reduce_clock(clock: Variable, days: list[Variable]) -> None:
     clock.make(Formula(sql=f"{sql_name(seconds.name)} / {DAY}"))
 
 
-def _reduce_changing(y: Variable, earlier: list[Variable], fixed: list[Variable]) -> None:
+def _reduce_changing(y: Column, earlier: list[Column], fixed: list[Column]) -> None:
     sheet, roles = y.sheet, y.sheet.rows.roles
     parents = [x for x in earlier if _covers(x, y)]
     for x in parents:
@@ -113,7 +113,7 @@ def _reduce_changing(y: Variable, earlier: list[Variable], fixed: list[Variable]
     return y.make(rises=sheet.holds(rows, falls))
 
 
-def _unit(y: Variable, time: Variable) -> int | None:
+def _unit(y: Column, time: Column) -> int | None:
     """The seconds in a unit of TIME, if the date moves about as fast within subjects."""
     rows = y.filled_rows[time.is_filled[y.filled_rows]]
     subject = y.sheet.rows.subject[rows]
@@ -127,7 +127,7 @@ def _unit(y: Variable, time: Variable) -> int | None:
     return int(UNITS[np.argmin(misfit)]) if misfit.min() < 0.7 else None
 
 
-def _elapsed(y: Variable) -> Elapsed | None:
+def _elapsed(y: Column) -> Elapsed | None:
     """Within each subject, the date is an origin plus the time, up to the rounding of both."""
     sheet, roles, resolution = y.sheet, y.sheet.rows.roles, _resolution(y)
     for time in (sheet[name] for name in (roles.time, roles.nominal_time) if name):
@@ -152,22 +152,22 @@ def _elapsed(y: Variable) -> Elapsed | None:
     return None
 
 
-def _is_of_a_group(y: Variable) -> bool:
+def _is_of_a_group(y: Column) -> bool:
     """As a site's opening or a cohort's first day is. It is never counted from a person's date."""
     return y.n_levels <= len(y.filled_rows) / 5 and y.share_held_by(y.sheet.floor) >= 0.9
 
 
-def _spread(y: Variable, x: Variable | None) -> float:
+def _spread(y: Column, x: Column | None) -> float:
     """How much the days between them vary, or else its own."""
     days = (np.floor(y.x) - (np.floor(x.x) if x else 0))[y.filled_rows]
     days = days[~np.isnan(days)]
     return float(np.abs(days - np.median(days)).mean())
 
 
-def _reduce_fixed(dates: list[Variable]) -> None:
+def _reduce_fixed(dates: list[Column]) -> None:
     """Each date is counted from the one that it lies closest to, starting at the fullest."""
-    placed: list[Variable] = []
-    nearest: dict[Variable, tuple[float, Variable]] = {}
+    placed: list[Column] = []
+    nearest: dict[Column, tuple[float, Column]] = {}
     while waiting := [y for y in dates if y not in placed]:
         most = max(len(y.filled_rows) for y in waiting)
         fullest = [y for y in waiting if len(y.filled_rows) >= MIN_COVER * most]
@@ -197,18 +197,18 @@ def _reduce_fixed(dates: list[Variable]) -> None:
                 nearest[other] = spread, y
 
 
-def _is_drawn(y: Variable) -> bool:
+def _is_drawn(y: Column) -> bool:
     return any(not y.sheet[name].spelling for name in (y.step.rule.inputs if y.step else ()))
 
 
-def _count_from(y: Variable, x: Variable) -> None:
+def _count_from(y: Column, x: Column) -> None:
     if (offset := _usual(y, y.x - x.x)) is not None:
         return y.make(Formula(sql=sql_name(x.name) + plus(offset)))
     days = np.floor(y.x) - np.floor(x.x)
     return _make_from(y, f"FLOOR({sql_name(x.name)})", days, f"days from {x.name} to {y.name}")
 
 
-def _draw_day(y: Variable) -> None:
+def _draw_day(y: Column) -> None:
     rng, days = y.sheet.rows.rng, np.floor(y.x)
     real, day = np.unique(days, return_inverse=True)
     shifts = np.setdiff1d(np.arange(-MAX_SHIFT, MAX_SHIFT + 1), 0)
@@ -218,18 +218,18 @@ def _draw_day(y: Variable) -> None:
     y.make(Formula(sql=sql_name(helper.name) + _time_of_day(y)))
 
 
-def _make_from(y: Variable, base: str, days: np.ndarray, words: str) -> None:
+def _make_from(y: Column, base: str, days: np.ndarray, words: str) -> None:
     usual = _usual(y, days)
     more = f" + {sql_name(y.sheet.helper(words, days).name)}" if usual is None else plus(usual)
     y.make(Formula(sql=base + more + _time_of_day(y)))
 
 
-def _time_of_day(y: Variable) -> str:
+def _time_of_day(y: Column) -> str:
     seconds = np.round(y.x % 1 * DAY)
     if y.spelling and len(y.spelling.lengths) > 1 and np.nanmax(seconds) > 0:
         seconds[seconds == 0] = np.nan  # these are dates without a time
     if (usual := _usual(y, seconds)) is not None:
-        return f" + {usual:g} / {DAY}" * bool(usual)
+        return f" + {usual:.1f} / {DAY}" * bool(usual)
     if y.sheet.n_people(y.filled_rows[seconds[y.filled_rows] >= 0]) < y.sheet.floor:
         return ""
     helper = y.sheet.helper(f"second of the day in {y.name}", seconds)

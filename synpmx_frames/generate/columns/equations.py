@@ -20,7 +20,7 @@ from synpmx_frames.generate.columns.formulas import (
 )
 from synpmx_frames.generate.columns.lookups import thinned
 from synpmx_frames.generate.columns.rules import Formula
-from synpmx_frames.generate.columns.sheet import Variable
+from synpmx_frames.generate.columns.sheet import Column
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import sql_name
 
@@ -74,7 +74,7 @@ CLOSE = 0.02  # the relative error that rounding can explain
 MAX_FACTOR = 0.002  # by which a constant such as 88.4 or 88.42 may differ
 
 
-def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Match | None:
+def find_equation(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match | None:
     if y.is_label or (y.x[rows] <= 0).any() or not RESULTS[0] < np.median(y.x[rows]) < RESULTS[1]:
         return None
     some = thinned(rows[y.x[rows] < y.x[rows].max()], FITTED)  # the largest may be a cap
@@ -117,7 +117,7 @@ def find_equation(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> 
 
 
 def _variants(
-    y: Variable, sql: str, ratio: np.ndarray, inputs: Sequence[Variable], rows: np.ndarray
+    y: Column, sql: str, ratio: np.ndarray, inputs: Sequence[Column], rows: np.ndarray
 ) -> Iterator[str]:
     """The equation with any factor for race and any cap, and then with its constant adjusted."""
     is_raised = np.abs(ratio / RACE_FACTOR - 1) < CLOSE
@@ -136,7 +136,7 @@ def _variants(
         yield form.format(f"{number(np.round(factor, 7))} * ({sql})")
 
 
-def _by_relevance(y: Variable, measured: list[Variable], rows: np.ndarray) -> list[Variable]:
+def _by_relevance(y: Column, measured: list[Column], rows: np.ndarray) -> list[Column]:
     """The columns, led by those that explain most of log y; none if they explain little."""
     table = np.log(np.column_stack([x.x[rows] for x in (y, *measured)]))
     table = np.nan_to_num(table - np.nanmean(table, axis=0))
@@ -150,7 +150,7 @@ def _by_relevance(y: Variable, measured: list[Variable], rows: np.ndarray) -> li
     return list(dict.fromkeys(ranked + measured)) if is_explained else []
 
 
-def _choices(quantity: str, ranked: list[Variable], rows: np.ndarray) -> list[tuple[str, Variable]]:
+def _choices(quantity: str, ranked: list[Column], rows: np.ndarray) -> list[tuple[str, Column]]:
     hint, units = QUANTITIES[quantity]
     found = [
         (conversion.format(sql_name(x.name)), x)

@@ -16,7 +16,7 @@ import numpy as np
 
 from synpmx_frames.generate.columns.lookups import cells, thinned
 from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Copy, Formula
-from synpmx_frames.generate.columns.sheet import Variable, needed, surprise
+from synpmx_frames.generate.columns.sheet import Column, needed, surprise
 from synpmx_frames.generate.precision import Precision
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import finite_numbers
@@ -42,10 +42,10 @@ class Match(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Term:
+class Regressor:
     sql: str
     values: np.ndarray  # on the rows being fitted
-    of: Variable
+    of: Column
     is_factor: bool = False  # 0 or 1; in a product it stands for a factor, such as 0.85 for women
 
 
@@ -61,7 +61,7 @@ SUM, PRODUCT = Scales(False, False, MAX_TERMS), Scales(True, True, 5)
 OTHERS = Scales(False, True, 2), Scales(True, False, 1)
 
 
-def find_copy(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Match | None:
+def find_copy(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match | None:
     some = thinned(rows, FITTED)
     for x in inputs:
         if x.is_text != y.is_text or x.is_date != y.is_date or x.is_number != y.is_number:
@@ -73,11 +73,11 @@ def find_copy(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Matc
     return None
 
 
-def find_formula(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> Match | None:
+def find_formula(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match | None:
     """`rows` are those on which the column has a value."""
     some = thinned(rows, FITTED)
     inputs = [x for x in inputs if x.varies and x.is_filled[some].mean() >= MIN_COVER]
-    numbers = [Term(sql_name(x.name), x.x[some], x) for x in inputs if x.is_number]
+    numbers = [Regressor(sql_name(x.name), x.x[some], x) for x in inputs if x.is_number]
     if not numbers or np.ptp(y.x[some]) == 0:
         return None
     plain = [term for term in numbers if not term.of.is_date]
@@ -98,9 +98,7 @@ def find_formula(y: Variable, inputs: Sequence[Variable], rows: np.ndarray) -> M
     return loose
 
 
-def judged(
-    y: Variable, rule: Formula, rows: np.ndarray, n_fitted: int, n_tried: int
-) -> Match | None:
+def judged(y: Column, rule: Formula, rows: np.ndarray, n_fitted: int, n_tried: int) -> Match | None:
     """The formula, if it gives the column up to its own rounding, or that of its inputs too."""
     inputs = [y.sheet[name] for name in rule.inputs]
     # Some formula passes through any few points, however many people share them.
@@ -119,7 +117,7 @@ def judged(
     return None
 
 
-def _unrounded(y: Variable, rule: Formula, rows: np.ndarray) -> Formula:
+def _unrounded(y: Column, rule: Formula, rows: np.ndarray) -> Formula:
     """A column that was never rounded keeps the odd decimals of its inputs, such as 0.083 h."""
     if not rule.precision or rule.precision.decimals >= EXACT.decimals or y.is_whole:
         return rule
@@ -129,7 +127,7 @@ def _unrounded(y: Variable, rule: Formula, rows: np.ndarray) -> Formula:
 
 
 def misfits(
-    y: Variable, rule: Formula, rows: np.ndarray, is_loose: bool
+    y: Column, rule: Formula, rows: np.ndarray, is_loose: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows on which the formula has a value, whether it is wrong there, and by what measure."""
     sheet, unrounded = y.sheet, rule.model_copy(update={"precision": None})
@@ -148,11 +146,11 @@ def misfits(
     return rows, np.abs(made - y.x[rows]) > slack, slack
 
 
-def _is_coarse(y: Variable, rows: np.ndarray) -> bool:
+def _is_coarse(y: Column, rows: np.ndarray) -> bool:
     return y.n_levels < MIN_DISTINCT or y.precision.finest().step > COARSE * y.x[rows].std()
 
 
-def _slack(y: Variable, rows: np.ndarray) -> np.ndarray:
+def _slack(y: Column, rows: np.ndarray) -> np.ndarray:
     values = y.x[rows]
     noise = NOISE * (np.abs(values) + np.median(np.abs(values))) + 1e-12
     if y.is_whole and _is_coarse(y, rows):
@@ -161,8 +159,8 @@ def _slack(y: Variable, rows: np.ndarray) -> np.ndarray:
 
 
 def _is_adopted(
-    y: Variable,
-    inputs: Sequence[Variable],
+    y: Column,
+    inputs: Sequence[Column],
     rows: np.ndarray,
     is_wrong: np.ndarray,
     slack: np.ndarray,
@@ -185,15 +183,15 @@ def _is_adopted(
     return bool(evidence > needed(n_tried, y, *inputs[: len(inputs) == 1]))
 
 
-def _factor(x: Variable, rows: np.ndarray) -> Term | None:
+def _factor(x: Column, rows: np.ndarray) -> Regressor | None:
     """The second of two levels, as in SEX = 'F'."""
     level = x.codes[rows] != x.codes[rows[0]]
     if not x.is_filled[rows].all() or not level.any() or x.holders[rows].min() < x.sheet.floor:
         return None
-    return Term(is_level(x, rows[level][0]), level.astype(float), x, is_factor=True)
+    return Regressor(is_level(x, rows[level][0]), level.astype(float), x, is_factor=True)
 
 
-def is_level(x: Variable, row: int) -> str:
+def is_level(x: Column, row: int) -> str:
     """In SQL, whether the column holds what it does on this row."""
     label = cells(x, np.array([row]))[0]
     quoted = "'" + label.replace("'", "''") + "'" if isinstance(label, str) else number(label or 0)
@@ -205,7 +203,7 @@ def number(value: float) -> str:
 
 
 def _fitted(
-    y: Variable, terms: Sequence[Term], rows: np.ndarray, scales: Scales
+    y: Column, terms: Sequence[Regressor], rows: np.ndarray, scales: Scales
 ) -> Iterator[Formula]:
     """Formulas that come close, simplest first."""
     if not terms:
@@ -341,7 +339,7 @@ def _inverse(value: float) -> float:
     return 1 / value if value else 0.0
 
 
-def _sql(pairs: list[tuple[Term, float]], constant: float, scales: Scales, sign: float) -> str:
+def _sql(pairs: list[tuple[Regressor, float]], constant: float, scales: Scales, sign: float) -> str:
     if scales.log_x and scales.log_y:
         text = number(sign * np.exp(constant))
         for term, power in sorted(pairs, key=lambda pair: pair[1] < 0):
@@ -366,7 +364,7 @@ def plus(constant: float) -> str:
     return f" {'-+'[bool(constant > 0)]} {number(abs(constant))}" if constant else ""
 
 
-def _whole_units(y: Variable, terms: Sequence[Term], rows: np.ndarray) -> Iterator[Formula]:
+def _whole_units(y: Column, terms: Sequence[Regressor], rows: np.ndarray) -> Iterator[Formula]:
     """Completed days, weeks or years of a time, or between two dates."""
     target = y.x[rows]
     spans = [(t.sql, t.values) for t in terms if not (t.of.is_date or t.of.is_label)]

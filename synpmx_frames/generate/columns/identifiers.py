@@ -7,7 +7,7 @@ import polars as pl
 
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.rules import Identifier, Owner, Part
-from synpmx_frames.generate.columns.sheet import MAX_CODES, Sheet, Variable, needed
+from synpmx_frames.generate.columns.sheet import MAX_CODES, Sheet, Column, needed
 from synpmx_frames.generate.identifiers import PREFIX, first_above
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, numbers
@@ -30,7 +30,8 @@ def find_identifiers(sheet: Sheet, ids: pl.Series | None, hidden: tuple[str, ...
     for name, of in found.items():
         variable = sheet[name]
         real = ids if ids is not None and name == roles.id else variable.series
-        rows = sheet.used if of == "row" else sheet.heads
+        # Rows that the source ignores hold real identifiers too.
+        rows = ragged.first_of_each(np.arange(len(real)) if of == "row" else sheet.rows.subject)
         labels = [
             x
             for x in sheet.columns
@@ -40,7 +41,7 @@ def find_identifiers(sheet: Sheet, ids: pl.Series | None, hidden: tuple[str, ...
         variable.labels, variable.is_input = "fresh", False
 
 
-def _identifies(variable: Variable) -> Owner | None:
+def _identifies(variable: Column) -> Owner | None:
     sheet, rows, name = variable.sheet, variable.filled_rows, variable.name
     if variable.is_date or not (variable.is_text or variable.is_whole) or len(rows) < sheet.floor:
         return None
@@ -70,7 +71,7 @@ def _identifies(variable: Variable) -> Owner | None:
 
 
 def _pattern(
-    real: pl.Series, rows: np.ndarray, of: Owner, labels: list[Variable], is_hidden: bool
+    real: pl.Series, rows: np.ndarray, of: Owner, labels: list[Column], is_hidden: bool
 ) -> Identifier:
     """Read the identifiers from the left: a column's label, a constant, or a varying part."""
     rows = rows[real.is_not_null().to_numpy()[rows]]
@@ -100,7 +101,6 @@ def _pattern(
     at = max(serials, key=lambda index: (serials[index].n_unique(), index))
     parts[at] = Part()
     width = int(np.median(serials[at].str.len_chars())) * (len(parts) > 1 or not is_number)
-    # Rows that the source ignores hold real identifiers too.
     every = numbers(real) if len(parts) == 1 else numbers(serials[at])
     first = first_above(every, least=100 if width in (0, 1) else 50)
     return Identifier(of=of, parts=tuple(parts), first=first, width=min(width, 100))
@@ -128,7 +128,7 @@ def _literal(token: str, is_constant: bool) -> str:
     return token if is_constant and token else "9" * len(token) if token.isdigit() else "-"
 
 
-def find_person(sheet: Sheet) -> Variable | None:
+def find_person(sheet: Sheet) -> Column | None:
     """A column that groups subjects, or the rows of a flat table, into people.
 
     It is named for a person, or else the subjects under each label share their measurements.
@@ -148,7 +148,7 @@ def find_person(sheet: Sheet) -> Variable | None:
     return max(found, key=lambda one: one[:2])[2] if found else None
 
 
-def _could_name_people(variable: Variable) -> bool:
+def _could_name_people(variable: Column) -> bool:
     """Text or serial numbers, unless the name says that they stand for groups or places."""
     known = (names.HARMLESS, names.COVARIATE, names.PLACE)
     if variable.n_levels < MIN_PEOPLE or any(names.suggests(k, variable.name) for k in known):
@@ -157,7 +157,7 @@ def _could_name_people(variable: Variable) -> bool:
     return variable.is_text or (variable.is_whole and np.ptp(values) < 1.2 * variable.n_levels)
 
 
-def _agree(variable: Variable, fixed: list[Variable]) -> bool:
+def _agree(variable: Column, fixed: list[Column]) -> bool:
     """Whether a label's subjects have one body: a known covariate, or two other measurements."""
     heads = variable.sheet.heads
     codes = ragged.codes_of(variable.codes[heads])

@@ -8,7 +8,7 @@ import numpy as np
 
 from synpmx_frames.generate.columns.lookups import cells
 from synpmx_frames.generate.columns.plan import IgnoredRows
-from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.sheet import Sheet, Column
 from synpmx_frames.generate.columns.stored import Cell
 from synpmx_frames.generate.columns.structure import blq_flag
 from synpmx_frames.generate.precision import ROUGH
@@ -40,7 +40,7 @@ def ignored_rows(sheet: Sheet, flag: str | None) -> tuple[list[str], np.ndarray]
     return [mark.name for mark in marks], is_ignored
 
 
-def conditions(sheet: Sheet) -> list[Variable]:
+def conditions(sheet: Sheet) -> list[Column]:
     """The columns by which a control stream drops rows."""
     if IGNORED_BY not in sheet.variables:
         return []
@@ -121,7 +121,7 @@ def _rates(
             )
 
 
-def _mark(y: Variable, rows: np.ndarray, marks: list[str]) -> Cell:
+def _mark(y: Column, rows: np.ndarray, marks: list[str]) -> Cell:
     """What another column says on these rows and on no others, such as the reason in words."""
     if y.name in (*marks, *y.sheet.structural) or y.is_date or y.labels == "fresh":
         return None

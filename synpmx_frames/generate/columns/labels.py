@@ -13,7 +13,7 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.history import KIND
 from synpmx_frames.generate.columns.lookups import best, find_band, find_lookup
-from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.sheet import Sheet, Column
 from synpmx_frames.generate.columns.spelling import LIKE_A_DATE
 from synpmx_frames.generate.identifiers import first_above
 from synpmx_frames.generate.sharing import holders
@@ -61,23 +61,23 @@ def replace_labels(sheet: Sheet, declared: Collection[str], hidden: Collection[s
     return bool(withheld)
 
 
-def _is_harmless(variable: Variable) -> bool:
+def _is_harmless(variable: Column) -> bool:
     return any(names.suggests(known, variable.name) for known in (names.HARMLESS, names.COVARIATE))
 
 
-def _is_free_text(variable: Variable) -> bool:
+def _is_free_text(variable: Column) -> bool:
     """Most of its cells are one person's own. Comments are often on ignored rows alone."""
     rows = np.flatnonzero(variable.is_filled)
     own = holders(variable.sheet.person[rows], variable.codes[rows]) < 2
     return own.sum() > len(rows) / 2
 
 
-def _is_coded_term(variable: Variable) -> bool:
+def _is_coded_term(variable: Column) -> bool:
     """AEDECOD is a dictionary's term, even where the verbatim AETERM agrees with it."""
     return variable.is_text and _is_harmless(variable)
 
 
-def _is_flag(variable: Variable) -> bool:
+def _is_flag(variable: Column) -> bool:
     return (
         variable.series.unique()
         .drop_nulls()
@@ -88,19 +88,19 @@ def _is_flag(variable: Variable) -> bool:
     )
 
 
-def _has_dates(variable: Variable) -> bool:
+def _has_dates(variable: Column) -> bool:
     """Dates that we cannot read, as in "seen on 3 May 2021", must not leave as labels."""
     levels = variable.series.unique().drop_nulls()
     is_dated = levels.str.contains(LIKE_A_DATE) & levels.str.contains(r"\b(19|20)\d\d\b")
     return bool(is_dated.any()) and not _is_harmless(variable)
 
 
-def _is_twin(first: Variable, second: Variable) -> bool:
+def _is_twin(first: Column, second: Column) -> bool:
     is_varied = second.n_levels > 2 or second.is_text
     return is_varied and first.is_date == second.is_date and first.series.equals(second.series)
 
 
-def _names_endpoints(variable: Variable) -> bool:
+def _names_endpoints(variable: Column) -> bool:
     """A NAME that follows the endpoint is the endpoint's, and not a person's."""
     sheet = variable.sheet
     if "NAME" not in variable.name.upper() or variable.is_fixed or not sheet.rows.roles.time:
@@ -108,7 +108,7 @@ def _names_endpoints(variable: Variable) -> bool:
     return bool(best([find_lookup(variable, [sheet.history(KIND)], variable.rows, 1)]))
 
 
-def _follows(y: Variable, known: list[Variable]) -> bool:
+def _follows(y: Column, known: list[Column]) -> bool:
     """Whether the text varies as a look-up of a real label, or as a band of a real measurement."""
     if y.series.drop_nulls().n_unique() < 2:
         return False
@@ -123,13 +123,13 @@ def _follows(y: Variable, known: list[Variable]) -> bool:
     return bool(best(found))
 
 
-def _is_grouping(x: Variable) -> bool:
+def _is_grouping(x: Column) -> bool:
     """A name that goes with one age or weight is a person's, however many rows they have."""
     return x.is_text or x.n_levels <= 3 or not names.suggests(names.COVARIATE, x.name)
 
 
-def _stand_ins(variable: Variable) -> dict[str, Any]:
-    """The fields of a `Variable` whose values are unrelated to the source's."""
+def _stand_ins(variable: Column) -> dict[str, Any]:
+    """The fields of a `Column` whose values are unrelated to the source's."""
     real, rng = variable.series, variable.sheet.rows.rng
     if variable.is_text and _is_free_text(variable):
         text = pl.repeat(PLACEHOLDER, len(real), eager=True).set(real.is_null(), None)

@@ -15,7 +15,7 @@ from synpmx_frames.generate.columns.sheet import (
     MAX_CODES,
     MAX_KEYS,
     SHARED_NUMBERS,
-    Variable,
+    Column,
     needed,
     surprise,
 )
@@ -43,7 +43,7 @@ def best(found: Sequence[Found | None]) -> ColumnRule | None:
     return min(adopted, key=lambda one: (one.exceptions, one.size)).rule if adopted else None
 
 
-def cells(variable: Variable, rows: np.ndarray) -> list[Cell]:
+def cells(variable: Column, rows: np.ndarray) -> list[Cell]:
     return plain(variable.series.gather(rows)).to_list()
 
 
@@ -62,9 +62,7 @@ def _most_wrong(level: np.ndarray) -> float:
     return min(MAX_WRONG * len(level), (len(level) - np.bincount(level).max()) / 2)
 
 
-def find_lookup(
-    y: Variable, keys: Sequence[Variable], rows: np.ndarray, n_tried: int
-) -> Found | None:
+def find_lookup(y: Column, keys: Sequence[Column], rows: np.ndarray, n_tried: int) -> Found | None:
     sheet, some = y.sheet, thinned(rows)
     level = y.codes[some]
     if np.count_nonzero(commonest(_codes(keys, some), level) != level) > _most_wrong(level):
@@ -94,7 +92,7 @@ def find_lookup(
     return Found(evidence, sheet.n_people(rows[is_wrong]), len(first) * len(keys), rule)
 
 
-def _holds(y: Variable, rows: np.ndarray, is_wrong: np.ndarray) -> bool:
+def _holds(y: Column, rows: np.ndarray, is_wrong: np.ndarray) -> bool:
     """The exceptions are few, and are not most of some level: that is a rare event, and no slip."""
     if not y.sheet.holds(rows, is_wrong):
         return False
@@ -103,7 +101,7 @@ def _holds(y: Variable, rows: np.ndarray, is_wrong: np.ndarray) -> bool:
     return not (is_lost[level] & (y.holders[rows] >= y.sheet.floor)).any()
 
 
-def find_empty_levels(y: Variable, x: Variable, rows: np.ndarray, n_tried: int) -> Found | None:
+def find_empty_levels(y: Column, x: Column, rows: np.ndarray, n_tried: int) -> Found | None:
     """The levels of x at which a column, filled where y is 1, never has a value."""
     sheet, key, is_filled = y.sheet, x.codes[rows], y.x[rows] == 1
     is_empty = (np.bincount(key, is_filled)[key] == 0) & (x.holders[rows] >= sheet.floor)
@@ -121,7 +119,7 @@ def find_empty_levels(y: Variable, x: Variable, rows: np.ndarray, n_tried: int) 
     return Found(evidence - needed(n_tried), 0, -int(is_empty.sum()), rule)
 
 
-def _codes(keys: Sequence[Variable], rows: np.ndarray) -> np.ndarray:
+def _codes(keys: Sequence[Column], rows: np.ndarray) -> np.ndarray:
     return (
         keys[0].codes[rows] if len(keys) == 1 else ragged.codes_of(*(x.codes[rows] for x in keys))
     )
@@ -142,7 +140,7 @@ def commonest(key: np.ndarray, level: np.ndarray) -> np.ndarray:
 
 
 def find_band(
-    y: Variable, x: Variable, rows: np.ndarray, n_tried: int, within: Variable | None = None
+    y: Column, x: Column, rows: np.ndarray, n_tried: int, within: Column | None = None
 ) -> Found | None:
     sheet = y.sheet
     rows = rows[y.holders[rows] >= sheet.floor]  # a rare band joins its neighbour
@@ -178,9 +176,7 @@ def find_band(
     return Found(evidence - needed(n_tried, y, x), sheet.n_people(rows[is_wrong]), size, rule)
 
 
-def _cuts(
-    y: Variable, x: Variable, rows: np.ndarray, group: Cell
-) -> tuple[Cuts, np.ndarray] | None:
+def _cuts(y: Column, x: Column, rows: np.ndarray, group: Cell) -> tuple[Cuts, np.ndarray] | None:
     """Runs of one label along x, and which rows they get wrong. A run of few people is no band."""
     sheet, is_gap = y.sheet, ~x.is_filled[rows]
     level = commonest(x.codes[rows], y.codes[rows])
@@ -217,15 +213,15 @@ def _threshold(low: float, high: float, labels: str) -> tuple[float, bool]:
     for sign, number in re.findall(r"([<>]=?|[≤≥])?\s*(\d+\.?\d*)", labels)[::-1]:
         if low <= float(number) <= high and (sign or float(number) > low):
             is_exclusive = sign in ("<=", "≤", ">") and float(number) < high
-            return float(number), is_exclusive or float(number) == low
+            return float(number), bool(is_exclusive or float(number) == low)
     power = 10.0 ** np.floor(np.log10(max(abs(low), abs(high))))
     for step in power * np.array([1, 0.5, 0.1, 0.05, 0.01]):
         if (edge := float(THRESHOLD.round(np.floor([high / step + 1e-9]) * step)[0])) >= low:
             break
-    return edge, edge <= low
+    return edge, bool(edge <= low)
 
 
-def find_nested(y: Variable, x: Variable, n_tried: int) -> Found | None:
+def find_nested(y: Column, x: Column, n_tried: int) -> Found | None:
     """Whether many pairs of levels never occur, although chance would have paired them."""
     sheet, rows = y.sheet, y.rows
     rows = rows[(y.holders[rows] >= sheet.floor) & (x.holders[rows] >= sheet.floor)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.rules import Formula
-from synpmx_frames.generate.columns.sheet import NEIGHBOURS, Sheet, Variable, needed
+from synpmx_frames.generate.columns.sheet import NEIGHBOURS, Sheet, Column, needed
 from synpmx_frames.generate.precision import significant
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import sql_name
@@ -17,7 +17,7 @@ from synpmx_frames.table.roles import sql_name
 MIN_FOR_SIGN = 9  # people; so many agree in sign by chance in under 1% of tables
 
 
-def order_of(y: Variable, others: Sequence[Variable]) -> dict[str, Any]:
+def order_of(y: Column, others: Sequence[Column]) -> dict[str, Any]:
     """The columns that it is never below, and never above, although their ranges overlap."""
     others = others[-NEIGHBOURS:]
     found = {}
@@ -30,7 +30,7 @@ def order_of(y: Variable, others: Sequence[Variable]) -> dict[str, Any]:
     return found
 
 
-def _exceeds(y: Variable, x: Variable, sign: int, n_tried: int) -> bool:
+def _exceeds(y: Column, x: Column, sign: int, n_tried: int) -> bool:
     rows = y.filled_rows[x.is_filled[y.filled_rows]]
     high, low = sign * y.x[rows], sign * x.x[rows]
     if (high < low).any() or not (high > low).any():

@@ -8,7 +8,7 @@ from typing import Literal, Self, TypeAlias
 from pydantic import Field, model_validator
 
 from synpmx_frames.generate.columns.history import WITHOUT_EVENTS
-from synpmx_frames.generate.columns.rules import ColumnRule, Drawn, History, Nested, Rule
+from synpmx_frames.generate.columns.rules import ColumnRule, Drawn, FromRows, Nested, Rule
 from synpmx_frames.generate.columns.spelling import Spelling
 from synpmx_frames.generate.columns.stored import Cell, Stored
 from synpmx_frames.table.roles import Roles, normalised
@@ -86,7 +86,7 @@ class ColumnPlan(Stored):
             lacking = [name for name in step.inputs if name not in made]
             if lacking := lacking + [name for name in own if name not in self.drawn]:
                 raise ValueError(f"{step.name!r} needs {lacking[0]!r}, which is not made before it")
-            is_of_events = isinstance(step.rule, History) and step.rule.what not in WITHOUT_EVENTS
+            is_of_events = isinstance(step.rule, FromRows) and step.rule.what not in WITHOUT_EVENTS
             if is_of_events and not roles.time:
                 raise ValueError(f"{step.name!r} needs an event table")
             made.add(step.name)

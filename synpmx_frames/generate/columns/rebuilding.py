@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from synpmx_frames.errors import GenerationError
 from synpmx_frames.generate.columns.history import Rows
 from synpmx_frames.generate.columns.plan import BELOW_LIMIT, ColumnPlan, Step
 from synpmx_frames.generate.columns.rules import Drawn, Identifier, plain
@@ -18,6 +19,16 @@ def rebuild(plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator) -> 
 
     `drawn` has the columns of the reduced table, with its rows in their final order.
     """
+    try:
+        return _rebuilt(plan, drawn, rng)
+    except (pl.exceptions.PolarsError, TypeError, OverflowError) as error:
+        raise GenerationError(
+            f"The column plan does not fit the drawn columns ({type(error).__name__}). If it comes "
+            "from a file that was edited, use the file as it was saved; else check `derived`."
+        ) from error
+
+
+def _rebuilt(plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
     roles = plan.structure
     if censoring := plan.censoring:
         is_below = col(BELOW_LIMIT).fill_null(0) != 0

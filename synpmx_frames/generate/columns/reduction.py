@@ -28,9 +28,9 @@ from synpmx_frames.generate.columns.plan import (
     IgnoredRows,
     Step,
 )
-from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, History, Lookup, Nested
-from synpmx_frames.generate.columns.search import Search
-from synpmx_frames.generate.columns.sheet import Sheet, Variable
+from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, FromRows, Lookup, Nested
+from synpmx_frames.generate.columns.search import RuleSearch
+from synpmx_frames.generate.columns.sheet import Sheet, Column
 from synpmx_frames.generate.columns.spelling import Spelling, spelling_of
 from synpmx_frames.generate.release import source_secret
 from synpmx_frames.generate.sharing import holders
@@ -128,7 +128,7 @@ def _reduce(
     strata = tuple(name for name in roles.strata if name in pinned)
     arms = structure.find_arms(sheet, strata, {*pinned, *declared} - set(roles.keep))
     has_role = roles.columns()
-    Search(sheet, has_role, [*pinned, BELOW_LIMIT], arms).run()
+    RuleSearch(sheet, has_role, [*pinned, BELOW_LIMIT], arms).run()
     draw_as_differences(sheet, has_role)
 
     ignored, rows = tuple[IgnoredRows, ...](), _fitted_rows(sheet)
@@ -226,7 +226,7 @@ def _as_it_stands(column: pl.Series) -> Spelling:
     return Spelling(holds="text", dtype="String")
 
 
-def _is_of_few(variable: Variable) -> bool:
+def _is_of_few(variable: Column) -> bool:
     return variable.sheet.n_people(variable.filled_rows) < variable.sheet.floor
 
 
@@ -312,7 +312,7 @@ def _free_columns(
     return pl.DataFrame(columns or {"(row)": rows})
 
 
-def _with_shared_levels(variable: Variable, rows: np.ndarray) -> np.ndarray:
+def _with_shared_levels(variable: Column, rows: np.ndarray) -> np.ndarray:
     """Each rare level's rows are swapped for a row of one level that enough people hold.
 
     That level agrees with it in what is looked up from it: a rare term stays in its body system.
@@ -335,14 +335,14 @@ def _with_shared_levels(variable: Variable, rows: np.ndarray) -> np.ndarray:
     return np.where(is_shared[rows], rows, other[variable.codes[rows]])
 
 
-def _heading(variable: Variable) -> Heading:
+def _heading(variable: Column) -> Heading:
     sheet, spelling, labels = variable.sheet, variable.spelling, variable.labels
     assert spelling
     rule = variable.step.rule if variable.step else Drawn()
     if isinstance(rule, Copy) and (step := sheet[rule.of].step) and sheet[rule.of].is_history:
         rule = step.rule
     kind = "date" if variable.is_date and labels != "none" else variable.kind or rule.kind
-    if isinstance(rule, History) and rule.what in COUNTERS | EVENT_COUNTERS | DOSE_COUNTERS:
+    if isinstance(rule, FromRows) and rule.what in COUNTERS | EVENT_COUNTERS | DOSE_COUNTERS:
         kind = "counter"
     if labels == "fresh" and spelling.holds != "number":
         spelling = Spelling(holds="text", dtype="String", gap=spelling.gap)

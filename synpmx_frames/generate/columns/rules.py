@@ -81,7 +81,7 @@ class Copy(ColumnRule):
         return f"equal to {self.of}"
 
 
-class History(ColumnRule):
+class FromRows(ColumnRule):
     kind: Literal["history"] = "history"
     what: str
     of: str | None = None
@@ -325,7 +325,7 @@ Rule: TypeAlias = Annotated[
     Drawn
     | Constant
     | Copy
-    | History
+    | FromRows
     | Lookup
     | Band
     | Nested

@@ -25,11 +25,11 @@ from synpmx_frames.generate.columns.rules import (
     ColumnRule,
     Constant,
     Copy,
-    History,
+    FromRows,
     Lookup,
     Sporadic,
 )
-from synpmx_frames.generate.columns.sheet import MAX_KEYS, Sheet, Variable, needed
+from synpmx_frames.generate.columns.sheet import MAX_KEYS, Sheet, Column, needed
 from synpmx_frames.generate.precision import ROUGH
 from synpmx_frames.table import ragged
 
@@ -47,18 +47,18 @@ POSITIONS = (
 
 
 @dataclass
-class Search:
+class RuleSearch:
     sheet: Sheet
     has_role: Collection[str]  # of two columns that give each other, one of these stays free
     pinned: Collection[str]  # free, whatever gives them
     arms: Collection[str]  # given only by what the generator makes of them, such as the dose
-    postponed: list[Variable] = field(default_factory=list)
+    postponed: list[Column] = field(default_factory=list)
 
     def run(self) -> None:
         sheet = self.sheet
         _join_indicators(sheet, {*self.pinned, *self.arms})
         for y in filter(_counts_rows, sheet.others):
-            y.make(History(what="row number"))
+            y.make(FromRows(what="row number"))
             y.is_input = False
         skipped = {*sheet.structural, *self.pinned}
         waiting = [
@@ -80,13 +80,13 @@ class Search:
             if y.is_fixed and not (y.step and y.step.filled and not y.step.keeps_gaps):
                 y.make(best([find_nested(y, x, len(keys)) for x in keys]))
 
-    def _rank(self, y: Variable) -> tuple:
+    def _rank(self, y: Column) -> tuple:
         """The likeliest to be derived come first: of measurements, those with most values."""
         is_derived = names.suggests(names.DERIVED, y.name)
         stays = y.name in self.has_role and not is_derived
         return not y.spelling, stays, not y.is_fixed, not is_derived, y.is_label or -y.n_levels
 
-    def _settle(self, y: Variable, is_final: bool) -> bool:
+    def _settle(self, y: Column, is_final: bool) -> bool:
         """False if the column has to wait."""
         if y.step and not y.is_free:
             self._find_gaps(y, y.step.rule, y.is_filled)
@@ -107,7 +107,7 @@ class Search:
             self._find_free_gaps(y, has_value, filler)
         return True
 
-    def _explain(self, y: Variable, inputs: list[Variable], rows: np.ndarray) -> Match | None:
+    def _explain(self, y: Column, inputs: list[Column], rows: np.ndarray) -> Match | None:
         """`rows` are those on which the column has a value."""
         is_constant = (y.codes[rows] == y.codes[rows[0]]).all()
         is_number = y.is_number and not (y.is_date or is_constant)
@@ -127,7 +127,7 @@ class Search:
             return find_formula(y, [x for x in inputs if x.is_label and x.spelling], rows)
         return Match(rule) if rule else None
 
-    def _by_formula(self, y: Variable, inputs: list[Variable], rows: np.ndarray) -> Match | None:
+    def _by_formula(self, y: Column, inputs: list[Column], rows: np.ndarray) -> Match | None:
         inputs = [x for x in inputs if _history_of(x) not in ("gap", *ENDS)]
         if match := find_equation(y, [x for x in inputs if x.spelling], rows):
             return match
@@ -141,9 +141,7 @@ class Search:
             return direct if direct and direct.is_loose <= match.is_loose else match
         return match
 
-    def _by_levels(
-        self, y: Variable, inputs: list[Variable], rows: np.ndarray
-    ) -> ColumnRule | None:
+    def _by_levels(self, y: Column, inputs: list[Column], rows: np.ndarray) -> ColumnRule | None:
         if y.n_levels > MAX_KEYS or y.share_held_by(self.sheet.floor) < 0.5:
             return None
         n, roles = len(inputs), self.sheet.rows.roles
@@ -173,15 +171,15 @@ class Search:
         return best(found + [find_lookup(y, pair, rows, n) for pair in pairs])
 
     @staticmethod
-    def _distinct(inputs: list[Variable]) -> list[Variable]:
+    def _distinct(inputs: list[Column]) -> list[Column]:
         """The first of those that group the rows alike."""
-        first: dict[int, Variable] = {}
+        first: dict[int, Column] = {}
         for x in inputs:
             if _history_of(x) not in POSITIONS:
                 first.setdefault(x.signature, x)
         return list(first.values())
 
-    def _inputs(self, y: Variable) -> list[Variable]:
+    def _inputs(self, y: Column) -> list[Column]:
         """Other columns and histories. What is fixed for a subject is made from what is too."""
         sheet, roles = self.sheet, self.sheet.rows.roles
         columns = [x for x in sheet.inputs_for(y) if not (x.step and x.step.rule.kind == "copy")]
@@ -214,13 +212,13 @@ class Search:
             of_dv = list(history.OF_DV)
         return [*((what, None) for what in plain), *((what, roles.dv) for what in of_dv)]
 
-    def _filled(self, y: Variable, has_value: np.ndarray, rows: np.ndarray) -> ColumnRule | None:
+    def _filled(self, y: Column, has_value: np.ndarray, rows: np.ndarray) -> ColumnRule | None:
         """What says, on these rows, where the column has a value."""
-        target = Variable(y.name, pl.Series(has_value.astype(float)), self.sheet)
+        target = Column(y.name, pl.Series(has_value.astype(float)), self.sheet)
         rows = np.intersect1d(rows, target.rows)
         return self._by_levels(target, self._inputs(target), rows) if len(rows) else None
 
-    def _find_gaps(self, y: Variable, rule: ColumnRule, has_value: np.ndarray) -> None:
+    def _find_gaps(self, y: Column, rule: ColumnRule, has_value: np.ndarray) -> None:
         """Where the rule gives a value that the source does not have."""
         sheet, made = self.sheet, rule.values(self.sheet.rows, y.name)
         is_made = made.is_not_null()
@@ -234,7 +232,7 @@ class Search:
             filled = Copy(of=sheet.helper(f"{y.name} is filled", has_value.astype(float)).name)
         y.make(filled=filled or _sporadic(sheet, has_value, rows))
 
-    def _find_free_gaps(self, y: Variable, has_value: np.ndarray, filler: float | None) -> None:
+    def _find_free_gaps(self, y: Column, has_value: np.ndarray, filler: float | None) -> None:
         sheet, subject = self.sheet, self.sheet.rows.subject
         rows = y.rows[has_value[y.rows]]
         first = np.full(subject.max() + 1, -1)
@@ -252,18 +250,18 @@ class Search:
             y.make(filled=filled, filler=filler)
             y.drawn = y.series.set(pl.Series(~has_value), None) if filler is not None else None
         else:
-            marks = Variable(y.name, pl.Series(has_value.astype(float)), sheet)
+            marks = Column(y.name, pl.Series(has_value.astype(float)), sheet)
             keys = [x for x in self._distinct(self._inputs(marks)) if x.is_label]
             found = [find_empty_levels(marks, x, marks.rows, len(keys)) for x in keys if x.is_key]
             if filled := best(found):
                 y.make(filled=filled, filler=filler, keeps_gaps=True)
 
 
-def _history_of(x: Variable) -> str | None:
-    return x.step.rule.what if x.step and isinstance(x.step.rule, History) else None
+def _history_of(x: Column) -> str | None:
+    return x.step.rule.what if x.step and isinstance(x.step.rule, FromRows) else None
 
 
-def _counts_rows(y: Variable) -> bool:
+def _counts_rows(y: Column) -> bool:
     """It rises through the whole table, if with gaps where rows were left out."""
     if not (y.spelling and y.is_whole and y.is_number) or y.is_date or len(y.rows) < 10:
         return False
@@ -271,7 +269,7 @@ def _counts_rows(y: Variable) -> bool:
     return bool((steps > 0).all() and np.median(steps) <= 2 and y.x[y.sheet.used[0]] != 0)
 
 
-def _filler(y: Variable) -> float | None:
+def _filler(y: Column) -> float | None:
     if y.is_label or y.is_date or len(y.filled_rows) < len(y.rows):
         return None
     shares = [np.mean(y.x[y.rows] == filler) for filler in FILLERS]
@@ -288,7 +286,7 @@ def _sporadic(sheet: Sheet, has_value: np.ndarray, rows: np.ndarray) -> Sporadic
     return Sporadic(shares=tuple(zip(kinds["kind"], shares, strict=True)))
 
 
-def _sets_doses(y: Variable) -> bool:
+def _sets_doses(y: Column) -> bool:
     """Whether doses are in proportion to it. The generator must then draw it, even if it is BSA."""
     sheet = y.sheet
     if not (sheet.rows.roles.amt and y.is_number and y.is_fixed) or y.is_label or y.is_date:
@@ -304,7 +302,7 @@ def _sets_doses(y: Variable) -> bool:
 
 def _join_indicators(sheet: Sheet, skipped: set[str]) -> None:
     """Neighbouring 0/1 columns of which no row has two are one category."""
-    runs: list[list[Variable]] = [[]]
+    runs: list[list[Column]] = [[]]
     for y in sheet.others:
         is_binary = y.name not in skipped and y.is_number and y.n_levels == 2
         if not (is_binary and np.isin(y.x[sheet.used], (0, 1)).all()):
@@ -317,7 +315,7 @@ def _join_indicators(sheet: Sheet, skipped: set[str]) -> None:
         _as_category(sheet, run)
 
 
-def _as_category(sheet: Sheet, run: list[Variable]) -> None:
+def _as_category(sheet: Sheet, run: list[Column]) -> None:
     level = np.nan_to_num(sum((index + 1) * x.x for index, x in enumerate(run)))
     units = sheet.used[sheet.units(sheet.used, level[sheet.used])]
     counts = np.bincount(level[units].astype(int), minlength=len(run) + 1)[1:]

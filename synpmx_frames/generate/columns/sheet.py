@@ -17,7 +17,7 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.history import Rows
 from synpmx_frames.generate.columns.plan import Labels, Step
-from synpmx_frames.generate.columns.rules import ColumnRule, Drawn, History, plain
+from synpmx_frames.generate.columns.rules import ColumnRule, Drawn, FromRows, plain
 from synpmx_frames.generate.columns.spelling import Spelling
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import holders
@@ -35,7 +35,7 @@ NEIGHBOURS = 80  # the columns on each side that are tried as inputs, so that ti
 
 
 @dataclass(eq=False)
-class Variable:
+class Column:
     """A column of plain values, with the step that makes it once that is known."""
 
     name: str
@@ -60,7 +60,7 @@ class Variable:
 
     @property
     def is_history(self) -> bool:
-        return bool(self.step and isinstance(self.step.rule, History))
+        return bool(self.step and isinstance(self.step.rule, FromRows))
 
     @cached_property
     def x(self) -> np.ndarray:
@@ -162,35 +162,35 @@ class Sheet:
     person: np.ndarray  # per row
     used: np.ndarray  # the positions of the rows that the source does not ignore
     floor: int
-    variables: dict[str, Variable] = field(default_factory=dict)
+    variables: dict[str, Column] = field(default_factory=dict)
     users: dict[str, set[str]] = field(default_factory=dict)
     given: tuple[str, ...] = ()  # columns that the caller makes, and others may be made from
 
-    def __getitem__(self, name: str) -> Variable:
+    def __getitem__(self, name: str) -> Column:
         return self.variables[name]
 
-    def add(self, name: str, series: pl.Series | np.ndarray, **details: Any) -> Variable:
+    def add(self, name: str, series: pl.Series | np.ndarray, **details: Any) -> Column:
         """Add a column, or replace one."""
         series = pl.Series(name, series, nan_to_null=True)
         self.rows.columns[name] = series
-        self.variables[name] = Variable(name, series, self, **details)
+        self.variables[name] = Column(name, series, self, **details)
         return self.variables[name]
 
-    def helper(self, words: str, series: pl.Series | np.ndarray, **details: Any) -> Variable:
+    def helper(self, words: str, series: pl.Series | np.ndarray, **details: Any) -> Column:
         name = f"({words})"
         while name in self.variables:
             name = f"({name})"
         return self.add(name, series, **{"is_input": False} | details)
 
-    def history(self, what: str, of: str | None = None) -> Variable:
+    def history(self, what: str, of: str | None = None) -> Column:
         if (what, of) not in self._histories:
-            rule = History(what=what, of=of)
+            rule = FromRows(what=what, of=of)
             self._histories[what, of] = self.helper(rule.words(), rule.values(self.rows, ""))
             self._histories[what, of].make(rule)
         return self._histories[what, of]
 
     @cached_property
-    def _histories(self) -> dict[tuple[str, str | None], Variable]:
+    def _histories(self) -> dict[tuple[str, str | None], Column]:
         return {}
 
     def reopened(self, people: np.ndarray | None = None, **roles: Any) -> Sheet:
@@ -207,12 +207,12 @@ class Sheet:
         return sheet
 
     @property
-    def others(self) -> list[Variable]:
+    def others(self) -> list[Column]:
         """The source's columns that have no structural role, and no rule yet."""
         return [v for v in self.columns if v.is_free and v.name not in self.structural]
 
     @property
-    def columns(self) -> list[Variable]:
+    def columns(self) -> list[Column]:
         """The source's own, in the header's order."""
         return [variable for variable in self.variables.values() if variable.spelling]
 
@@ -255,7 +255,7 @@ class Sheet:
             waiting += new
         return found
 
-    def inputs_for(self, target: Variable) -> list[Variable]:
+    def inputs_for(self, target: Column) -> list[Column]:
         """The columns that it could be made from, with the structural ones first."""
         order, barred = list(self.variables), self.made_from(target.name)
         order = [name for name in order if self[name].is_input or name == target.name]
@@ -270,7 +270,7 @@ def surprise(codes: np.ndarray) -> np.ndarray:
     return np.log(len(codes) / np.bincount(codes)[codes])
 
 
-def needed(n_tried: float, target: Variable | None = None, *inputs: Variable) -> float:
+def needed(n_tried: float, target: Column | None = None, *inputs: Column) -> float:
     """The evidence at which a relation is adopted."""
     if target and any(names.are_related(target.name, x.name) for x in inputs):
         return -np.log(HINTED)

@@ -10,7 +10,7 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.lookups import cells
 from synpmx_frames.generate.columns.plan import BELOW_LIMIT, Censoring
-from synpmx_frames.generate.columns.sheet import Sheet, Variable, needed, surprise
+from synpmx_frames.generate.columns.sheet import Sheet, Column, needed, surprise
 from synpmx_frames.generate.precision import significant
 from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.table import ragged
@@ -41,7 +41,7 @@ def find_roles(sheet: Sheet, declared: set[str]) -> dict[str, Any]:
     return found
 
 
-def _splitting(sheet: Sheet, labels: list[Variable]) -> list[str]:
+def _splitting(sheet: Sheet, labels: list[Column]) -> list[str]:
     """Columns that split DV: they tell apart values at one moment, or name unlike quantities."""
     events, found = sheet.rows.events, []
     rows = sheet.used[events.is_observation[sheet.used]]
@@ -64,7 +64,7 @@ def _splitting(sheet: Sheet, labels: list[Variable]) -> list[str]:
     return found
 
 
-def _has_negative(variable: Variable) -> bool:
+def _has_negative(variable: Column) -> bool:
     return variable.is_number and bool((variable.x < 0).any())
 
 
@@ -81,7 +81,7 @@ def _differ(dv: np.ndarray, endpoint: np.ndarray, split: np.ndarray) -> bool:
     return bool(left[1] < 0.85 * left[0])
 
 
-def _nominal_time(sheet: Sheet, shared: list[Variable]) -> str | None:
+def _nominal_time(sheet: Sheet, shared: list[Column]) -> str | None:
     """The shared grid that lies nearest to times that are mostly people's own."""
     time, rows = sheet[sheet.rows.roles.time], sheet.used
     if time.share_held_by(sheet.floor) >= MOSTLY:
@@ -95,7 +95,7 @@ def _nominal_time(sheet: Sheet, shared: list[Variable]) -> str | None:
     return min(near, key=near.__getitem__) if near else None
 
 
-def _is_occasion(variable: Variable) -> bool:
+def _is_occasion(variable: Column) -> bool:
     """Each level is one run of a subject's rows, with a dose; it is so named, or time restarts."""
     sheet, events = variable.sheet, variable.sheet.rows.events
     if not variable.is_label or not variable.is_filled[sheet.used].all():
@@ -108,7 +108,7 @@ def _is_occasion(variable: Variable) -> bool:
     return names.suggests(names.OCCASION, variable.name) or restarts.mean() >= MOSTLY
 
 
-def blq_flag(sheet: Sheet) -> tuple[Variable, np.ndarray] | None:
+def blq_flag(sheet: Sheet) -> tuple[Column, np.ndarray] | None:
     """A column that flags samples below the limit, and the rows that it flags."""
     for variable in (v for v in sheet.others if names.suggests(names.BLQ, v.name)):
         is_set = flags(variable.series).to_numpy() & sheet.rows.events.is_sample
@@ -191,7 +191,7 @@ def _evidence(design: np.ndarray, stratum: np.ndarray, label: np.ndarray) -> flo
     return before - after - (more - cost) if after < 0.7 * before else 0.0
 
 
-def is_design_label(variable: Variable) -> bool:
+def is_design_label(variable: Column) -> bool:
     """Whether a changing column follows the protocol, as a visit name or a period's treatment does.
 
     Either the planned row and the last value tell the next, or people share their whole course.
