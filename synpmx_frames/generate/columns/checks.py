@@ -22,7 +22,7 @@ from synpmx_frames.generate.columns.rules import (
     Nested,
     entry_of,
 )
-from synpmx_frames.generate.columns.sheet import Sheet, Column
+from synpmx_frames.generate.columns.sheet import Column, Sheet
 from synpmx_frames.generate.columns.spelling import DAY
 from synpmx_frames.generate.columns.stored import Cell, as_series
 from synpmx_frames.generate.sharing import holders

@@ -8,7 +8,7 @@ import polars as pl
 from synpmx_frames.generate.columns.formulas import plus
 from synpmx_frames.generate.columns.order import order_of
 from synpmx_frames.generate.columns.rules import Constant, Elapsed, Formula
-from synpmx_frames.generate.columns.sheet import Sheet, Column
+from synpmx_frames.generate.columns.sheet import Column, Sheet
 from synpmx_frames.generate.columns.spelling import DAY
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import sql_name

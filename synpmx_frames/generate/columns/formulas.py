@@ -42,7 +42,7 @@ class Match(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Regressor:
+class Operand:
     sql: str
     values: np.ndarray  # on the rows being fitted
     of: Column
@@ -77,7 +77,7 @@ def find_formula(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match
     """`rows` are those on which the column has a value."""
     some = thinned(rows, FITTED)
     inputs = [x for x in inputs if x.varies and x.is_filled[some].mean() >= MIN_COVER]
-    numbers = [Regressor(sql_name(x.name), x.x[some], x) for x in inputs if x.is_number]
+    numbers = [Operand(sql_name(x.name), x.x[some], x) for x in inputs if x.is_number]
     if not numbers or np.ptp(y.x[some]) == 0:
         return None
     plain = [term for term in numbers if not term.of.is_date]
@@ -183,12 +183,12 @@ def _is_adopted(
     return bool(evidence > needed(n_tried, y, *inputs[: len(inputs) == 1]))
 
 
-def _factor(x: Column, rows: np.ndarray) -> Regressor | None:
+def _factor(x: Column, rows: np.ndarray) -> Operand | None:
     """The second of two levels, as in SEX = 'F'."""
     level = x.codes[rows] != x.codes[rows[0]]
     if not x.is_filled[rows].all() or not level.any() or x.holders[rows].min() < x.sheet.floor:
         return None
-    return Regressor(is_level(x, rows[level][0]), level.astype(float), x, is_factor=True)
+    return Operand(is_level(x, rows[level][0]), level.astype(float), x, is_factor=True)
 
 
 def is_level(x: Column, row: int) -> str:
@@ -203,7 +203,7 @@ def number(value: float) -> str:
 
 
 def _fitted(
-    y: Column, terms: Sequence[Regressor], rows: np.ndarray, scales: Scales
+    y: Column, terms: Sequence[Operand], rows: np.ndarray, scales: Scales
 ) -> Iterator[Formula]:
     """Formulas that come close, simplest first."""
     if not terms:
@@ -339,7 +339,7 @@ def _inverse(value: float) -> float:
     return 1 / value if value else 0.0
 
 
-def _sql(pairs: list[tuple[Regressor, float]], constant: float, scales: Scales, sign: float) -> str:
+def _sql(pairs: list[tuple[Operand, float]], constant: float, scales: Scales, sign: float) -> str:
     if scales.log_x and scales.log_y:
         text = number(sign * np.exp(constant))
         for term, power in sorted(pairs, key=lambda pair: pair[1] < 0):
@@ -364,7 +364,7 @@ def plus(constant: float) -> str:
     return f" {'-+'[bool(constant > 0)]} {number(abs(constant))}" if constant else ""
 
 
-def _whole_units(y: Column, terms: Sequence[Regressor], rows: np.ndarray) -> Iterator[Formula]:
+def _whole_units(y: Column, terms: Sequence[Operand], rows: np.ndarray) -> Iterator[Formula]:
     """Completed days, weeks or years of a time, or between two dates."""
     target = y.x[rows]
     spans = [(t.sql, t.values) for t in terms if not (t.of.is_date or t.of.is_label)]

@@ -7,7 +7,7 @@ import polars as pl
 
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.rules import Identifier, Owner, Part
-from synpmx_frames.generate.columns.sheet import MAX_CODES, Sheet, Column, needed
+from synpmx_frames.generate.columns.sheet import MAX_CODES, Column, Sheet, needed
 from synpmx_frames.generate.identifiers import PREFIX, first_above
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, numbers

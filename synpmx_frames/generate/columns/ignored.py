@@ -8,7 +8,7 @@ import numpy as np
 
 from synpmx_frames.generate.columns.lookups import cells
 from synpmx_frames.generate.columns.plan import IgnoredRows
-from synpmx_frames.generate.columns.sheet import Sheet, Column
+from synpmx_frames.generate.columns.sheet import Column, Sheet
 from synpmx_frames.generate.columns.stored import Cell
 from synpmx_frames.generate.columns.structure import blq_flag
 from synpmx_frames.generate.precision import ROUGH

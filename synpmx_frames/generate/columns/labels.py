@@ -13,7 +13,7 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.history import KIND
 from synpmx_frames.generate.columns.lookups import best, find_band, find_lookup
-from synpmx_frames.generate.columns.sheet import Sheet, Column
+from synpmx_frames.generate.columns.sheet import Column, Sheet
 from synpmx_frames.generate.columns.spelling import LIKE_A_DATE
 from synpmx_frames.generate.identifiers import first_above
 from synpmx_frames.generate.sharing import holders

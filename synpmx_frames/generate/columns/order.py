@@ -9,7 +9,7 @@ import numpy as np
 
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.rules import Formula
-from synpmx_frames.generate.columns.sheet import NEIGHBOURS, Sheet, Column, needed
+from synpmx_frames.generate.columns.sheet import NEIGHBOURS, Column, Sheet, needed
 from synpmx_frames.generate.precision import significant
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import sql_name

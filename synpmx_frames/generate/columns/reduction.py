@@ -30,7 +30,7 @@ from synpmx_frames.generate.columns.plan import (
 )
 from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, FromRows, Lookup, Nested
 from synpmx_frames.generate.columns.search import RuleSearch
-from synpmx_frames.generate.columns.sheet import Sheet, Column
+from synpmx_frames.generate.columns.sheet import Column, Sheet
 from synpmx_frames.generate.columns.spelling import Spelling, spelling_of
 from synpmx_frames.generate.release import source_secret
 from synpmx_frames.generate.sharing import holders

@@ -29,7 +29,7 @@ from synpmx_frames.generate.columns.rules import (
     Lookup,
     Sporadic,
 )
-from synpmx_frames.generate.columns.sheet import MAX_KEYS, Sheet, Column, needed
+from synpmx_frames.generate.columns.sheet import MAX_KEYS, Column, Sheet, needed
 from synpmx_frames.generate.precision import ROUGH
 from synpmx_frames.table import ragged
 

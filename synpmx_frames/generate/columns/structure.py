@@ -10,7 +10,7 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.lookups import cells
 from synpmx_frames.generate.columns.plan import BELOW_LIMIT, Censoring
-from synpmx_frames.generate.columns.sheet import Sheet, Column, needed, surprise
+from synpmx_frames.generate.columns.sheet import Column, Sheet, needed, surprise
 from synpmx_frames.generate.precision import significant
 from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.table import ragged

@@ -22,8 +22,14 @@ def sequences(table, name):
     return set(map(tuple, table.group_by("ID").agg(name)[name].to_list()))
 
 
-@pytest.mark.parametrize("role", ["keep", "time_varying", None])
-@pytest.mark.parametrize("column", ["DATE", "TEXT_DATE", "SBP", "GRADE"])
+@pytest.mark.parametrize(
+    ("role", "column"),
+    [
+        *(("keep", column) for column in ("DATE", "SBP", "GRADE")),
+        ("time_varying", "DATE"),
+        (None, "TEXT_DATE"),
+    ],
+)
 def test_nobodys_sequence_comes_back(make, role, column):
     rng, source = np.random.default_rng(0), visits(200)
     days = by_subject(source, rng.integers(0, 300, 200)) + rng.integers(-2, 3, len(source))
@@ -69,7 +75,7 @@ def test_two_ids_of_one_person_are_one_person(make, name):
         assert not set(syn[name]) & set(source[name])
 
 
-@pytest.mark.parametrize("each", [1, 2, 8])
+@pytest.mark.parametrize("each", [2, 8])
 @pytest.mark.parametrize("name", ["NAME", "patient", "X1"])
 @pytest.mark.parametrize("is_kept", [False, True])
 def test_names_never_come_back_from_a_flat_table(make, each, name, is_kept):

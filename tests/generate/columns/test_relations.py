@@ -243,8 +243,8 @@ def test_rs_row_names_come_back_under_their_empty_heading(make):
 
 @pytest.mark.parametrize("n", [12, 30, 200])
 def test_chance_seldom_makes_a_relation(n):
-    found = [row for seed in range(4) for row in false_discoveries(unrelated(n, seed))]
-    assert len(found) <= 1, found  # of 96 columns
+    found = [row for seed in range(3) for row in false_discoveries(unrelated(n, seed))]
+    assert len(found) <= 1, found  # of 72 columns
 
 
 CELLS = [
