@@ -105,6 +105,12 @@ class Covariates:
     emptied: tuple[str, ...]  # no value of these is held by enough people
 
     @property
+    def by_column(self) -> dict[str, Category | Number]:
+        return {own.column: own for own in self.categories} | {
+            own.column: own for own in self.numbers
+        }
+
+    @property
     def size(self) -> int:
         return len(self.categories) + len(self.numbers)
 
@@ -348,7 +354,10 @@ def _dependence(codes: np.ndarray, coarse: np.ndarray, fine: np.ndarray) -> floa
     added = np.count_nonzero(tables[1]) - np.count_nonzero(tables[0])
     is_small = tables[1].sum(axis=1) < MIN_PEOPLE
     return (
-        after - before - 3 * max(added, 0) - 2 * np.log(codes.max() + 1) * tables[1][is_small].sum()
+        after
+        - before
+        - 3 * max(int(added), 0)
+        - 2 * np.log(codes.max() + 1) * tables[1][is_small].sum()
     )
 
 

@@ -19,7 +19,8 @@ from synpmx_frames.generate.covariates import draw_covariates
 from synpmx_frames.generate.disclosure.gate import Gate
 from synpmx_frames.generate.disclosure.uncertainty import subject_scores
 from synpmx_frames.generate.model import StudyModel
-from synpmx_frames.generate.records import Subjects, draw_records
+from synpmx_frames.generate.records.forward import draw_records
+from synpmx_frames.generate.records.subjects import Subjects
 from synpmx_frames.numeric import apportion
 from synpmx_frames.progress import progress
 from synpmx_frames.table import ragged

@@ -48,7 +48,6 @@ def fit_drift(
     first: Category | Number,
     line: Timeline,
     person: np.ndarray,
-    has_occasions: bool,
 ) -> Drift | None:
     """`column` is in the timeline's order, and `first` is the model of its first value."""
     now, before = changes_of(column, line)
@@ -63,7 +62,7 @@ def fit_drift(
         is_change &= holders(who, values[before], values[now]) >= MIN_PEOPLE
     if (people := len(np.unique(who[is_change]))) < MIN_PEOPLE:
         return None
-    kind = _kinds_of_time(line, now, before, has_occasions)
+    kind = _kinds_of_time(line, now, before)
     low, middle, high = stored(ragged.group_mean(is_change, kind, 3, 0), 2)
     now, before, who = now[is_change], before[is_change], who[is_change]
     if isinstance(first, Number):
@@ -90,15 +89,11 @@ def draw_drift(
     start: pl.Series,
     is_filled: np.ndarray,
     line: Timeline,
-    has_occasions: bool,
     rng: np.random.Generator,
 ) -> pl.Series:
     """A value for each row of the timeline, from each subject's `start`."""
     now, before = changes_of(pl.Series(np.where(is_filled, 0, np.nan), nan_to_null=True), line)
-    rows = now[
-        rng.random(len(now))
-        < np.array(drift.chances)[_kinds_of_time(line, now, before, has_occasions)]
-    ]
+    rows = now[rng.random(len(now)) < np.array(drift.chances)[_kinds_of_time(line, now, before)]]
     subject, is_change = line.subject[rows], np.zeros(len(line.subject), bool)
     is_change[rows] = True
     latest = ragged.pick(np.cumsum(is_change) - 1, ragged.latest(is_change, line.subject), -1)
@@ -146,9 +141,7 @@ def _positions(column: pl.Series, category: Category) -> np.ndarray:
     return column.replace_strict(known, default=None, return_dtype=pl.Float64).to_numpy()
 
 
-def _kinds_of_time(
-    line: Timeline, now: np.ndarray, before: np.ndarray, has_occasions: bool
-) -> np.ndarray:
-    occasion = line.occasion if has_occasions else line.period
+def _kinds_of_time(line: Timeline, now: np.ndarray, before: np.ndarray) -> np.ndarray:
+    occasion = line.occasion if line.has_occasions else line.period
     is_dosed = np.isin(line.moment[now], line.moment[line.dose_rows])
     return np.where(occasion[now] != occasion[before], 0, np.where(is_dosed, 1, 2))

@@ -37,6 +37,7 @@ LEAST_RELIABILITY = (
 MOST_EXPLAINED = 0.97  # of an effect's variance, by covariates or by another endpoint
 CHANCE_MARGIN = 0.7  # a canonical correlation must pass chance's by this many standard errors
 LEAST_VARIANCE = 1e-10  # keeps the algebra finite where subjects do not differ at all
+SHOWN = 0.3  # of an effect's variance; that is a shrinkage of 45%
 MAX_TRAITS = 200
 
 
@@ -82,7 +83,7 @@ def fit_effects(
     bent *= len(person) >= MIN_TO_BEND
     products: list[Product] = [(), *((ramp,) for ramp in ramps + bent)]
     design = design_of(products, traits, len(person))
-    evidence = evidence_among(len(ramps)) - 1 + 5 * (np.arange(len(products)) > len(ramps))
+    evidence = evidence_among(len(ramps)) + 5 * (np.arange(len(products)) > len(ramps))
 
     terms, blocks, residuals, gains = [], [], [], []
     for posterior in posteriors.values():
@@ -96,7 +97,12 @@ def fit_effects(
         )
         unshrunk = modes @ gain
         needed = np.where(rests_on_several(design[rows], np.arange(len(rows))), evidence, np.inf)
-        fits = [select(products, design[rows], own, needed) for own in unshrunk.T]
+        # An effect that the samples barely show would get the terms of those that they do.
+        is_shown = modes.var(axis=0) > SHOWN * np.diag(omega)
+        fits = [
+            select(products, design[rows], own, needed if shown else np.inf)
+            for own, shown in zip(unshrunk.T, is_shown, strict=True)
+        ]
         fitted = np.column_stack([values for _, values in fits])
         explained = fitted.T @ fitted / len(rows)
         # Noisy estimates can seem to explain more than all of the variance.

@@ -7,40 +7,32 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import GenerationError
 from synpmx_frames.generate import encode, reactions
-from synpmx_frames.generate.covariates import Category, Number, Traits, fit_covariates
+from synpmx_frames.generate.covariates import Traits, fit_covariates
 from synpmx_frames.generate.disclosure.screen import Cohort, screen, strata_of
 from synpmx_frames.generate.distribution import constant
-from synpmx_frames.generate.drift import changes_often, fit_drift
+from synpmx_frames.generate.drift import fit_drift
 from synpmx_frames.generate.effects import fit_effects
 from synpmx_frames.generate.endpoints import events as outcomes
-from synpmx_frames.generate.endpoints.mixed import Posterior
-from synpmx_frames.generate.endpoints.series import Series, fit_series, is_discrete
-from synpmx_frames.generate.kinetics import routes
+from synpmx_frames.generate.measurements import changing_columns, fit_all_series, is_series, own_tad
 from synpmx_frames.generate.model import Arm, Kind, Line, StudyModel, first_dose_name, measured_name
 from synpmx_frames.generate.precision import precision_of
-from synpmx_frames.generate.protocol import arms as arm_finding
-from synpmx_frames.generate.protocol import cells as planned_cells
-from synpmx_frames.generate.protocol.amounts import fit_amounts
-from synpmx_frames.generate.protocol.dose_changes import fit_dose_changes
-from synpmx_frames.generate.protocol.finding import Layout, find_layouts
-from synpmx_frames.generate.protocol.fitting import RowFacts, fit_protocol
-from synpmx_frames.generate.protocol.grid import declared_times, found_times
+from synpmx_frames.generate.protocol.arms import due_doses, planned_rows, steps_of
+from synpmx_frames.generate.protocol.cells import measurement_rows
+from synpmx_frames.generate.protocol.design import Design, find_design
+from synpmx_frames.generate.protocol.dose_changes import PlannedChange, fit_dose_changes
+from synpmx_frames.generate.protocol.fitting import fit_protocol
 from synpmx_frames.generate.protocol.plan import Cycle, Protocol
-from synpmx_frames.generate.protocol.records import Records, records_of
-from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, holders
-from synpmx_frames.generate.timeline import DOSED, Conditions, Timeline, timeline_of
+from synpmx_frames.generate.row_facts import row_facts
+from synpmx_frames.generate.sharing import MIN_PEOPLE
+from synpmx_frames.generate.timeline import Conditions, timeline_of
 from synpmx_frames.numeric import apportion
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import labels
 from synpmx_frames.table.results import plain
 from synpmx_frames.table.study import Study
 
 # A larger study is fitted on a sample, which pins the model down to about 3% of an SD.
 FIT_SUBJECTS, FIT_ROWS, FEWEST_SAMPLED = 1000, 40_000, 40
-LEAST_PLANNED = 1 / 3  # of the observations; with fewer, the output would not be like the study
-TAD_AGREES = 0.5  # if fewer of its values follow the doses, TAD is drawn as a measurement
 
 
 @dataclass(frozen=True)
@@ -64,156 +56,78 @@ def fit_model(
 
     `arms_known` gives each subject an arm that has a protocol of its own; otherwise they are found.
     """
-    cohort = screen(source, floor)
+    cohort, sparse_floor = screen(source, floor), max(sparse_floor, 2)
     study, sampled, weight = _sample(cohort.study)
-    events, roles, person, stratum = study.events, study.roles, study.people, strata_of(study)
-    least, sparse_floor = max(floor, MIN_PEOPLE), max(sparse_floor, 2)
+    events, person = study.events, study.people
 
-    # Protocols and arms
     event_rows, is_scheduled = outcomes.outcome_rows(study), np.ones(study.data.height, bool)
-    for rows in event_rows.values():
-        is_scheduled[rows] = False
-    records = records_of(study, is_scheduled)
-    position = np.full(study.data.height, -1)
-    position[records.row] = np.arange(len(records.row))
-    declared = declared_times(study, records)
-    planned_time = found_times(records) if declared is None else declared
-    changing = _changing_columns(study)
-    design_labels = [
-        n
-        for n in changing
-        if planned_cells.follows_the_design(study, n, records, planned_time, stratum)
-    ]
-    changing = [name for name in changing if name not in design_labels] + _own_tad(study)
-    is_measurement = planned_cells.is_measurement(study)
-    for name in event_rows:
-        is_measurement &= ~events.is_endpoint(name)
-    carried = [*design_labels, *filter(None, [roles.occasion, roles.nominal_time])]
-    cells = planned_cells.shared_cells(study, carried, is_measurement, floor)
-    rules, steps = fit_amounts(study, records, routes(study)[records.row], floor)
-    group, first_steps, is_set = arm_finding.dose_groups(records, steps, rules, stratum, person)
-    if arms_known is not None:
-        group = ragged.codes_of(group, arms_known[cohort.subjects[sampled]])
-    detail = _detail(study, cells, records, design_labels)
-    layouts = (
-        find_layouts(
-            records,
-            detail,
-            planned_time,
-            declared is not None,
-            group,
-            (least, sparse_floor),
-            arms_known is not None,
-        )
-        if len(records.row)
-        else []
+    is_measurement = measurement_rows(study)
+    for name, rows in event_rows.items():
+        is_scheduled[rows] = is_measurement[events.is_endpoint(name)] = False
+    changing = changing_columns(study)
+    known = None if arms_known is None else arms_known[cohort.subjects[sampled]]
+    design = find_design(
+        study, is_scheduled, is_measurement, changing, (floor, sparse_floor), known
     )
-    _require_planned(study, records, layouts, least)
-    arm, arm_protocol, typical = arm_finding.arms_of(layouts, group, stratum, person)
-    line = timeline_of(study, records.row, records.start, arm, design_labels)
+    records, changing = (
+        design.records,
+        [name for name in changing if name not in design.labels] + own_tad(study),
+    )
+    line = timeline_of(study, records.row, records.start, design.arm, design.labels)
 
-    # Covariates
-    measured = [n for n in changing if _is_series(study, n, line, records)]
-    slow = [name for name in changing if name not in measured]
-    table = _subject_table(study, design_labels, measured)
-    for code in np.flatnonzero(~np.array(is_set, bool)):
-        table[first_dose_name(code)] = pl.Series(
-            rules[code].first_dose(first_steps[:, code]), nan_to_null=True
-        )
+    measured = [name for name in changing if is_series(study, name, line, records)]
+    table = _subject_table(study, design, measured)
     categorical = [name for name in table if name in study.data and study.is_categorical(name)]
-    covariates, traits = fit_covariates(pl.DataFrame(table), categorical, arm, person, floor)
-    firsts: dict[str, Category | Number] = {
-        own.column: own for own in (*covariates.categories, *covariates.numbers)
-    }
+    covariates, traits = fit_covariates(pl.DataFrame(table), categorical, design.arm, person, floor)
     drifts = (
-        fit_drift(study.data[n].gather(records.row), firsts[n], line, person, bool(roles.occasion))
-        for n in slow
-        if n in firsts
+        fit_drift(study.data[name].gather(records.row), first, line, person)
+        for name, first in covariates.by_column.items()
+        if name in changing
     )
 
-    # Endpoints, and their random effects
-    conditions = Conditions(line, {})
-    is_blank = events.is_sample & ~events.is_observation
-    series, posteriors, is_blq = _fit_all_series(
+    conditions, is_blank = Conditions(line, {}), events.is_sample & ~events.is_observation
+    series, posteriors, is_blq = fit_all_series(
         study, records, conditions, list(event_rows), measured, is_blank, floor
     )
     random_effects, effects = fit_effects(posteriors, traits, person)
 
-    facts = _row_facts(
-        study, cells, series, is_measurement, is_blank & ~is_blq, [*table, *measured], measured
+    facts = row_facts(
+        study, design.cells, series, is_measurement, is_blank & ~is_blq, [*table, *measured]
     )
     follow_up, follows_visits = outcomes.follow_up_of(study, event_rows, records)
-    fitted = [fit_protocol(study, layout, facts, follow_up, sparse_floor) for layout in layouts]
-    protocols = tuple(protocol for protocol, _ in fitted) or (
-        Protocol(len(np.unique(person)), (Cycle(),), (), constant(0)),
+    fitted = [
+        fit_protocol(study, layout, facts, follow_up, sparse_floor) for layout in design.layouts
+    ]
+    no_rows = Protocol(len(np.unique(person)), (Cycle(),), (), constant(0))
+    lines, planned_changes, drop_out = _fit_reactions(study, design, conditions, fitted)
+    found, ends = outcomes.fit_outcomes(
+        study, event_rows, design.cells, facts.block, conditions, traits, follows_visits, floor
     )
 
-    # Reactions and outcomes
-    planned = arm_finding.planned_rows(layouts, position, len(records.row))
-    lines, planned_changes = [], list[tuple[int, int, int]]()
-    for code, rule in enumerate(rules):
-        due = arm_finding.due_doses(code, records, steps, planned, layouts, position)
-        changes, plan = fit_dose_changes(rule, due, conditions, person)
-        lines.append(Line(rule, changes))
-        planned_changes += plan
-    found, ends = (
-        outcomes.fit_outcomes(
-            study, event_rows, cells, facts.block, conditions, traits, follows_visits, floor
-        )
-        if event_rows
-        else ((), None)
-    )
-
-    sizes = apportion(cohort.study.events.n_subjects, np.bincount(arm, weight))
-    strata = (
-        study.baseline.select(roles.strata)[typical].to_dicts()
-        if roles.strata
-        else [{}] * len(typical)
-    )
-    arms = tuple(
-        Arm(
-            subjects=int(sizes[code]),
-            protocol=int(arm_protocol[code]),
-            strata=strata[code],
-            first_steps=arm_finding.steps_of(
-                first_steps[typical[code]], first_steps[arm == code], is_set
-            ),
-            planned_changes=tuple(
-                (row, change) for own, row, change in planned_changes if own == code
-            ),
-        )
-        for code in range(len(typical))
-    )
+    sizes = apportion(cohort.study.events.n_subjects, np.bincount(design.arm, weight))
     model = StudyModel(
         people=len(np.unique(person)),
-        roles={
-            role: value
-            for role, value in plain(roles).items()
-            if value and role != "endpoint_types"
-        },
+        roles={k: v for k, v in plain(study.roles).items() if v and k != "endpoint_types"},
         columns={column.name: _kind(column) for column in study.data},
-        design_labels=tuple(design_labels),
+        design_labels=tuple(design.labels),
         time_precision=precision_of(
-            np.round(
-                events.time
-                - events.time[events.first_rows][events.subject]
-                * events.time[events.first_rows].any(),
-                9,
-            )
+            np.round(events.time - events.time[events.first_rows][events.subject], 9)
         ),
-        arms=arms,
-        protocols=protocols,
-        lines=tuple(lines),
+        arms=_arms(study, design, sizes, planned_changes),
+        protocols=tuple(protocol for protocol, _ in fitted) or (no_rows,),
+        lines=lines,
         covariates=covariates,
         drifts=tuple(filter(None, drifts)),
         random_effects=random_effects,
         series=tuple(series),
-        drop_out=_fit_drop_out(conditions, planned, layouts, fitted, person),
+        drop_out=drop_out,
         outcomes=found,
         follow_up=ends,
-        encoding=encode.fit_encoding(study, is_blank, is_measurement, declared is not None, floor),
+        encoding=encode.fit_encoding(study, is_blank, is_measurement, design.is_nominal, floor),
     )
-    return Fit(model, cohort, study, cohort.subjects[sampled], arm, traits, effects, changing)
+    return Fit(
+        model, cohort, study, cohort.subjects[sampled], design.arm, traits, effects, changing
+    )
 
 
 def _sample(study: Study) -> tuple[Study, np.ndarray, np.ndarray]:
@@ -236,240 +150,67 @@ def _sample(study: Study) -> tuple[Study, np.ndarray, np.ndarray]:
     )
 
 
-def _require_planned(study: Study, records: Records, layouts: list[Layout], least: int) -> None:
-    kept = np.concatenate([np.zeros(0, int), *(layout.records.row for layout in layouts)])
-    is_observation = study.events.is_observation
-    observed, planned = (is_observation[rows].sum() for rows in (records.row, kept))
-    if planned < LEAST_PLANNED * observed or (len(records.row) and not len(kept)):
-        raise GenerationError(
-            f"Only {planned} of the {observed} observations in column {study.roles.dv!r} have a "
-            f"place in the design that {least} subjects share. Pool more subjects, or simulate "
-            "from a public model with spx.prior()."
-        )
-
-
-def _changing_columns(study: Study) -> list[str]:
+def _subject_table(study: Study, design: Design, measured: list[str]) -> dict[str, pl.Series]:
+    """What is drawn once a subject: covariates' first values, and individual first doses."""
     roles = study.roles
-    names = list(dict.fromkeys([*roles.covariates, *roles.time_varying, *roles.keep]))
-    if not names:
-        return []
-    counts = (
-        study.data.group_by(roles.id).agg(pl.col(names).drop_nulls().n_unique()).select(names).max()
-    )
-    return [name for name in names if counts[name][0] > 1 and name not in roles.strata]
-
-
-def _own_tad(study: Study) -> list[str]:
-    """TAD, if it counts from doses that the table does not list."""
-    name, stated = study.roles.tad, study.values("tad")
-    if not name or name == study.roles.time or not (is_known := np.nan_to_num(stated) != 0).any():
-        return []
-    excess, who = (
-        np.round(stated - encode.position_of(study.events), 1)[is_known],
-        study.people[study.events.subject],
-    )
-    is_shared = (excess == 0) | (
-        holders(who[is_known], excess) >= max(MIN_PEOPLE, study.events.n_subjects / 5)
-    )
-    return (
-        [name]
-        if is_shared.mean() < TAD_AGREES
-        and np.isnan(study.events.tad[is_known]).mean() > TAD_AGREES
-        else []
-    )
-
-
-def _detail(
-    study: Study, cells: pl.DataFrame, records: Records, design_labels: list[str]
-) -> np.ndarray:
-    """Equal for rows that are coded and labelled alike and, if many share that, repeat as often."""
-    repeats, names = study.events.repeats[records.row], planned_cells.coding_columns(study.roles)
-    is_usual = holders(records.who, repeats) >= max(MIN_PEOPLE, 0.3 * study.events.n_subjects)
-    # A course that is cut short is still the usual one.
-    usual = commonest(records.kind, records.kind.max(initial=0) + 1, repeats, records.who)[0][
-        records.kind
-    ]
-    repeats = np.where(
-        is_usual,
-        repeats,
-        np.where(is_usual[usual] & (repeats[usual] > repeats), repeats[usual], -1),
-    )
-    coding = ragged.codes_of(repeats, *(cells[name].gather(records.row) for name in names))
-    return ragged.codes_of(
-        np.where(records.opens_cycle, coding, -1),
-        *(cells[name].gather(records.row) for name in design_labels),
-    )
-
-
-def _is_series(study: Study, name: str, line: Timeline, records: Records) -> bool:
-    column, who = study.data[name].gather(records.row), records.who
-    is_label = study.is_categorical(name) or column.n_unique() <= 6
-    is_known = column.is_not_null().to_numpy()
-    if len(np.unique(who[is_known])) < MIN_PEOPLE or (
-        is_label and (holders(who, ragged.codes_of(column)) > 1).mean() < 0.5
-    ):
-        return False
-    is_countable = column.dtype.is_numeric() or column.n_unique() <= 30
-    return name == study.roles.tad or (
-        is_countable
-        and name != study.roles.dose_covariate
-        and changes_often(column, line, is_label)
-    )
-
-
-def _subject_table(
-    study: Study, design_labels: list[str], measured: list[str]
-) -> dict[str, pl.Series]:
-    """Each subject's first value in the columns that are drawn as covariates."""
-    roles = study.roles
-    names = [
-        n
-        for n in dict.fromkeys([*roles.keep, *roles.covariates, *roles.time_varying])
-        if n not in (*roles.strata, *design_labels)
-    ]
+    described = dict.fromkeys([*roles.keep, *roles.covariates, *roles.time_varying, *measured])
+    names = [name for name in described if name not in (*roles.strata, *design.labels)]
     first = study.data.group_by(roles.id, maintain_order=True).agg(
-        pl.col([*dict.fromkeys(names + measured)]).first(ignore_nulls=True)
+        pl.col(names).first(ignore_nulls=True)
     )
     table = {name: first[name] for name in names if name not in measured}
-    return table | {
+    table |= {
         measured_name(name): first[name].is_not_null()
         for name in measured
         if first[name].has_nulls()
     }
-
-
-def _fit_all_series(
-    study: Study,
-    records: Records,
-    conditions: Conditions,
-    skipped: list[str],
-    columns: list[str],
-    is_blank: np.ndarray,
-    floor: int,
-) -> tuple[list[Series], dict[str, Posterior], np.ndarray]:
-    """Concentrations first and scores last, since each may depend on those before it."""
-    events, rows, line = study.events, records.row, conditions.timeline
-    waiting = []
-    for name, kind in study.endpoint_types.items():
-        if name not in skipped:
-            values = np.where(
-                (events.is_observation & events.is_endpoint(name))[rows], events.dv[rows], np.nan
+    for line, (rule, is_set) in enumerate(zip(design.rules, design.is_set, strict=True)):
+        if not is_set:
+            table[first_dose_name(line)] = pl.Series(
+                rule.first_dose(design.first_steps[:, line]), nan_to_null=True
             )
-            waiting.append(
-                (name, None, values, bool(kind.levels) if kind.reason == "declared" else None, ())
-            )
-    for column in columns:
-        cells, levels = study.data[column].gather(rows), tuple[str, ...]()
-        if not cells.dtype.is_numeric():
-            text = labels(cells)
-            levels = tuple(
-                text.filter(
-                    cells.is_not_null().to_numpy()
-                    & (holders(records.who, ragged.codes_of(cells)) >= floor)
-                )
-                .unique()
-                .sort()
-            )
-            cells = text.replace_strict(levels, range(len(levels)), default=None)
-        values = cells.cast(pl.Float64).to_numpy().copy()
-        known = np.flatnonzero(~np.isnan(values))
-        values[known[~ragged.opens(line.moment[known])]] = np.nan
-        name = column if column not in study.endpoint_types else f"column {column}"
-        waiting.append(
-            (name, column, values, True if study.is_categorical(column) else None, levels)
-        )  # type: ignore[arg-type]
-
-    def rank(values: np.ndarray, declared: bool | None) -> tuple[bool, bool]:
-        is_known = ~np.isnan(values)
-        before_dose = np.abs(values[is_known & ~conditions[DOSED]])
-        has_baseline = (
-            len(before_dose) > 0 and np.median(before_dose) > 0.2 * np.abs(values[is_known]).mean()
-        )
-        return bool(is_discrete(values[is_known]) if declared is None else declared), bool(
-            has_baseline
-        )
-
-    fitted, posteriors, is_blq = [], {}, np.zeros(len(is_blank), bool)
-    for name, column, values, declared, levels in sorted(
-        waiting, key=lambda own: (*rank(own[2], own[3]), own[1] is not None)
-    ):
-        others, conditions.series[name] = list(conditions.series), values
-        is_own = events.is_endpoint(name)[rows] & (column is None)
-        series, posteriors[name], blq = fit_series(
-            name,
-            conditions,
-            events.cens[rows] * is_own,
-            is_blank[rows] & is_own,
-            study.people,
-            declared,
-            others,
-            floor,
-        )
-        fitted.append(replace(series, column=column, labels=levels))
-        is_blq[rows[blq]] = True
-    return fitted, posteriors, is_blq
+    return table
 
 
-def _row_facts(
-    study: Study,
-    cells: pl.DataFrame,
-    series: list[Series],
-    is_measurement: np.ndarray,
-    is_blank: np.ndarray,
-    drawn: list[str],
-    measured: list[str],
-) -> RowFacts:
-    events, roles = study.events, study.roles
-    endpoint = np.full(study.data.height, -1)
-    for code, own in reversed(list(enumerate(series))):
-        if own.column is None:
-            # A value on a dose row, as simulators write one, is taken for the first endpoint's.
-            endpoint[events.is_endpoint(own.name) | (is_measurement & ~events.is_sample)] = code
-    run = ragged.codes_of(events.subject, events.period)
-    falls = (events.time < ragged.previous(events.time)) & ~ragged.opens(run)
-    is_by_block = len(np.unique(events.subject[falls])) > events.n_subjects / 2
-    opens_occasion = np.zeros(len(run), bool)
-    if roles.occasion:
-        opens_occasion[events.order] = ragged.opens(
-            ragged.codes_of(study.data[roles.occasion])[events.order]
-        )
-        opens_occasion[events.order[ragged.opens(events.subject[events.order])]] = False
-    filled = {}
-    for name in drawn:
-        if name in study.data and study.data[name].has_nulls():
-            is_filled = study.data[name].is_not_null().to_numpy()
-            filled[name] = np.where(
-                (np.bincount(events.subject, is_filled) > 0)[events.subject], is_filled, np.nan
-            )
-    excess = (
-        np.round(study.values("tad") - encode.position_of(events), 6) if roles.tad else np.zeros(0)
-    )
-    return RowFacts(
-        cells,
-        endpoint,
-        is_blank,
-        ragged.running_sum(falls.astype(int), run) * is_by_block,
-        excess,
-        opens_occasion,
-        filled,
-    )
+def _fit_reactions(
+    study: Study, design: Design, conditions: Conditions, fitted: list[tuple[Protocol, np.ndarray]]
+) -> tuple[tuple[Line, ...], list[PlannedChange], tuple[reactions.DropOut, ...]]:
+    records, layouts, person = design.records, design.layouts, study.people
+    position = np.full(study.data.height, -1)
+    position[records.row] = np.arange(len(records.row))
+    planned, lines, planned_changes = planned_rows(layouts, position, len(records.row)), [], []
+    for code, rule in enumerate(design.rules):
+        due = due_doses(code, records, design.steps, planned, layouts, position)
+        changes, plan = fit_dose_changes(rule, due, conditions, person)
+        lines.append(Line(rule, changes))
+        planned_changes += plan
 
-
-def _fit_drop_out(
-    conditions: Conditions,
-    planned: np.ndarray,
-    layouts: list[Layout],
-    fitted: list[tuple[Protocol, np.ndarray]],
-    person: np.ndarray,
-) -> tuple[reactions.DropOut, ...]:
-    subject, is_censored = conditions.timeline.subject, np.zeros(len(person), bool)
+    is_censored, is_last = np.zeros(len(person), bool), ragged.closes(records.subject)
     for layout, (_, own) in zip(layouts, fitted, strict=True):
         is_censored[layout.subjects] = own
     can_leave = np.concatenate([*(protocol.leaving_rows for protocol, _ in fitted), [False]])
-    is_last = ragged.closes(subject)
-    rows = np.flatnonzero(can_leave[planned] & ~(is_last & is_censored[subject]))
-    return reactions.fit_drop_out(
-        conditions, rows, is_last[rows], planned[rows], person[subject[rows]]
+    rows = np.flatnonzero(can_leave[planned] & ~(is_last & is_censored[records.subject]))
+    drop_out = reactions.fit_drop_out(
+        conditions, rows, is_last[rows], planned[rows], records.who[rows]
+    )
+    return tuple(lines), planned_changes, drop_out
+
+
+def _arms(
+    study: Study, design: Design, sizes: np.ndarray, planned_changes: list[PlannedChange]
+) -> tuple[Arm, ...]:
+    strata, steps = study.baseline.select(study.roles.id, *study.roles.strata), design.first_steps
+    return tuple(
+        Arm(
+            subjects=int(sizes[code]),
+            protocol=int(design.protocol[code]),
+            strata={name: strata[name][typical] for name in study.roles.strata},
+            first_steps=steps_of(steps[typical], steps[design.arm == code], design.is_set),
+            planned_changes=tuple(
+                (row, change) for arm, row, change in planned_changes if arm == code
+            ),
+        )
+        for code, typical in enumerate(design.typical.tolist())
     )
 
 

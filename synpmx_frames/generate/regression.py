@@ -175,12 +175,24 @@ def select(
     design: np.ndarray,
     response: np.ndarray,
     evidence: np.ndarray | float,
+    ridge: float = 0.0,
 ) -> tuple[tuple[Term, ...], np.ndarray]:
     """Least squares on the terms that earn their place, and its fitted values."""
     table = np.column_stack([design, response])
-    kept = forward_selection(table.T @ table, evidence, len(response))
-    coefficients = np.linalg.lstsq(design[:, kept], response)[0]
+    gram = with_ridge(table.T @ table, ridge)
+    kept = forward_selection(gram, evidence, len(response))
+    coefficients = coefficients_of(gram[np.ix_([*kept, -1], [*kept, -1])])
     return terms_of([products[i] for i in kept], coefficients), design[:, kept] @ coefficients
+
+
+def with_ridge(gram: np.ndarray, ridge: float) -> np.ndarray:
+    """A weak prior on each term, against two large ones that cancel in the source alone."""
+    return gram + ridge * np.diag(np.r_[0, np.ones(len(gram) - 2), 0])
+
+
+def coefficients_of(gram: np.ndarray) -> np.ndarray:
+    """Of the last column on the others."""
+    return np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1], rcond=1e-12)[0]
 
 
 def _product(

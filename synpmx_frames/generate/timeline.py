@@ -15,6 +15,7 @@ from synpmx_frames.table.cells import labels
 from synpmx_frames.table.study import Study
 
 TIME, AFTER_DOSE, DOSED, LOG_DOSE = "time", "time after dose", "dosed", "log dose"
+DOSE_ROW = "dose row"
 EXPOSURE = re.compile(r"exposure by route (\d+), half-life (.+)")
 SUMMARY = re.compile(
     r"(latest|first|lowest|ratio to first|ratio to lowest|rise from first|rise from lowest) (.+)",
@@ -30,7 +31,8 @@ class Timeline:
     arm: np.ndarray
     period: np.ndarray
     segment: np.ndarray
-    occasion: np.ndarray
+    occasion: np.ndarray  # as declared, or else from one dose to the next
+    has_occasions: bool
     time: np.ndarray
     clock: np.ndarray  # since the first dose of the period
     tad: np.ndarray
@@ -62,6 +64,10 @@ class Timeline:
         is_dose = np.zeros(len(self.time), bool)
         is_dose[self.dose_rows] = True
         return ragged.latest(is_dose, self.moment) >= 0
+
+    def first_samples(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these rows come first after a reset, or in a declared occasion."""
+        return ragged.opens((self.occasion if self.has_occasions else self.segment)[rows])
 
     def concentration(
         self, structure: Structure, log_parameters: np.ndarray, rows: np.ndarray
@@ -97,6 +103,7 @@ def timeline_of(
         period=events.period[rows],
         segment=segment,
         occasion=np.cumsum(ragged.opens(ragged.codes_of(segment, occasion))) - 1,
+        has_occasions=bool(roles.occasion),
         time=time,
         clock=time - start,
         tad=events.tad[rows],
@@ -130,6 +137,8 @@ class Conditions(dict[str, np.ndarray]):
             return line.last_dose >= 0
         if name == AFTER_DOSE:
             return np.where(self[DOSED], line.tad, np.nan)
+        if name == DOSE_ROW:
+            return np.isin(np.arange(len(line.time)), line.dose_rows)
         if name == "dose":
             return ragged.pick(line.doses.amount, line.last_dose)
         if name.startswith("log "):

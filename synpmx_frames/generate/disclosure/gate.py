@@ -18,9 +18,8 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.study import Study
 
-# Whole-number values are so coarse that chance repeats them if this share of people coincide.
-COINCIDING = 0.2
-SHORT = 3
+COINCIDING = 0.2  # the share of real people who share theirs with another
+SHORT = 3  # different numbers; one or two may well coincide
 Prints = dict[str, np.ndarray]
 
 
@@ -29,83 +28,89 @@ class Gate:
     """Fingerprints of real subjects' rare sequences. It is never stored."""
 
     rare: Prints
+    short: Prints  # those of them that have only one or two different numbers
     columns: list[str]
 
     def copies(self, study: Study, *, spare_short: bool = False) -> Prints:
-        """By kind of sequence, which subjects of a synthetic study carry a rare real one.
-
-        With `spare_short`, one or two numbers are taken to coincide by chance.
-        """
-        prints, events = prints_of(study, self.columns), study.events
-        if spare_short:
-            n, seen = events.n_subjects, events.is_observation
-            is_short = {"dose times": events.n_doses < SHORT}
-            for name, values in (("sample times", events.time), ("values", events.dv)):
-                distinct = ragged.first_of_each(events.subject[seen], values[seen])
-                is_short[name] = np.bincount(events.subject[seen][distinct], minlength=n) < SHORT
-            kinds = {
-                name: name.removesuffix(" by period")
-                for name in prints
-                if not name.startswith(("times of", "values of"))
-            }
-            prints = {
-                name: prints[name] * ~is_short.get(kind, np.zeros(n, bool))
-                for name, kind in kinds.items()
-            }
+        """By kind of sequence, which subjects of a synthetic study carry a rare real one."""
         return {
-            name: is_among(own, self.rare[name])
-            for name, own in prints.items()
+            name: is_among(own, self.rare[name]) & ~(spare_short & is_among(own, self.short[name]))
+            for name, (own, _) in _sequences(study, self.columns, count=False).items()
             if name in self.rare
         }
 
 
 def gate_of(source: Study, changing: list[str], floor: int) -> Gate:
-    """`changing` are the further columns whose values change within subjects."""
-    prints, events = prints_of(source, changing), source.events
-    rare = {name: rare_among(own, source.people, floor) for name, own in prints.items()}
-    observed = {f"values of {name}": rows for name, rows in events.observations.items()}
-    for name, rows in (observed | {"values": events.is_observation}).items():
-        if name in prints and (events.dv[rows] % 1 == 0).all():
-            is_known = prints[name] > 0
-            if (
-                holders(source.people, prints[name])[is_known] > 1
-            ).sum() > COINCIDING * is_known.sum():
-                del rare[name]
-    return Gate(rare, changing)
+    """`changing` are the further columns whose values change within subjects.
+
+    Short sequences, and whole-number values, are left to chance where real people often coincide
+    in them. Barring those would hide nobody, and would bend the output.
+    """
+    person, rare, short, events = source.people, {}, {}, source.events
+    observed = {f"values of {name}": rows for name, rows in events.observations.items()} | {
+        "values": events.is_observation
+    }
+    for name, (prints, distinct) in _sequences(source, changing, count=True).items():
+        is_short = (distinct < SHORT) & (not name.startswith("column "))
+        is_coarse = (prints > 0) & (
+            is_short | (name in observed and not (events.dv[observed[name]] % 1).any())
+        )
+        coinciding = (holders(person, prints)[is_coarse] > 1).sum() > COINCIDING * is_coarse.sum()
+        prints = prints * ~(is_coarse & coinciding)
+        rare[name], short[name] = rare_among(prints, person, floor), np.unique(prints[is_short])
+    return Gate(rare, short, changing)
 
 
-def prints_of(study: Study, columns: list[str]) -> Prints:
-    """One number a subject for each kind of sequence; 0 where they have none."""
+def _sequences(
+    study: Study, columns: list[str], *, count: bool
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """By kind, each subject's fingerprint (0 for none) and, if asked, its different numbers."""
     events, n = study.events, study.events.n_subjects
-    observed = np.flatnonzero(events.is_observation)
-    subject = events.subject[observed]
-    prints = {
-        "dose times": dose_time_prints(events),
-        "dose amounts": _amount_prints(events),
-        "sample times": fingerprints(subject, n, events.time[observed] + 1),
-        "values": value_prints(subject, n, events.dv[observed]),
+
+    def distinct(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if not count:
+            return rows[:0]
+        return np.bincount(
+            events.subject[rows][ragged.first_of_each(events.subject[rows], values[rows])],
+            minlength=n,
+        )
+
+    seen, dosed = np.flatnonzero(events.is_observation), np.flatnonzero(events.amount > 0)
+    subject, times = events.subject[seen], distinct(seen, events.time)
+    found = {
+        "dose times": (dose_time_prints(events), events.n_doses),
+        "dose amounts": (_amount_prints(events), distinct(dosed, events.amount)),
+        "sample times": (fingerprints(subject, n, events.time[seen] + 1), times),
+        "values": (value_prints(subject, n, events.dv[seen]), distinct(seen, events.dv)),
     }
     if events.period.any():
-        prints["dose times by period"] = dose_time_prints(events, events.period * np.pi)
-        prints["sample times by period"] = fingerprints(
-            subject, n, events.time[observed] + 1, events.period[observed]
+        found["dose times by period"] = (
+            dose_time_prints(events, events.period * np.pi),
+            events.n_doses,
         )
-    if len(events.endpoints) > 1:
-        for name, own in events.observations.items():
-            prints[f"values of {name}"] = _changing(events.subject[own], n, events.dv[own])
-            prints[f"times of {name}"] = _changing(events.subject[own], n, events.time[own])
+        found["sample times by period"] = (
+            fingerprints(subject, n, events.time[seen] + 1, events.period[seen]),
+            times,
+        )
+    for name, rows in events.observations.items() if len(events.endpoints) > 1 else ():
+        for kind, values in (("values", events.dv), ("times", events.time)):
+            found[f"{kind} of {name}"] = (
+                _changing(events.subject[rows], n, values[rows]),
+                distinct(rows, values),
+            )
     for name in columns:
         column = study.data[name]
-        own = np.flatnonzero(column.is_not_null().to_numpy())
-        values = (
+        rows = np.flatnonzero(column.is_not_null().to_numpy())
+        codes = (
             column.to_physical().cast(pl.Float64)
             if column.dtype != pl.String
             else column.hash(0) % 10**9
         )
-        prints[f"column {name}"] = _changing(
-            events.subject[own], n, values.to_numpy()[own].astype(float)
+        found[f"column {name}"] = (
+            _changing(events.subject[rows], n, codes.to_numpy()[rows].astype(float)),
+            times,
         )
-    return prints
+    return found
 
 
 def value_prints(subject: np.ndarray, n: int, values: np.ndarray) -> np.ndarray:

@@ -96,14 +96,17 @@ def fit_assay(
             cens = np.where(in_arm & is_alike, 0, cens)
     side = cens * is_free
     levels, counts = np.unique(values[is_free & (cens == 0)], return_counts=True)
-    for end, direction in ((0, 1), (-1, -1)) if len(levels) > 1 else ():
-        is_piled = is_free & (values == levels[end])
-        if (
-            stands_out(levels, counts)[end]
-            and not (side == direction).any()
-            and len(np.unique(who[is_piled])) >= MIN_PEOPLE
+    is_pile = stands_out(levels, counts) if len(levels) > 1 else levels > np.inf
+    for direction in (1, -1) if is_pile.any() else ():
+        # A pile at the end of the range, or with a stray value or two beyond it, is a limit too.
+        pile = levels[is_pile][0 if direction == 1 else -1]
+        beyond, at = (
+            is_free & own for own in (direction * values < direction * pile, values == pile)
+        )
+        if not (side == direction).any() and len(np.unique(who[beyond])) < MIN_PEOPLE <= len(
+            np.unique(who[at & (side == 0)])
         ):
-            side[is_piled] = direction
+            side[at | beyond] = direction
     is_measured = is_free & (side == 0)
     if len(np.unique(who[is_measured])) < MIN_PEOPLE:
         usual = commonest(np.zeros(len(who), int), 1, ragged.codes_of(values, cens), who)
@@ -141,7 +144,7 @@ def fit_assay(
         )
         thresholds = np.array([limit.threshold for limit in limits[-1]])
         values[rows] = thresholds[arm[rows] * (len(thresholds) > 1)]
-    return Assay(precision, (low, high), *limits, before_dose, first), values, side
+    return Assay(precision, (low, high), limits[0], limits[1], before_dose, first), values, side
 
 
 def _set_value(values: np.ndarray, cens: np.ndarray, who: np.ndarray) -> Report | None:

@@ -63,7 +63,6 @@ class Compartments:
 class CompartmentFit:
     model: Compartments
     posterior: Posterior
-    fitted: np.ndarray
     sigma: float
     deviance: float
 
@@ -103,7 +102,15 @@ def fit_compartments(
     hidden = -0.5 * np.log(max(1 - used / len(rows), 0.1))
     level = replace(level, coefficient=stored(np.array([level.coefficient + hidden]))[0])
     spread = stored(np.hypot([fit.curve.spread], np.sqrt(kinetics.omega[0, 0])), 2)[0]
-    misfit = replace(fit.curve, log_sd=(level, *others), spread=spread)
+    # For the same reason, residuals look less alike from one sample to the next than they are.
+    pairs = (fit.residuals * ragged.previous(fit.residuals))[~ragged.opens(data.subject)]
+    serial = (
+        pairs.mean() / np.mean(fit.residuals**2 + 1e-9) + used / len(rows)
+        if len(pairs) > 2 * len(informed)
+        else 0
+    )
+    serial = max(fit.curve.serial_correlation, round(min(float(serial), 0.9), 1))
+    misfit = replace(fit.curve, log_sd=(level, *others), serial_correlation=serial, spread=spread)
     between = fit.variances.omega * occasions / max(occasions - 1, 1e-9)
 
     names = kinetics.structure.names
@@ -116,9 +123,7 @@ def fit_compartments(
         - np.linalg.slogdet(covariances)[1].sum()
     )
     posterior = Posterior(names, kinetics.omega, informed, modes, covariances)
-    return CompartmentFit(
-        model, posterior, fit.fitted, kinetics.sigma, fit.deviance + used + volume
-    )
+    return CompartmentFit(model, posterior, kinetics.sigma, fit.deviance + used + volume)
 
 
 def _occasions_each(line: Timeline, rows: np.ndarray) -> float:

@@ -21,17 +21,21 @@ from synpmx_frames.generate.precision import origin_of, stored
 from synpmx_frames.generate.ranges import NonNegative
 from synpmx_frames.generate.regression import (
     Product,
+    Ramp,
     Term,
     Variables,
     at_rows,
+    coefficients_of,
     design_of,
     forward_selection,
     predicted,
     rests_on_several,
     select,
     terms_of,
+    with_ridge,
 )
-from synpmx_frames.generate.timeline import AFTER_DOSE, TIME
+from synpmx_frames.generate.sharing import MIN_PEOPLE
+from synpmx_frames.generate.timeline import AFTER_DOSE, DOSED, TIME
 from synpmx_frames.table import ragged
 
 TYPICAL = "typical value"
@@ -39,8 +43,9 @@ TYPICAL = "typical value"
 # chance term: a missed bend costs more here than a needless one.
 TERM_EVIDENCE = 6.0
 EFFECT_EVIDENCE = 4.0  # for each variance or covariance that a further random effect adds
+PRIOR_SDS = 3.0  # a term's prior SD, in SDs of the values
 MAX_EFFECTS = 4
-NOISE_EVIDENCE = 10.0
+NOISE_EVIDENCE = 9.0  # higher, since a few large residuals can make a term
 SERIAL_CORRELATIONS = (0.3, 0.55, 0.75, 0.9)
 SELECTION_ROWS = 2500  # terms are chosen on about this many rows, and then fitted to all
 IMPUTATIONS = 5  # rounds of drawing censored values; the fit has settled by then
@@ -126,7 +131,7 @@ class Measured(ragged.Aligned):
 class CurveFit:
     curve: Curve
     variances: mixed.Variances
-    fitted: np.ndarray  # per row, on the curve's scale, with the group's own effects
+    residuals: np.ndarray  # per row, in SDs
     deviance: float  # on the scale of the values, with a charge for each number
 
 
@@ -155,7 +160,11 @@ def fit_curve(
         data[few], design, offset[few], [scale] if scale else _scales(data)
     )
     limit, few_first = scale.of(data.value) - offset, np.flatnonzero(ragged.opens(data.group[few]))
-    response, basis, rng = limit.copy(), [()] * int(has_effects), np.random.default_rng(0)
+    response, basis, rng = (
+        limit.copy(),
+        list[Product]([()] * int(has_effects)),
+        np.random.default_rng(0),
+    )
     shapes, weights = (
         np.ones((n, len(basis))),
         _Weights(np.ones(n), 0.0, ragged.opens(data.subject)),
@@ -163,6 +172,7 @@ def fit_curve(
     variances = mixed.fit_variances(residual, shapes[few], few_first)
     is_censored, log_sd = data.side != 0, tuple[Term, ...]()
 
+    ridge = 1 / (PRIOR_SDS**2 * (limit.var() + 1e-12))
     rounds = 2 + IMPUTATIONS * bool(is_censored.any())
     for step in range(rounds):
         if step in (0, rounds - 1, rounds // 2):
@@ -171,12 +181,15 @@ def fit_curve(
                 table, weights.whitened(shapes[few], few), few_first, variances
             )
             chosen = [
-                products[i] for i in forward_selection(gram, TERM_EVIDENCE, most=len(few) // 4 + 1)
+                products[i]
+                for i in forward_selection(
+                    with_ridge(gram, ridge), TERM_EVIDENCE, most=len(few) // 4 + 1
+                )
             ]
             columns = design_of(chosen, variables, n)
         table = weights.whitened(np.column_stack([columns, response]))
         gram = mixed.generalised_gram(table, weights.whitened(shapes), first, variances)
-        coefficients = mixed.coefficients_of(gram)
+        coefficients = coefficients_of(with_ridge(gram, ridge))
         residual = response - columns @ coefficients
         known = ChainMap({TYPICAL: offset + response - residual}, variables)  # type: ignore[arg-type]
         variances = mixed.fit_variances(
@@ -216,7 +229,7 @@ def fit_curve(
     deviance = (
         variances.deviance + weights.log_volume + 2 * scale.log_stretch(data.value[~is_censored])
     )
-    return CurveFit(curve, variances, offset + fitted, deviance + TERM_EVIDENCE * len(chosen))
+    return CurveFit(curve, variances, noise / sd, deviance + TERM_EVIDENCE * len(chosen))
 
 
 @dataclass(frozen=True)
@@ -290,13 +303,17 @@ def _likeliest_scale(
 def _fit_noise(
     noise: np.ndarray, variables: Variables, who: np.ndarray, weights: _Weights
 ) -> tuple[tuple[Term, ...], _Weights]:
-    """The residual SD may change with the typical value, and with time."""
+    """The residual SD may change with the typical value and with time: a gamma regression."""
     ramps = [ramp for name in (TYPICAL, TIME, AFTER_DOSE) for ramp in over(variables, name, who, 5)]
+    ramps += [Ramp(DOSED)] * (len(np.unique(who[~variables[DOSED]])) >= MIN_PEOPLE)
     products: list[Product] = [(), *((ramp,) for ramp in ramps)]
-    sizes = 0.5 * np.log(noise**2 + 0.02 * np.mean(noise**2) + 1e-300)
-    terms, shape = select(
-        products, design_of(products, variables, len(noise)), sizes - sizes.mean(), NOISE_EVIDENCE
-    )
+    design, shape = design_of(products, variables, len(noise)), np.zeros(len(noise))
+    squares = noise**2 / (np.mean(noise**2) + 1e-300)
+    for _ in range(3):
+        working = shape + ((squares / np.exp(2 * shape)).clip(max=9) - 1) / 2
+        terms, shape = select(products, design, working, NOISE_EVIDENCE, ridge=1.0)
+        if len(terms) == 1:
+            break
     return terms, replace(weights, sd=np.exp(shape))
 
 

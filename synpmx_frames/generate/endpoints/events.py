@@ -155,6 +155,8 @@ def fit_outcomes(
     follows_visits: bool,
     floor: int,
 ) -> tuple[tuple[Outcome, ...], FollowUp | None]:
+    if not found:
+        return (), None
     events, line, person, n = (
         study.events,
         conditions.timeline,
@@ -262,7 +264,7 @@ def draw_outcomes(
             else end
         )
         until = np.where(np.isin(line.arm, outcome.arms) | (not outcome.arms), until, np.nan)
-        parts = [
+        causes = [
             (
                 *cause.draw(conditions, traits, until, outcome.repeats, outcome.is_certain, rng),
                 cause.value,
@@ -272,7 +274,7 @@ def draw_outcomes(
         rows = OutcomeRows.stacked(
             [
                 OutcomeRows(subject * 0, subject, time, np.full(len(time), value))
-                for subject, time, value in [(visits[:0], end[:0], 0.0), *parts]
+                for subject, time, value in [(visits[:0], end[:0], 0.0), *causes]
             ]
         )
         time = np.minimum(precision.round(rows.clock).clip(precision.step), until[rows.subject])
@@ -288,7 +290,7 @@ def draw_outcomes(
         if outcome.is_terminal:
             end[rows.subject] = np.minimum(end[rows.subject], rows.clock)
 
-    parts, limits = [], np.full((len(outcomes) + 1, n), np.inf)  # type: ignore[assignment]
+    parts, limits = [], np.full((len(outcomes) + 1, n), np.inf)
     limits[-1] = end
     for code, (outcome, rows) in enumerate(zip(outcomes, drawn, strict=True)):
         rows = rows[rows.clock <= end[rows.subject]]
@@ -299,9 +301,9 @@ def draw_outcomes(
         rows = OutcomeRows.stacked(
             [rows, OutcomeRows(closing, closing, closes[closing], np.zeros(len(closing)))]
         )
-        parts.append(replace(rows, outcome=np.full(len(rows.subject), code)))  # type: ignore[arg-type]
+        parts.append(replace(rows, outcome=np.full(len(rows.subject), code)))
         limits[code] = ragged.group_max(rows.clock, rows.subject, n, np.inf)
-    return OutcomeRows.stacked(parts), limits  # type: ignore[arg-type]
+    return OutcomeRows.stacked(parts), limits
 
 
 def _last_visit(line: Timeline, visits: np.ndarray, end: np.ndarray) -> np.ndarray:

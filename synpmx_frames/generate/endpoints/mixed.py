@@ -91,11 +91,6 @@ def generalised_gram(
     return gram / variances.sigma2
 
 
-def coefficients_of(gram: np.ndarray) -> np.ndarray:
-    """Of the last column on the others."""
-    return np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1], rcond=1e-12)[0]
-
-
 def _sums(left: np.ndarray, right: np.ndarray, first: np.ndarray) -> np.ndarray:
     """Per group, left' right."""
     sums = np.empty((len(first), left.shape[1], right.shape[1]))

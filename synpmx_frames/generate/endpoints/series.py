@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,10 +26,12 @@ FEWEST_FOR_CONCENTRATION = 7  # distinct values; whole concentrations can look l
 MAX_OTHERS = 4  # earlier series that one may depend on
 WELL_FITTED = 0.35  # with a smaller residual SD on the log scale, no curve is tried instead
 # A compartment model is kept unless a curve's deviance is lower by this much a sample: its shapes
-# stay right at doses and times that the source does not have.
+# stay right at doses and times that the source does not have. A later series gets no such start,
+# since it may follow an earlier one rather than the doses.
 KINETICS_ALLOWANCE = 0.3
 BLUR_SPREADS = 4.0  # how far a closeness of 0 shifts a subject
 LARGEST_LOG = 25.0
+WithTerms = TypeVar("WithTerms", Curve, Transitions)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Series:
     name: str
     people: Count
     column: str | None = None
+    by_row: bool = False  # in such a column, rows at one time have values of their own
     compartments: Compartments | None = None
     curve: Curve | None = None
     transitions: Transitions | None = None
@@ -75,18 +79,17 @@ class Series:
         return ("tendency",) * bool(self.transitions)
 
     def with_drawn_errors(self, scale: float, rng: np.random.Generator) -> Series:
-        def drawn(model: Curve | Transitions | None) -> Curve | Transitions | None:
-            return model and replace(model, terms=with_drawn_errors(model.terms, scale, rng))
+        def drawn(model: WithTerms) -> WithTerms:
+            return replace(model, terms=with_drawn_errors(model.terms, scale, rng))
 
         kinetics = self.compartments and replace(
             self.compartments, misfit=drawn(self.compartments.misfit)
-        )  # type: ignore[arg-type]
-        return replace(
-            self,
-            compartments=kinetics,
-            curve=drawn(self.curve),
-            transitions=drawn(self.transitions),
-        )  # type: ignore[arg-type]
+        )
+        curve, transitions = (
+            self.curve and drawn(self.curve),
+            self.transitions and drawn(self.transitions),
+        )
+        return replace(self, compartments=kinetics, curve=curve, transitions=transitions)
 
     def draw(
         self,
@@ -116,8 +119,9 @@ class Series:
                 variables, values, effects[subject], BLUR_SPREADS * shift[subject], rng
             )
         assert self.assay
-        starts = ragged.opens(line.segment[rows])
-        values, cens = self.assay.reported(values, line.arm[subject], ~variables[DOSED], starts)
+        values, cens = self.assay.reported(
+            values, line.arm[subject], ~variables[DOSED], line.first_samples(rows)
+        )
         if self.total:
             values = self.total.round(ragged.running_sum(np.nan_to_num(values), line.segment[rows]))
         return values, cens, none > 0
@@ -169,14 +173,14 @@ def fit_series(
         else None
     )
     modelled = np.round(values - ragged.previous(values) * ~starts, 12).clip(0) if total else values
-    is_undosed = ~conditions[DOSED][rows]
+    is_undosed, is_first = ~conditions[DOSED][rows], line.first_samples(rows)
     assay, modelled, side = fit_assay(
-        modelled, cens[rows], who, line.arm[subject], is_undosed, starts, line.arm.max() + 1
+        modelled, cens[rows], who, line.arm[subject], is_undosed, is_first, line.arm.max() + 1
     )
     if total:
         assay = replace(assay, precision=total.finest())
     series = Series(name, people, assay=assay, total=total)
-    is_free = ~assay.is_set(is_undosed, starts)
+    is_free = ~assay.is_set(is_undosed, is_first)
     free, data = rows[is_free], Measured(modelled, side, subject, subject, who)[is_free]
     if (data.side != 0).all():
         return series, NO_EFFECTS, no_rows
@@ -195,7 +199,7 @@ def fit_series(
         on_logs = 2 * data.value[data.side == 0].sum() * is_logged
         if not kinetics or fit.deviance < kinetics.deviance - on_logs - KINETICS_ALLOWANCE * len(
             free
-        ):
+        ) * (not others):
             subjects = data.subject[ragged.opens(data.subject)]
             series, variances = replace(series, curve=fit.curve), fit.variances
             omega = variances.omega * len(subjects) / max(len(subjects) - 1, 1)
@@ -241,7 +245,7 @@ def _blanks_below(
     assay: Assay,
     person: np.ndarray,
 ) -> np.ndarray:
-    """The empty samples that are below the limit of quantification, if most of them are."""
+    """The empty samples that are below the limit of quantification, if nearly all of them are."""
     line = conditions.timeline
     if not len(rows := np.flatnonzero(is_blank & conditions[DOSED])):
         return rows
@@ -250,6 +254,6 @@ def _blanks_below(
     low = rows[line.concentration(model.structure, parameters, rows) < 2.5 * assay.bounds[0]]
     return (
         low
-        if len(low) >= len(rows) / 2 and len(np.unique(person[line.subject[low]])) >= MIN_PEOPLE
+        if len(low) >= 0.8 * len(rows) and len(np.unique(person[line.subject[low]])) >= MIN_PEOPLE
         else rows[:0]
     )

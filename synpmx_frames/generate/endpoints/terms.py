@@ -17,7 +17,7 @@ from synpmx_frames.generate.regression import (
     ramps_over,
 )
 from synpmx_frames.generate.sharing import MIN_PEOPLE, people_in
-from synpmx_frames.generate.timeline import AFTER_DOSE, DOSED, LOG_DOSE, TIME, Conditions
+from synpmx_frames.generate.timeline import AFTER_DOSE, DOSE_ROW, DOSED, LOG_DOSE, TIME, Conditions
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import labels
 
@@ -60,7 +60,7 @@ def candidate_terms(
         names = text.gather(ragged.first_of_each(codes)).to_list()
         settings += _levels(f"label {column.name}", codes, who, names)
     arms = _levels("arm", line.arm[line.subject[rows]], who)
-    single = [*time, *tad, *dose, *settings, *arms]
+    single = [Ramp(DOSE_ROW), *time, *tad, *dose, *settings, *arms]
     pairs = [
         *product(settings, coarse_tad or coarse_time),
         *product(dose + arms, coarse_time),

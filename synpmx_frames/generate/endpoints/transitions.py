@@ -19,11 +19,13 @@ from synpmx_frames.generate.regression import (
     Term,
     Variables,
     at_rows,
+    coefficients_of,
     design_of,
     forward_selection,
     predicted,
     rests_on_several,
     terms_of,
+    with_ridge,
 )
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders, people_in
 from synpmx_frames.numeric import nearest_of
@@ -31,6 +33,7 @@ from synpmx_frames.simulate.course import in_step
 from synpmx_frames.table import ragged
 
 STEPS = 7  # of penalised quasi-likelihood
+RIDGE = 0.04  # a prior SD of 5, which keeps a term finite where it parts the levels completely
 RARE_MOVES = 0.1  # if more moves than this are rare ones, only their sizes can be told
 LARGEST_STEP = 3.0  # of the linear predictor in one step of the fit
 
@@ -150,7 +153,10 @@ def fit_transitions(
             table = np.column_stack([design * root[few, None], working[few]])
             gram = mixed.generalised_gram(table, root[few, None], few_first, variances)
             chosen = [
-                products[i] for i in forward_selection(gram, TERM_EVIDENCE, most=len(few) // 10 + 1)
+                products[i]
+                for i in forward_selection(
+                    with_ridge(gram, RIDGE), TERM_EVIDENCE, most=len(few) // 10 + 1
+                )
             ]
             columns = design_of(chosen, variables, n)
         gram = mixed.generalised_gram(
@@ -159,8 +165,7 @@ def fit_transitions(
             first_rows,
             variances,
         )
-        # A weak prior keeps a term finite where it parts the levels completely.
-        coefficients = mixed.coefficients_of(gram + 0.02 * np.eye(len(gram)))
+        coefficients = coefficients_of(with_ridge(gram, RIDGE) + 1e-3 * np.eye(len(gram)))
         residual = working - columns @ coefficients * root
         variances = mixed.fit_variances(residual, root[:, None], first_rows, variances, sigma2=1.0)
         tilt = columns @ coefficients + variances.modes[group, 0]
@@ -182,7 +187,7 @@ def _moves_made(
         return (), holders(who, np.where(is_move, level - last + size, 3 * size)) >= floor
     is_made = np.zeros((size + 1, size), bool)
     is_made[last[is_shared], level[is_shared]] = True
-    return tuple(map(tuple, np.argwhere(~is_made[:-1]).tolist())), is_shared
+    return tuple((a, b) for a, b in np.argwhere(~is_made[:-1]).tolist()), is_shared
 
 
 def _table(

@@ -28,7 +28,7 @@ def amount_column(study: Study) -> str | None:
     return study.roles.amt or (study.roles.dv if (study.events.amount > 0).any() else None)
 
 
-def is_measurement(study: Study) -> np.ndarray:
+def measurement_rows(study: Study) -> np.ndarray:
     """Per row: an observation, or a value on another row that is no filler."""
     events = study.events
     is_amount = events.is_dose & (amount_column(study) == study.roles.dv)

@@ -19,8 +19,10 @@ from synpmx_frames.generate.timeline import Conditions
 from synpmx_frames.simulate.course import in_step
 from synpmx_frames.table import ragged
 
-NUMBER, STEP, DRIFT, ARM = DESIGN = ("dose number", "dose step", "steps from the plan", "arm")
+DESIGN = ("dose number", "dose step", "steps from the plan", "arm", "planned row")
+NUMBER, STEP, DRIFT, ARM, ROW = DESIGN
 GIVEN, PAUSED, STOPPED = range(3)
+PlannedChange = tuple[int, int, int]  # an arm, a planned row, and the change in steps there
 PLANNED = 0.8  # a change that this share of an arm makes at one dose is the protocol's
 LARGE_CHANGE = 0.7  # on the log scale: about twofold, as after a loading dose
 
@@ -50,8 +52,8 @@ class DueDoses(ragged.Aligned):
 
 def fit_dose_changes(
     rule: DoseRule, due: DueDoses, conditions: Conditions, person: np.ndarray
-) -> tuple[tuple[DoseChange, ...], list[tuple[int, int, int]]]:
-    """The rules, and each planned change as its arm, its planned row and its steps."""
+) -> tuple[tuple[DoseChange, ...], list[PlannedChange]]:
+    """The rules for what is not planned, and the changes that are."""
     is_given = ~np.isnan(due.step)
     due = due[ragged.latest(is_given, due.subject) >= 0]
     is_given, arm, who = (
@@ -94,6 +96,7 @@ def fit_dose_changes(
         STEP: before,
         DRIFT: ragged.running_sum(change, due.subject) - change,
         ARM: arm,
+        ROW: due.planned,
     }
     variables = reactions.readings_of(conditions, due.after, due.subject, design)
     at_decisions = {
@@ -138,7 +141,11 @@ def draw_steps(
     n, step = len(due.subject), due.step.clip(*rule.bounds)
     if not changes or not n or (conditions is None and reacts(changes)):
         return step
-    design = {NUMBER: ragged.position_in_run(due.subject) + 1, ARM: arm[due.subject]}
+    design = {
+        NUMBER: ragged.position_in_run(due.subject) + 1,
+        ARM: arm[due.subject],
+        ROW: due.planned,
+    }
     variables = (
         reactions.readings_of(conditions, due.after, due.subject, design)
         if conditions is not None

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from synpmx_frames.generate.disclosure.uncertainty import even_scores
 from synpmx_frames.generate.precision import Precision
 from synpmx_frames.generate.protocol import timing
-from synpmx_frames.generate.protocol.fitting import spans_ahead
-from synpmx_frames.generate.protocol.plan import ANY_LATER_STAGE, Protocol
-from synpmx_frames.simulate.course import in_step
+from synpmx_frames.generate.protocol.cycles import draw_cycles
+from synpmx_frames.generate.protocol.plan import Protocol
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
@@ -41,7 +40,7 @@ def draw_schedule(
     plan, n = protocol.row, len(length_scores)
     length = protocol.length.at(length_scores.clip(-8, 8), timing.WHOLE).astype(int).clip(1)
     if protocol.stages:
-        owner, cycle = _draw_cycles(protocol, length, rng)
+        owner, cycle = draw_cycles(protocol, length, rng)
         last = np.full(n, len(protocol.rows))
     else:
         ends = np.append(np.flatnonzero(plan.may_end), len(protocol.rows) - 1)
@@ -66,12 +65,23 @@ def draw_schedule(
         duration,
         np.zeros(len(time), int),
     )[is_kept]
+    if protocol.keeps_order:
+        rows = replace(rows, time=_in_planned_order(protocol, rows))
     rows = rows[np.lexsort((rows.time, rows.run))]
     rows = _without_twins(protocol, rows, precision)
     rows = _with_courses(protocol, rows, intervals, rng)
     if extra_missing:
         rows.repeats[(rows.repeats > 0) & (rng.random(len(rows.time)) < 2 * extra_missing)] -= 1
     return rows
+
+
+def _in_planned_order(protocol: Protocol, rows: Schedule) -> np.ndarray:
+    """The times, with any sample that came before the previous visit's put level with it."""
+    visit = protocol.row.visit[rows.planned]
+    stretch = np.cumsum(ragged.opens(rows.run) | (visit < 0) | ragged.previous(visit < 0))
+    so_far = np.maximum.accumulate(ragged.ordering(stretch, rows.time)).imag
+    opening = ragged.latest(ragged.opens(visit) & ~ragged.opens(stretch), stretch)
+    return np.maximum(rows.time, ragged.pick(so_far, opening - (opening > 0), -np.inf))
 
 
 def _without_twins(protocol: Protocol, rows: Schedule, precision: Precision) -> Schedule:
@@ -94,34 +104,6 @@ def _without_twins(protocol: Protocol, rows: Schedule, precision: Precision) -> 
     )
     rows = rows[~is_twin | can_move]
     return rows[np.lexsort((rows.time, rows.run))]
-
-
-def _draw_cycles(
-    protocol: Protocol, length: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cycle in turn, from those that suit its stage, its being last, and the one before."""
-    kinds = protocol.cycle
-    owner, turn = ragged.spread(length if kinds.stage.any() else np.ones_like(length))
-    stage, is_last = np.searchsorted(protocol.stages, turn, "right") - 1, ragged.closes(owner)
-    stages = np.arange(len(protocol.stages))[:, None]
-    is_pooled = kinds.stage == ANY_LATER_STAGE
-    # A cycle that does not suit is taken only if none does; the smallest factor is waived last.
-    by_stage = np.where(is_pooled, 1 / len(stages), np.where(kinds.stage == stages, 1, 1e-3))
-    by_stage = by_stage * np.where((kinds.stage == 0) == (stages == 0), 1, 1e-30) * kinds.weight
-    is_either = np.array([own.is_last is None for own in protocol.cycles])
-    by_end = np.where(
-        is_either, 0.5, np.where(kinds.is_last == np.array([[False], [True]]), 1, 1e-12)
-    )
-    is_free = (kinds.next_kind[:, None] < 0) | (kinds.dose_kind < 0)
-    by_previous = np.where(
-        is_free, 0.05, np.where(kinds.next_kind[:, None] == kinds.dose_kind, 1, 1e-6)
-    )
-    cycle, uniform = np.zeros(len(owner), int), rng.random(len(owner))
-    for number, now in enumerate(in_step(owner)):
-        weights = by_stage[stage[now]] * by_end[is_last[now].astype(int)]
-        edges = np.cumsum(weights * by_previous[cycle[now - 1]] if number else weights, axis=1)
-        cycle[now] = (edges[:, :-1] < uniform[now, None] * edges[:, -1:]).sum(axis=1)
-    return owner, cycle
 
 
 def _durations(protocol: Protocol, planned: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -262,7 +244,7 @@ def _with_courses(
     ]
     if not repeated:
         return rows
-    spans = spans_ahead(rows.time, rows.run, protocol.row.line[rows.planned])
+    spans = timing.spans_ahead(rows.time, rows.run, protocol.row.line[rows.planned])
     scores = rng.standard_normal(len(rows.time))
     # Courses that run side by side, such as morning and evening doses, end together.
     together = even_scores(rows.subject.max() + 1, 1, rng)[rows.subject, 0]

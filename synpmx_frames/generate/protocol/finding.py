@@ -341,8 +341,11 @@ def _in_sequence(records: Records, detail: np.ndarray, least: int) -> Layout:
     planned = ragged.codes_of(cycle[took_place], place)
     is_kept = (cycle[took_place] >= 0) & (holders(records.who, planned) >= least)
     offset, order = records.time - time[took_place], ragged.nth_of_each(moment)
-    records, took_place, offset, order, side = (
-        a[is_kept] for a in (records, took_place, offset, order, side)
+    records, took_place, offset, order = (
+        records[is_kept],
+        took_place[is_kept],
+        offset[is_kept],
+        order[is_kept],
     )
     planned = ragged.codes_of(planned[is_kept])
     usual = (
@@ -389,13 +392,11 @@ def _kinds_of_cycle(
             own_stage, dose, following, ends = (int(key[example]) for key in keys)
             cycles.append(
                 Cycle(
-                    None,
-                    None,
-                    float(count),
-                    own_stage,
-                    dose,
-                    following,
-                    None if ends < 0 else bool(ends),
+                    weight=float(count),
+                    stage=own_stage,
+                    dose_kind=dose,
+                    next_kind=following,
+                    is_last=None if ends < 0 else bool(ends),
                 )
             )
     return cycle, cycles

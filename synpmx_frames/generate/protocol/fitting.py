@@ -12,6 +12,7 @@ from synpmx_frames.generate.distribution import Distribution, completed, constan
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.protocol import timing
 from synpmx_frames.generate.protocol.cells import usual_cells
+from synpmx_frames.generate.protocol.cycles import with_weights
 from synpmx_frames.generate.protocol.finding import Layout
 from synpmx_frames.generate.protocol.plan import Cycle, PlannedRow, Protocol, Timing
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, people_in
@@ -96,24 +97,33 @@ def fit_protocol(
     )
     people = len(np.unique(study.people[layout.subjects]))
     protocol = Protocol(
-        people,
-        cycles,
-        plan,
-        length,
-        layout.stages,
-        layout.on_grid,
-        not records.start.any(),
-        visits,
-        sample_correlation,
-        cycle_correlation,
+        people=people,
+        cycles=cycles,
+        rows=plan,
+        length=length,
+        stages=layout.stages,
+        on_grid=layout.on_grid,
+        keeps_order=layout.on_grid and _keeps_order(layout),
+        from_zero=not records.start.any(),
+        visits=visits,
+        sample_correlation=sample_correlation,
+        cycle_correlation=cycle_correlation,
     )
-    return protocol, is_censored
+    return with_weights(
+        protocol, layout.taken.cycle, layout.taken.subject
+    ) if layout.stages else protocol, is_censored
 
 
 def last_planned(layout: Layout) -> np.ndarray:
     """Per subject of the layout, their last planned row, or -1."""
     subject = np.searchsorted(layout.subjects, layout.records.subject)
     return ragged.group_max(layout.planned, subject, len(layout.subjects), -1).astype(int)
+
+
+def _keeps_order(layout: Layout) -> bool:
+    visit, records = layout.visit[layout.planned], layout.records
+    is_back = (visit < ragged.previous(visit)) & ~ragged.opens(records.run)
+    return len(np.unique(records.who[is_back])) < MIN_PEOPLE
 
 
 def _cycles(
@@ -285,7 +295,7 @@ def _dose_rules(study: Study, layout: Layout) -> dict[str, list[Any]]:
     if not (duration > 0).any() and not repeats.any():
         return {"infusion": infusions, "course": courses}
     to_next_row = ragged.gaps(records.time, records.run)[1]
-    to_next_dose, to_last_row = spans_ahead(records.time, records.run, records.line)
+    to_next_dose, to_last_row = timing.spans_ahead(records.time, records.run, records.line)
     for code, own in enumerate(
         ragged.members(np.where(records.line >= 0, layout.planned, -1), n_rows)
     ):
@@ -295,23 +305,12 @@ def _dose_rules(study: Study, layout: Layout) -> dict[str, list[Any]]:
                 duration[infused], rate, to_next_row[infused], records.who[infused]
             )
         if repeats[own].any() and len(own := own[interval[own] > 0]):
-            spans = (
+            to_next, to_last = (
                 timing.repeats_within(span[own], interval[own])
                 for span in (to_next_dose, to_last_row)
             )
-            courses[code] = timing.fit_course(repeats[own], *spans, records.who[own])
+            courses[code] = timing.fit_course(repeats[own], to_next, to_last, records.who[own])
     return {"infusion": infusions, "course": courses}
-
-
-def spans_ahead(
-    time: np.ndarray, run: np.ndarray, line: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Per row, the time to the next dose of its line (NaN if none) and to its run's last row."""
-    order = np.lexsort((line, run))
-    to_next_dose = np.empty(len(time))
-    to_next_dose[order] = ragged.gaps(time[order], ragged.codes_of(run[order], line[order]))[1]
-    to_last_row = time[ragged.upcoming(ragged.closes(run), run)] - time
-    return np.where(np.isinf(to_next_dose), np.nan, to_next_dose), to_last_row
 
 
 def _tad_excess(facts: RowFacts, study: Study, layout: Layout) -> list[float | None]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from synpmx_frames.generate.protocol.records import Records, records_of
-from synpmx_frames.generate.sharing import MIN_PEOPLE, fingerprints, holders
+from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, fingerprints, holders
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.study import Study
 
 TROUGH = 0.1  # a sample this near the next dose, as a share of the time since the last, precedes it
 UNSCHEDULED = 0.15  # the share of a cluster's subjects who may be in it twice
+EXACT = 0.95  # the share of rows that a rule about times must hold for
+BY_PLACE = 0.7  # the share of rows that must be in shared sequences, for their order to count
 CLEAR_GAP = 2.0  # times the width of both sides, for two clusters that no subject connects
 
 
@@ -67,7 +69,59 @@ def found_times(records: Records) -> np.ndarray:
     corrected = np.round(elapsed - ragged.pick(elapsed - planned, dose, 0), 6)
     is_better = len(np.unique(corrected)) <= 1.5 * len(np.unique(elapsed))
     cluster(~records.opens_cycle, corrected if is_better else elapsed, records.kind)
-    return planned
+    return planned if (planned == elapsed).mean() >= EXACT else _by_place(records, elapsed, planned)
+
+
+def _by_place(records: Records, elapsed: np.ndarray, planned: np.ndarray) -> np.ndarray:
+    """Where most subjects have the same numbers of rows, a row's place among them names its visit.
+
+    That holds however much the times of neighbouring visits overlap.
+    """
+    subject = ragged.codes_of(records.subject)
+    turn = ragged.nth_of_each(records.run, records.kind)
+    sequence = ragged.codes_of(
+        fingerprints(subject, subject[-1] + 1, records.kind, records.period, turn)
+    )[subject]
+    place = ragged.codes_of(sequence, records.period, records.kind, turn)
+    first, n = ragged.first_of_each(place), place.max() + 1
+    middle = ragged.lower_median(elapsed, place, n)
+    # Each place's distance from the nearest other of its kind. Unlike designs lie further apart.
+    like = ragged.codes_of(sequence[first], records.period[first], records.kind[first])
+    order, room = np.lexsort((middle, like)), np.empty(n)
+    room[order] = np.minimum(*ragged.gaps(middle[order], like[order]))
+    is_near = np.abs(elapsed - middle[place]) <= np.minimum(
+        room[place], np.abs(middle[place]) / 2 + 1e-9
+    )
+    is_design = (holders(records.who, sequence) >= 2 * MIN_PEOPLE) & (
+        ragged.group_mean(is_near, sequence, sequence.max() + 1) >= EXACT
+    )[sequence]
+    usual = planned[commonest(place, n, ragged.codes_of(planned), records.who)[0]]
+    if is_design.mean() < BY_PLACE or (
+        (planned == usual[place])[is_design].all()
+        and not _has_twins(like, usual, middle)[place][is_design].any()
+    ):
+        return planned
+    is_merged = np.bincount(sequence[first], _has_twins(like, usual, middle)) > 0
+    times = np.where(is_design, np.where(is_merged[sequence], middle[place], usual[place]), planned)
+    for own in ragged.members(
+        code := ragged.codes_of(records.period, records.kind), code.max() + 1
+    ):
+        others, levels = own[~is_design[own]], np.unique(times[own[is_design[own]]])
+        if len(levels) and is_merged.any():
+            times[others] = levels[nearest_of(planned[others], levels)]
+    return times
+
+
+def _has_twins(like: np.ndarray, usual: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """Per place, whether its cluster has taken in an earlier place at another time."""
+    return ragged.nth_of_each(like, usual) != ragged.nth_of_each(like, middle)
+
+
+def are_as_planned(records: Records, planned_time: np.ndarray) -> bool:
+    """Whether the recorded times are themselves nominal ones: exact, and few."""
+    is_exact = np.round(records.time - records.start, 6) == planned_time
+    most = np.quantile(np.bincount(records.run), 0.9)
+    return bool(is_exact.mean() >= EXACT and len(np.unique(planned_time)) <= 2 * most)
 
 
 def nominal_times(study: Study) -> np.ndarray:

@@ -19,6 +19,8 @@ from synpmx_frames.table.cells import Cell
 
 Anchor = Literal["dose", "next dose", "first dose", "end of infusion"]
 ANCHORS: tuple[Anchor, ...] = ("dose", "next dose", "first dose", "end of infusion")
+Reach = Literal["nothing", "next dose", "last row"]
+REACHES: tuple[Reach, ...] = ("nothing", "next dose", "last row")
 ANY_LATER_STAGE = -1
 
 
@@ -48,7 +50,7 @@ class Course:
     """ADDL: `excess` more repeats than it takes to reach the next dose or the last row."""
 
     excess: Distribution
-    reaches: Literal["nothing", "next dose", "last row"] = "nothing"
+    reaches: Reach = "nothing"
     may_overlap: bool = False
 
 
@@ -80,6 +82,7 @@ class Cycle:
     # These choose the cycles where dosing is individual.
     weight: NonNegative = 1.0
     stage: int = 0
+    log_length: float = 0.0  # the mean log number of cycles in the records that have it
     dose_kind: int = -1
     next_kind: int = -1
     is_last: bool | None = None  # None: it may be or not
@@ -94,7 +97,9 @@ class Protocol:
     rows: tuple[PlannedRow, ...]
     length: Distribution
     stages: tuple[int, ...] = ()  # individual dosing: the cycle number at which each begins
+    length_sd: float = 0.0  # of the log number of cycles, among records with one kind of cycle
     on_grid: bool = False  # times are planned, so that a dose can be missed
+    keeps_order: bool = False  # no visit ever comes after one that is planned later
     from_zero: bool = False  # the clock counts from 0, and not from a subject's first dose or row
     visits: Count = 0  # if set, everyone attends just so many, as in a sparse design
     sample_correlation: float = 0.0  # of one subject's offsets

@@ -14,7 +14,7 @@ from synpmx_frames.generate.distribution import (
     normal_scores,
 )
 from synpmx_frames.generate.precision import Precision, stored
-from synpmx_frames.generate.protocol.plan import ANCHORS, Course, Infusion, Timing
+from synpmx_frames.generate.protocol.plan import ANCHORS, REACHES, Anchor, Course, Infusion, Timing
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
@@ -130,10 +130,21 @@ def fit_course(
         repeats - to_last_row,
     ]
     best = int(np.argmin([np.abs(own - np.median(own)).mean() for own in excess]))
-    reaches = ("nothing", "next dose", "last row")[best]
+    reaches = REACHES[best]
     return Course(
         fit_distribution(excess[best], who, MIN_PEOPLE, most_levels=6), reaches, may_overlap
-    )  # type: ignore[arg-type]
+    )
+
+
+def spans_ahead(
+    time: np.ndarray, run: np.ndarray, line: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per row, the time to the next dose of its line (NaN if none) and to its run's last row."""
+    order = np.lexsort((line, run))
+    to_next_dose = np.empty(len(time))
+    to_next_dose[order] = ragged.gaps(time[order], ragged.codes_of(run[order], line[order]))[1]
+    to_last_row = time[ragged.upcoming(ragged.closes(run), run)] - time
+    return np.where(np.isinf(to_next_dose), np.nan, to_next_dose), to_last_row
 
 
 def repeats_within(span: np.ndarray, interval: np.ndarray) -> np.ndarray:
@@ -142,12 +153,12 @@ def repeats_within(span: np.ndarray, interval: np.ndarray) -> np.ndarray:
 
 
 def _fit_timing(
-    offsets: np.ndarray, who: np.ndarray, anchor: str, interval: float, floor: int
+    offsets: np.ndarray, who: np.ndarray, anchor: Anchor, interval: float, floor: int
 ) -> Timing:
     if interval and offsets.std() > interval / 2:
         whole = np.rint(offsets / interval)
         phase = fit_times(
             np.round(offsets - whole * interval, TIME_DECIMALS), who, max(floor, MIN_PEOPLE)
         )
-        return Timing(fit_distribution(whole, who), anchor, float(interval), phase)  # type: ignore[arg-type]
-    return Timing(fit_times(offsets, who, floor), anchor)  # type: ignore[arg-type]
+        return Timing(fit_distribution(whole, who), anchor, float(interval), phase)
+    return Timing(fit_times(offsets, who, floor), anchor)
