@@ -16,6 +16,7 @@ import numpy as np
 
 from synpmx_frames.generate.covariates import MIN_TO_BEND, Traits
 from synpmx_frames.generate.disclosure.extremes import drawn_in
+from synpmx_frames.generate.distribution import Distribution, fit_shape
 from synpmx_frames.generate.endpoints.mixed import Posterior
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.ranges import Correlation, Count, NonNegative
@@ -38,6 +39,8 @@ MOST_EXPLAINED = 0.97  # of an effect's variance, by covariates or by another en
 CHANCE_MARGIN = 0.7  # a canonical correlation must pass chance's by this many standard errors
 LEAST_VARIANCE = 1e-10  # keeps the algebra finite where subjects do not differ at all
 SHOWN = 0.3  # of an effect's variance; that is a shrinkage of 45%
+CLEAR = 0.7  # with this share shown, the estimates have the effect's own shape
+NOT_NORMAL = 6.0  # chi-squared with two degrees of freedom, at 5%
 MAX_TRAITS = 200
 
 
@@ -47,6 +50,7 @@ class Effect:
     name: str
     sd: NonNegative
     terms: tuple[Term, ...] = ()
+    shape: Distribution | None = None  # if it is clearly not normal, as with poor metabolisers
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,11 @@ class RandomEffects:
         """`scores` is standard normal, with a column for each effect."""
         means = [predicted(effect.terms, traits, len(scores)) for effect in self.effects]
         sd = np.array([effect.sd for effect in self.effects])
-        return np.array(means).reshape(-1, len(scores)).T + scores @ self.root() * sd
+        scores = scores @ self.root()
+        for column, effect in enumerate(self.effects):
+            if effect.shape:
+                scores[:, column] = effect.shape.at(scores[:, column])
+        return np.array(means).reshape(-1, len(scores)).T + scores * sd
 
     def root(self) -> np.ndarray:
         correlation = np.eye(len(self.effects))
@@ -85,7 +93,7 @@ def fit_effects(
     design = design_of(products, traits, len(person))
     evidence = evidence_among(len(ramps)) + 5 * (np.arange(len(products)) > len(ramps))
 
-    terms, blocks, residuals, gains = [], [], [], []
+    terms, shapes, blocks, residuals, gains = [], [], [], [], []
     for posterior in posteriors.values():
         omega, rows = posterior.omega, posterior.subjects
         modes = np.column_stack([drawn_in(own, person[rows]) for own in posterior.modes.T])
@@ -118,6 +126,11 @@ def fit_effects(
         residuals.append(np.full((len(person), len(omega)), np.nan))
         residuals[-1][rows] = modes - fitted @ np.linalg.pinv(gain)
         gains.append(gain)
+        is_clear = (modes.var(axis=0) > CLEAR * np.diag(omega)) & (len(rows) >= MIN_TO_BEND)
+        shapes += [
+            _shape(own, person[rows]) if clear else None
+            for own, clear in zip(residuals[-1][rows].T, is_clear, strict=True)
+        ]
 
     covariance = _joined(blocks, residuals, gains)
     sd = np.sqrt(np.diag(covariance)).clip(1e-12)
@@ -125,13 +138,19 @@ def fit_effects(
     pairs = np.argwhere(np.triu(np.abs(correlation) >= 0.05, 1))
     names = [(series, name) for series, posterior in posteriors.items() for name in posterior.names]
     effects = tuple(
-        Effect(*name, own_sd, own)
-        for name, own_sd, own in zip(names, stored(sd), terms, strict=True)
+        Effect(*name, *own) for name, *own in zip(names, stored(sd), terms, shapes, strict=True)
     )
     model = RandomEffects(
         effects, tuple((a, b, round(float(correlation[a, b]), 3)) for a, b in pairs.tolist())
     )
     return model, np.nan_to_num(np.hstack(residuals)) / sd @ np.linalg.pinv(model.root(), rcond=0.1)
+
+
+def _shape(estimates: np.ndarray, who: np.ndarray) -> Distribution | None:
+    """Only if skew or kurtosis is beyond chance (Jarque and Bera)."""
+    z = (estimates - estimates.mean()) / max(estimates.std(), 1e-300)
+    is_normal = len(z) / 6 * (np.mean(z**3) ** 2 + (np.mean(z**4) - 3) ** 2 / 4) < NOT_NORMAL
+    return None if is_normal else fit_shape(estimates, who)
 
 
 def _joined(

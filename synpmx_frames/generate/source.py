@@ -34,7 +34,12 @@ class FittedSource:
 
     @cached_property
     def gate(self) -> Gate:
-        return gate_of(self.reduction.study, self.fit.changing, self.min_pattern_share)
+        return gate_of(
+            self.reduction.study,
+            self.fit.changing,
+            bool(self.fit.model.outcomes),
+            self.min_pattern_share,
+        )
 
     @cached_property
     def secret(self) -> int:

@@ -59,6 +59,12 @@ class Timeline:
         return ragged.pick(position, ragged.latest(position >= 0, self.segment), -1)
 
     @cached_property
+    def stage(self) -> np.ndarray:
+        """The subject's period, from 0: it moves on with the clock, or with a declared occasion."""
+        first = self.occasion[ragged.latest(ragged.opens(self.subject), self.subject)]
+        return self.occasion - first if self.has_occasions else self.period
+
+    @cached_property
     def follows(self) -> np.ndarray:
         """Whether a row is listed after a dose with the same time."""
         is_dose = np.zeros(len(self.time), bool)
@@ -154,7 +160,7 @@ class Conditions(dict[str, np.ndarray]):
         what, _, level = name.partition(" = ")
         if what.startswith("label "):
             return (labels(line.labels[what[6:]]) == level).to_numpy()
-        codes = {"arm": line.arm[line.subject], "period": line.period}
+        codes = {"arm": line.arm[line.subject], "period": line.stage}
         return (
             codes[what] if what != "route" else ragged.pick(line.doses.route, line.last_dose, -1)
         ) == int(level)

@@ -40,23 +40,26 @@ class Gate:
         }
 
 
-def gate_of(source: Study, changing: list[str], floor: int) -> Gate:
+def gate_of(source: Study, changing: list[str], has_events: bool, floor: int) -> Gate:
     """`changing` are the further columns whose values change within subjects.
 
-    Short sequences, and whole-number values, are left to chance where real people often coincide
-    in them. Barring those would hide nobody, and would bend the output.
+    Some sequences are left to chance, if real people often coincide in them: whole-number values,
+    and one or two numbers of a single endpoint or of a record that an event ends. Barring those
+    would hide nobody, and would bend the output.
     """
     person, rare, short, events = source.people, {}, {}, source.events
-    observed = {f"values of {name}": rows for name, rows in events.observations.items()} | {
-        "values": events.is_observation
-    }
+    values = {f"values of {name}": events.dv[rows] for name, rows in events.observations.items()}
+    values["values"] = events.dv[events.is_observation]
     for name, (prints, distinct) in _sequences(source, changing, count=True).items():
         is_short = (distinct < SHORT) & (not name.startswith("column "))
-        is_coarse = (prints > 0) & (
-            is_short | (name in observed and not (events.dv[observed[name]] % 1).any())
+        may_be_short = name.startswith(("values of", "times of")) or (
+            has_events and name == "sample times"
         )
-        coinciding = (holders(person, prints)[is_coarse] > 1).sum() > COINCIDING * is_coarse.sum()
-        prints = prints * ~(is_coarse & coinciding)
+        is_coarse = (prints > 0) & (
+            (is_short & may_be_short) | (name in values and not (values[name] % 1).any())
+        )
+        if (holders(person, prints)[is_coarse] > 1).sum() > COINCIDING * is_coarse.sum():
+            prints = prints * ~is_coarse
         rare[name], short[name] = rare_among(prints, person, floor), np.unique(prints[is_short])
     return Gate(rare, short, changing)
 

@@ -48,7 +48,8 @@ MAX_EFFECTS = 4
 NOISE_EVIDENCE = 9.0  # higher, since a few large residuals can make a term
 SERIAL_CORRELATIONS = (0.3, 0.55, 0.75, 0.9)
 SELECTION_ROWS = 2500  # terms are chosen on about this many rows, and then fitted to all
-IMPUTATIONS = 5  # rounds of drawing censored values; the fit has settled by then
+ROUNDS = 3  # find the random effects; choose the terms given them; and settle both
+IMPUTATIONS = 4  # further rounds of drawing censored values; the fit has settled by then
 OUTLYING = 5.0  # a residual is drawn in to this many robust SDs
 
 
@@ -173,9 +174,9 @@ def fit_curve(
     is_censored, log_sd = data.side != 0, tuple[Term, ...]()
 
     ridge = 1 / (PRIOR_SDS**2 * (limit.var() + 1e-12))
-    rounds = 2 + IMPUTATIONS * bool(is_censored.any())
+    rounds = ROUNDS + IMPUTATIONS * bool(is_censored.any())
     for step in range(rounds):
-        if step in (0, rounds - 1, rounds // 2):
+        if step in (0, rounds - 2):
             table = weights.whitened(np.column_stack([design, response[few]]), few)
             gram = mixed.generalised_gram(
                 table, weights.whitened(shapes[few], few), few_first, variances
@@ -195,7 +196,7 @@ def fit_curve(
         variances = mixed.fit_variances(
             weights.whitened(residual), weights.whitened(shapes), first, variances
         )
-        if step == max(rounds - 3, 0):
+        if step == rounds - ROUNDS:
             noise = residual - np.einsum("ij,ij->i", shapes, variances.modes[group])
             log_sd, weights = _fit_noise(noise, known, data.who, weights)
             basis, weights, variances = _fit_dependence(

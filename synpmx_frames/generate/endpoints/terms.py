@@ -23,6 +23,7 @@ from synpmx_frames.table.cells import labels
 
 KNOTS = 12
 HALF_LIVES = 4  # spanning a study's time scales; mixed, they can mimic most kinetics
+MAX_PERIODS = 6  # more occasions than a crossover has are better told by time
 MAX_ROUTES = 3
 MAX_LEVELS = 8  # of the arm, and of each label
 
@@ -51,7 +52,8 @@ def candidate_terms(
         tad = []
     coarse_time, coarse_tad = ramps(TIME, 5), ramps(AFTER_DOSE, 5) * bool(tad)
     dose = [Ramp(DOSED), *ramps(LOG_DOSE, 2)] * bool(is_dosed.any())
-    settings = _levels("period", line.period[rows], who) + _levels(
+    periods = _levels("period", line.stage[rows], who) if line.stage.max() < MAX_PERIODS else []
+    settings = periods + _levels(
         "route", ragged.pick(line.doses.route, line.last_dose[rows], -1), who
     )
     for column in line.labels:
@@ -66,7 +68,7 @@ def candidate_terms(
         *product(dose + arms, coarse_time),
         *product(dose[1:], coarse_tad),
     ]
-    pairs += product(coarse_time[:2], coarse_tad)
+    pairs += [*product(coarse_time[:2], coarse_tad), *product(arms, periods)]
     for name in _exposures(conditions, rows) if with_exposure else ():
         single += [*ramps(f"log {name}", 4), *ramps(name, 2)]
     for series in others:

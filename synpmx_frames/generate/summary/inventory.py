@@ -102,7 +102,12 @@ def _entries(model: StudyModel) -> Iterator[Entry]:
         effects = [
             effect for effect in model.random_effects.effects if effect.series == series.name
         ]
-        yield part, "between-subject variability", [effect.sd for effect in effects], people
+        yield (
+            part,
+            "between-subject variability",
+            [(effect.sd, effect.shape) for effect in effects],
+            people,
+        )
         yield part, "covariate effects", [effect.terms for effect in effects], people
     yield (
         "random effects",
