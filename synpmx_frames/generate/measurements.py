@@ -97,7 +97,7 @@ def _in_column(
     cells, levels = study.data[column].gather(records.row), tuple[str, ...]()
     if not cells.dtype.is_numeric():
         text, is_shared = labels(cells), holders(records.who, ragged.codes_of(cells)) >= floor
-        levels = tuple(text.filter(cells.is_not_null() & is_shared).unique().sort())
+        levels = tuple(text.filter(cells.is_not_null().to_numpy() & is_shared).unique().sort())
         cells = text.replace_strict(levels, range(len(levels)), default=None)
     values = cells.cast(pl.Float64).to_numpy().copy()
     known = np.flatnonzero(~np.isnan(values))
