@@ -20,6 +20,7 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, finite_numbers
 from synpmx_frames.table.roles import SQL_WORD
 
+POLARS_1_DIFFERS = re.compile(r"""('[^']*'|"[^"]*")|(?<![\w.])(\d+)(?=[eE][-+]?\d)|/""")
 # Polars' SQL can open files, but only from a query of its own.
 QUERY = re.compile(r"\b(select|table|with|read_\w+)\b|\(\s*from\b", re.IGNORECASE)
 Owner: TypeAlias = Literal["subject", "person", "row"]
@@ -342,12 +343,16 @@ def expression_of(sql: str) -> pl.Expr:
         raise ValueError(f"it is over the limit of {MAX_EXPRESSION:,} characters")
     if QUERY.search(re.sub(r"""(?<!\w)'[^']*'|"[^"]*"|(--|/\*|['$`[])""", _unquoted, sql)):
         raise ValueError("it may hold no query or comment")
-    # Polars 1 divides whole numbers without a remainder, so that 7 / 2 would be 3.
-    sql = re.sub(r"""('[^']*'|"[^"]*")|/""", lambda m: m[1] or "* CAST(1 AS DOUBLE) /", sql)
+    sql = POLARS_1_DIFFERS.sub(_portable, sql)
     try:
         return pl.sql_expr(sql)
     except pl.exceptions.PolarsError as error:
         raise ValueError(str(error).splitlines()[0]) from error
+
+
+def _portable(match: re.Match[str]) -> str:
+    """Polars 1 takes 7 / 2 for 3, and reads 4e-5 only as 4.0e-5. Quoted text stays as it is."""
+    return match[1] or (f"{match[2]}.0" if match[2] else "* CAST(1 AS DOUBLE) /")
 
 
 def _unquoted(match: re.Match[str]) -> str:

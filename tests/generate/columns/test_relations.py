@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from whole_tables import by_subject, false_discoveries, plan_of, unrelated, visits
 
 import synpmx_frames as spx
+from synpmx_frames.generate.columns.rules import expression_of
 from synpmx_frames.table.frames import to_polars
 
 col = pl.col
@@ -268,3 +269,10 @@ def test_any_columns_come_back_with_their_names_and_dtypes(data, n, kinds):
     rows = np.arange(9 * n) // data.draw(st.sampled_from([1, 9])) % n
     events = visits(n).hstack(flat[rows])
     assert events.pmx.avatar(seed=0).schema == events.schema
+
+
+def test_a_formula_means_the_same_in_every_version_of_polars():
+    table = pl.DataFrame({"mg/1e3": [7]})
+    formulas = ['"mg/1e3" / 2', "4e-5 * 2.5e5", "'1e3/2'"]
+    values = [table.select(expression_of(sql)).item() for sql in formulas]
+    assert values == [3.5, pytest.approx(10), "1e3/2"]
