@@ -16,6 +16,8 @@ def holders(person: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     """Per element, the number of people who have its combination of values."""
     if not len(person):
         return np.zeros(0, int)
+    if (person[1:] > person[:-1]).all():
+        return np.bincount(codes := codes_of(*columns))[codes]
     codes, n_people = codes_of(*columns), int(person.max()) + 1
     return np.bincount(pd.unique(codes * n_people + person) // n_people)[codes]
 

@@ -38,10 +38,10 @@ def plausible_range(values: np.ndarray, who: np.ndarray) -> tuple[float, float]:
 
 def _extremes(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each person's lowest value, ascending, and each one's highest, descending."""
+    if (who[1:] > who[:-1]).all():
+        return (ordered := np.sort(values)), ordered[::-1]
     person = ragged.codes_of(who)
     n = int(person.max(initial=-1)) + 1
-    if n == len(values):
-        return np.sort(values), np.sort(values)[::-1]
     lowest, highest = ragged.group_min(values, person, n), ragged.group_max(values, person, n)
     return np.sort(lowest), np.sort(highest)[::-1]
 

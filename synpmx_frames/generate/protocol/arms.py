@@ -60,13 +60,15 @@ def arms_of(
     people = holders(person, arm) * (protocol >= 0)
     lender = np.where(people >= MIN_PEOPLE, np.arange(len(arm)), -1)
     order = np.argsort(-people, kind="stable")
-    for like, needed in (
-        (ragged.codes_of(group), MIN_PEOPLE),
-        (ragged.codes_of(stratum, protocol), MIN_PEOPLE),
-        (stratum, 0),
+    cell = ragged.codes_of(stratum, protocol)
+    is_shared = (holders(person, cell) >= MIN_PEOPLE) & (protocol >= 0)
+    for like, can_lend in (
+        (cell, is_shared),
+        (group, people >= MIN_PEOPLE),
+        (stratum, people >= 0),
     ):
         largest = ragged.pick(
-            order, ragged.first_rows(people[order] >= needed, like[order], like.max() + 1), -1
+            order, ragged.first_rows(can_lend[order], like[order], like.max() + 1), -1
         )
         lender = np.where(lender < 0, largest[like], lender)
     arm = ragged.codes_of(arm[lender])

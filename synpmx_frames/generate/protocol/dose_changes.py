@@ -36,6 +36,8 @@ class DoseChange:
     steps: Distribution
     pause: Share = 0.0
     stop: Share = 0.0
+    # If set, `steps` says only whether the dose changes, and the new one is drawn from this.
+    new_steps: Distribution | None = None
 
 
 @dataclass(frozen=True)
@@ -108,17 +110,28 @@ def fit_dose_changes(
     ):
         own = rows[own]
         given = own[is_given[own]]
-        steps = constant(0)
-        if len(np.unique(who[given[change[given] != 0]])) >= MIN_PEOPLE:
-            steps = fit_distribution(
-                change[given],
-                who[given],
-                most_levels=12 if rule.levels else 1,
-                coverage=0 if rule.levels else 1,
-            )
+        steps, new_steps = _fit_steps(rule, change[given], due.step[given], who[given])
         rates = stored(np.bincount(fate[own], minlength=3)[1:] / len(own), 2)
-        changes.append(DoseChange(path, len(np.unique(who[own])), steps, *rates))
+        changes.append(
+            DoseChange(path, len(np.unique(who[own])), steps, rates[0], rates[1], new_steps)
+        )
     return tuple(changes), plan
+
+
+def _fit_steps(
+    rule: DoseRule, change: np.ndarray, step: np.ndarray, who: np.ndarray
+) -> tuple[Distribution, Distribution | None]:
+    """A change is by so much or, as from any loading dose to one maintenance dose, to so much."""
+    is_change = change != 0
+    if len(np.unique(who[is_change])) < MIN_PEOPLE:
+        return constant(0), None
+    most_levels, coverage = (12, 0) if rule.levels else (1, 1)
+    if step[is_change].std() >= change[is_change].std():
+        return fit_distribution(change, who, most_levels=most_levels, coverage=coverage), None
+    new_steps = fit_distribution(
+        step[is_change].round(6), who[is_change], most_levels=most_levels, coverage=coverage
+    )
+    return fit_distribution(is_change * 1.0, who, coverage=0), new_steps
 
 
 def reacts(changes: Sequence[DoseChange]) -> bool:
@@ -162,6 +175,13 @@ def draw_steps(
     )
     scores, uniform = rng.standard_normal(n), rng.random(n)
     moves = np.array([own.steps.at(scores, WHOLE if rule.levels else None) for own in changes])
+    nowhere = np.full(n, np.nan)
+    targets = np.array(
+        [
+            own.new_steps.draw(n, rng, WHOLE if rule.levels else None) if own.new_steps else nowhere
+            for own in changes
+        ]
+    )
     pause, stop = np.array([(own.pause, own.stop) for own in changes]).T
     drift, fate, by_plan = np.zeros(n), np.zeros(n, int), due.step - ragged.previous(due.step)
     for now in list(in_step(due.subject))[1:]:
@@ -177,6 +197,9 @@ def draw_steps(
             * can_miss[now]
         )
         planned = step[now - 1] + by_plan[now]
-        step[now] = (planned + moves[chosen, now] * (fate[now] == GIVEN)).clip(*rule.bounds)
+        move, target = moves[chosen, now] * (fate[now] == GIVEN), targets[chosen, now]
+        step[now] = np.where((move != 0) & ~np.isnan(target), target, planned + move).clip(
+            *rule.bounds
+        )
         drift[now] = drift[now - 1] + step[now] - planned
     return np.where(fate == GIVEN, step, np.nan)

@@ -86,19 +86,21 @@ def _in_planned_order(protocol: Protocol, rows: Schedule) -> np.ndarray:
 
 def _without_twins(protocol: Protocol, rows: Schedule, precision: Precision) -> Schedule:
     """Of two samples that fell on one time, the second is put off or, on a grid, dropped."""
-    is_timed = [
-        bool(row.timing and row.visit >= 0 and not row.timing.offset.is_constant)
-        for row in protocol.rows
-    ]
-    endpoint = protocol.row.endpoint[rows.planned]
-    is_twin = np.array(is_timed, bool)[rows.planned] & ~(
-        ragged.opens(rows.run) | ragged.opens(rows.time) | ragged.opens(endpoint)
-    )
-    if not is_twin.any():
+    timings = [row.timing for row in protocol.rows]
+    is_timed = np.array([own is not None for own in timings], bool)
+    leader, plan = ragged.latest(is_timed, protocol.row.cycle)[rows.planned], protocol.row
+    moment = np.cumsum(ragged.opens(rows.run) | ragged.opens(rows.time))
+    sampled = np.flatnonzero((plan.visit[rows.planned] >= 0) & (np.bincount(moment)[moment] > 1))
+    place = moment[sampled], plan.endpoint[rows.planned[sampled]]
+    twins = sampled[ragged.nth_of_each(*place) > ragged.nth_of_each(*place, leader[sampled])]
+    if not len(twins):
         return rows
-    can_move = np.array(
-        [bool(row.timing and row.timing.offset.quantiles) for row in protocol.rows]
-    )[rows.planned]
+    is_twin = np.isin(moment * len(timings) + leader, (moment * len(timings) + leader)[twins]) & (
+        plan.visit[rows.planned] >= 0
+    )
+    can_move = np.array([bool(own and (own.offset.quantiles or own.phase)) for own in timings])[
+        leader
+    ]
     rows.time[is_twin] = np.round(
         rows.time[is_twin] + precision.step_at(rows.time[is_twin]), TIME_DECIMALS
     )
@@ -198,10 +200,16 @@ def _is_attended(
     extra_missing: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
+    from scipy.special import ndtr
+
     plan = protocol.row
     is_dose = plan.visit[planned] < 0
     visit = ragged.codes_of(taken, plan.visit[planned])
     comes, collects = rng.random((2, visit.max(initial=0) + 1))[:, visit]
+    if protocol.attendance_correlation:
+        comes = ndtr(_scores(subject[ragged.is_new(visit)], protocol.attendance_correlation, rng))[
+            visit
+        ]
     chance = plan.attendance[planned]
     if protocol.visits:
         # Pareto sampling (Rosén, 1997) draws a set number with nearly the given chances.

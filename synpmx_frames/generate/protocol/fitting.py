@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.distribution import Distribution, completed, constant, fit_distribution
+from synpmx_frames.generate.distribution import (
+    Distribution,
+    completed,
+    constant,
+    correlation_within,
+    fit_distribution,
+)
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.protocol import timing
 from synpmx_frames.generate.protocol.cells import usual_cells
@@ -106,6 +112,9 @@ def fit_protocol(
         keeps_order=layout.on_grid and _keeps_order(layout),
         from_zero=not records.start.any(),
         visits=visits,
+        attendance_correlation=_attendance_correlation(layout)
+        if layout.on_grid and not visits
+        else 0.0,
         sample_correlation=sample_correlation,
         cycle_correlation=cycle_correlation,
     )
@@ -264,6 +273,20 @@ def _attendance(
         length,
         0,
     )
+
+
+def _attendance_correlation(layout: Layout) -> float:
+    """Whether those who miss one visit miss others, as a correlation of latent normal scores."""
+    records, visit = layout.records, layout.visit
+    attended = np.zeros((len(layout.subjects), visit[-1] + 1), bool)
+    attended[np.searchsorted(layout.subjects, records.subject), visit[layout.planned]] = True
+    subject, due = np.nonzero(
+        np.arange(visit[-1] + 1) < ragged.pick(visit, last_planned(layout), 0)[:, None]
+    )
+    rate = ragged.group_mean(attended[subject, due], due, visit[-1] + 1)[due]
+    is_open = (rate > 0) & (rate < 1)
+    scores = (attended[subject, due] - rate)[is_open] / np.sqrt(rate * (1 - rate))[is_open]
+    return round(float(np.sin(np.pi / 2 * correlation_within(scores, subject[is_open]))), 2)
 
 
 def _pooled(

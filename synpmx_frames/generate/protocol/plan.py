@@ -102,6 +102,7 @@ class Protocol:
     keeps_order: bool = False  # no visit ever comes after one that is planned later
     from_zero: bool = False  # the clock counts from 0, and not from a subject's first dose or row
     visits: Count = 0  # if set, everyone attends just so many, as in a sparse design
+    attendance_correlation: float = 0.0  # of one subject's coming to visits
     sample_correlation: float = 0.0  # of one subject's offsets
     cycle_correlation: float = 0.0  # of one subject's cycle lengths
 

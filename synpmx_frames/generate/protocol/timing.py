@@ -101,6 +101,9 @@ def draw_offsets(
                 offsets[own] = offsets[own] * timing.interval + timing.phase.draw(
                     len(own), rng, precision
                 )
+                offsets[own] += timing.interval * (
+                    (offsets[own] < 0) & (timing.anchor != "next dose")
+                )
     return offsets, anchors
 
 
