@@ -269,6 +269,8 @@ def _places(
         )
         if follows_design:
             places[name] = arms[name]
+        elif name not in free and _is_treatment(variable, roles):
+            places[name] = "keep"
         elif name not in free or name in (*sheet.structural, BELOW_LIMIT):
             continue
         elif variable.is_fixed or (
@@ -284,6 +286,16 @@ def _places(
             is_design = name not in roles.time_varying and structure.is_design_label(variable)
             places[name] = "keep" if is_design else "time_varying"
     return places
+
+
+def _is_treatment(variable: Column, roles: Roles) -> bool:
+    """A label such as a period's formulation is rebuilt, but its effect must still be fitted."""
+    rule = variable.step.rule if variable.step else None
+    if variable.is_fixed or not variable.spelling or not isinstance(rule, Lookup):
+        return False
+    is_by_group = any(variable.sheet[key].is_fixed for key in rule.keys)
+    is_declared = variable.name in (*roles.keep, *roles.time_varying)
+    return (is_by_group or is_declared) and structure.is_design_label(variable)
 
 
 def _free_columns(

@@ -184,6 +184,19 @@ def test_sites_stay_within_the_studies_that_set_the_design(make):
     assert syn["SITE"].n_unique() == len(syn.unique(["SITE", "STUDY"])) == 8
 
 
+def test_a_treatment_that_sequence_and_period_give_keeps_its_effect(make):
+    first = visits(40).with_columns(OCC=1, AMT=100.0 * IS_DOSE)
+    source = pl.concat([first, first.with_columns(OCC=2, TIME=TIME + 5000)]).sort("ID", "TIME")
+    is_test, noise = (ID + col("OCC")) % 2 == 0, np.random.default_rng(0).lognormal(0, 0.1, 720)
+    source = source.with_columns(
+        SEQ=ID % 2, FORM=is_test.cast(int), DV=(DV * (1 + is_test) * pl.Series(noise)).round(2)
+    )
+    syn = to_polars(make(source).pmx.with_roles(strata="SEQ").pmx.avatar(seed=1))
+    assert syn.select(((col("SEQ") + col("OCC")) % 2 != col("FORM")).all()).item()
+    ratio = syn.filter(FORM=1)["DV"].log().mean() - syn.filter(FORM=0)["DV"].log().mean()
+    assert ratio == pytest.approx(np.log(2), abs=0.15)
+
+
 def test_a_column_that_splits_dv_makes_endpoints(make):
     first = visits().with_columns(KIND=pl.lit("parent"))
     second = first.filter(~IS_DOSE).with_columns(KIND=pl.lit("marker"), DV=DV * 1000)
