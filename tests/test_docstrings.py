@@ -26,7 +26,6 @@ MODULES = [
 ]
 # The other public classes are declarations, whose methods only the library calls.
 WITH_METHODS = ("Release", "TableSynthesizer", "TrialSummary")
-PENDING = ()
 
 
 def public_calls():
@@ -67,9 +66,7 @@ def omissions(name, call):
 
 @pytest.mark.parametrize(("name", "call"), public_calls().items(), ids=list(public_calls()))
 def test_help_gives_each_parameter_the_result_and_an_example(name, call):
-    if (missing := omissions(name, call)) and name in PENDING:
-        pytest.xfail(f"Its docstring lacks {missing}")
-    assert missing == []
+    assert omissions(name, call) == []
 
 
 @pytest.mark.filterwarnings("ignore::synpmx_frames.PmxWarning")
