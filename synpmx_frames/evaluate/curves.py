@@ -31,7 +31,7 @@ BEFORE_DOSING = -1  # stands for the time after dose
 
 
 @dataclass(frozen=True)
-class Curve:
+class StackedEndpoint:
     """One endpoint's observations in both tables, in order of subject and time."""
 
     name: str

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from synpmx_frames.errors import OptionError, PmxError, ValidationError, warn
+from synpmx_frames.errors import OptionError, PmxError, RoleError, ValidationError, listing, warn
 from synpmx_frames.evaluate.checks import design, disclosure, fidelity, usability
-from synpmx_frames.evaluate.checks.case import UNAVAILABLE, Case, Outcome, TableCase
+from synpmx_frames.evaluate.checks.case import UNAVAILABLE, Case, Judgement, TableCase
 from synpmx_frames.evaluate.skeletons import observation_keys
 from synpmx_frames.generate.columns import Reduction, reduce_study, reduce_table
 from synpmx_frames.generate.columns.describe import flat_roles
@@ -20,11 +20,11 @@ from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.recognise import MissingRoleError, recognise
-from synpmx_frames.table.roles import Roles, roles_by_column
+from synpmx_frames.table.roles import REQUIRED_ROLES, Roles, roles_by_column
 from synpmx_frames.table.study import Study, open_study, with_roles
 
 COLUMNS = ("check", "question", "reads", "result", "verdict", "explore")
-NO_EVENT_TABLE = Outcome(UNAVAILABLE, "needs an event table")
+NO_EVENT_TABLE = Judgement(UNAVAILABLE, "needs an event table")
 TRY_AGAIN = "Generate again with another seed, or remove the subjects named."
 
 
@@ -33,7 +33,7 @@ class Check(NamedTuple):
     question: str
     reads: str
     explore: str
-    measure: Callable[[Any], Outcome]
+    measure: Callable[[Any], Judgement]
     advice: str  # what it means, and what to do, for a reader who writes no Python
     needs_events: bool = True
 
@@ -275,6 +275,12 @@ def open_case(frame: Frame, synthetic: Frame, holdout: Frame | None, seed: int) 
         return _table_case(frame, synthetic, seed, missing)
     reduction = _attempted(reduce_study, source)
     source = _with_found_endpoints(source, reduction)
+    core = [getattr(source.roles, role) for role in REQUIRED_ROLES]
+    if absent := [name for name in core if name not in frames.column_names(synthetic)]:
+        raise RoleError(
+            f"The synthetic table has no column {listing(map(repr, absent))}, so it cannot be "
+            "read as the source is. Give its columns the source's names."
+        )
     # Text where a number belongs is a finding for the card, not a reason to stop.
     other = open_study(synthetic, like=source, strict=False)
     held = None if holdout is None else open_study(holdout, like=source)

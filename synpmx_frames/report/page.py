@@ -36,6 +36,14 @@ METHOD_NAMES = {
     "empirical": "Summaries of the study, taken under differential privacy",
     "concat": "Several synthetic tables, stacked",
 }
+OPTION_NAMES = {
+    "n_subjects": "subjects",
+    "k": "patients blended in each",
+    "max_donor_weight": "largest weight of one patient in a blend",
+    "donor_share": "share taken from the blend",
+    "min_pattern_share": "patients who must share a pattern",
+    "closeness": "closeness to the source",
+}
 
 
 def whole_page(content: str, headline: str) -> str:
@@ -58,6 +66,7 @@ def body(report: Report, case: TableCase, card: pl.DataFrame) -> str:
         "record": report.record,
         "audit": report.audit and report.audit.to_dict(),
         "method": METHOD_NAMES.get(report.record["method"], report.record["method"]),
+        "options": {OPTION_NAMES.get(k, k): v for k, v in report.record["options"].items()},
         "n_patients": case.stack.n_real,
         "holdout": case.holdout if isinstance(case, Case) else None,
         "floor": case.floor,

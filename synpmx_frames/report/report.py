@@ -17,6 +17,7 @@ from synpmx_frames.evaluate.audit import Audit, audit_like
 from synpmx_frames.evaluate.checks.case import FAIL, PASS, REVIEW, UNAVAILABLE, TableCase
 from synpmx_frames.evaluate.scorecard import card_table, open_case
 from synpmx_frames.io.whole_files import write_text
+from synpmx_frames.report.tables import own_columns
 from synpmx_frames.table import frames
 from synpmx_frames.table.digest import digest
 from synpmx_frames.table.frames import Frame
@@ -169,7 +170,7 @@ def _record(case: TableCase) -> dict[str, Any]:
         "unchanged": provenance.unchanged,
         "subjects": case.stack.n_subjects - case.stack.n_real,
         "rows": made.height,
-        "columns": made.width,
+        "columns": len(own_columns(made)),
         "digest": digest(made),
         "file": None,
         "sha256": None,

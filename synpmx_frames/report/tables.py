@@ -16,8 +16,11 @@ from synpmx_frames.evaluate.strata import size_table
 from synpmx_frames.evaluate.structure import finding_table, total_table
 from synpmx_frames.generate.columns.describe import described
 from synpmx_frames.generate.masking import masking_report
+from synpmx_frames.io.clocks import MOMENT
 from synpmx_frames.schema.rules import RULES
 from synpmx_frames.table import frames
+from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.roles import IGNORED_BY
 
 LABELS_SHOWN = 30
 SHORT_RULE = 40  # characters
@@ -48,8 +51,13 @@ def column_table(case: TableCase) -> list[dict[str, str]]:
             "made": _in_words(plan.get(name)),
             **_real_labels(case, name, plan.get(name)),
         }
-        for name in frames.column_names(case.made)
+        for name in own_columns(case.made)
     ]
+
+
+def own_columns(frame: Frame) -> list[str]:
+    """Less those that reading a file adds for the generator, and that are never written."""
+    return [name for name in frames.column_names(frame) if name not in (IGNORED_BY, MOMENT)]
 
 
 def study_tables(case: Case) -> dict[str, pl.DataFrame]:
@@ -80,6 +88,8 @@ def _in_words(step: Mapping[str, str] | None) -> str:
         return ""
     if step["kind"] == "structure":
         return "Drawn from the model of the study"
+    if step["rule"] == "empty":
+        return "Empty, except on any rows that are marked as ignored"
     if step["kind"] == "identifier":
         return "A new identifier"
     if step["kind"] in ("formula", "band"):

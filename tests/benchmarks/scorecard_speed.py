@@ -1,4 +1,4 @@
-"""Time the scorecard beside R synpmx's on the same two tables, and the other evidence alone.
+"""Processor time of the scorecard beside R synpmx's, and of the other evidence alone.
 
 python tests/benchmarks/scorecard_speed.py --rscript /path/to/Rscript
 """
@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import tempfile
 from pathlib import Path
+from time import process_time
 from timeit import repeat
 
 import synpmx_frames as spx
@@ -19,7 +20,7 @@ roles <- pmx_roles(
   mdv = "MDV", cens = "CENS", nominal_time = "NTIME", tad = "TAD",
   covariates = c("WT", "AGE", "SEX"), strata = "ARM"
 )
-run <- function() system.time(synpmx_scorecard(tables[[1]], tables[[2]], roles))[["elapsed"]]
+run <- function() system.time(synpmx_scorecard(tables[[1]], tables[[2]], roles))[["user.self"]]
 cat(min(run(), run()))
 """
 CALLS = {
@@ -40,7 +41,7 @@ def pair(n, library):
 
 
 def seconds(call, tables):
-    return min(repeat(lambda: call(*tables), number=1, repeat=3))
+    return min(repeat(lambda: call(*tables), timer=process_time, number=1, repeat=3))
 
 
 def peer_seconds(rscript, n):

@@ -184,6 +184,11 @@ def test_a_holdout_inside_the_source_is_refused(make):
         card(make(SOURCE), make(HONEST), make(SOURCE.filter(ID < 9)))
 
 
+def test_a_table_without_times_is_refused(make):
+    with pytest.raises(spx.RoleError, match="synthetic table has no column 'TIME'"):
+        card(make(SOURCE), make(HONEST.drop("TIME")))
+
+
 def test_an_empty_table_is_refused(make):
     with pytest.raises(spx.ValidationError, match="no rows"):
         card(make(SOURCE), make(HONEST.clear()))

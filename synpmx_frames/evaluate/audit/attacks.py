@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from synpmx_frames.evaluate.audit.records import Records, source_ranks
+from synpmx_frames.evaluate.audit.records import SubjectRecords, source_ranks
 from synpmx_frames.table import ragged
 
 MAX_OUTPUT = 5_000  # synthetic subjects that distances are measured to
@@ -18,7 +18,7 @@ MAX_COMBINATIONS = 100
 CELLS_PER_PATIENT = 10
 
 
-def linking_clues(records: Records, targets: np.ndarray) -> np.ndarray:
+def linking_clues(records: SubjectRecords, targets: np.ndarray) -> np.ndarray:
     """Per target, how near the output comes to them and how far it leans their way."""
     from scipy.spatial.distance import cdist
     from scipy.special import logsumexp
@@ -45,7 +45,7 @@ def linking_clues(records: Records, targets: np.ndarray) -> np.ndarray:
     return np.column_stack([*clues, np.sum([np.zeros(len(targets)), *copied], axis=0)])
 
 
-def right_guesses(records: Records, targets: np.ndarray) -> dict[str, np.ndarray]:
+def right_guesses(records: SubjectRecords, targets: np.ndarray) -> dict[str, np.ndarray]:
     """Guess each fact from the synthetic subjects who are most like the target in the covariates.
 
     Where there is no other covariate, the other facts stand in for them.
@@ -70,7 +70,7 @@ def right_guesses(records: Records, targets: np.ndarray) -> dict[str, np.ndarray
     return guesses
 
 
-def singling_rates(records: Records, is_member: np.ndarray) -> tuple[float, float]:
+def singling_rates(records: SubjectRecords, is_member: np.ndarray) -> tuple[float, float]:
     """How often a combination of facts that one synthetic subject has fits exactly one of the
     members, and how often exactly one of the others."""
     n, names = records.n_real, _chosen_facts(records)
@@ -92,12 +92,12 @@ def singling_rates(records: Records, is_member: np.ndarray) -> tuple[float, floa
     return hits[0] / max(total, 1), hits[1] / max(total, 1)
 
 
-def _chosen_facts(records: Records) -> list[str]:
+def _chosen_facts(records: SubjectRecords) -> list[str]:
     """Of very many, the first covariates and the first of the rest."""
     others = [name for name in records.facts if name not in records.covariates][: MAX_FACTS // 2]
     return records.covariates[: MAX_FACTS - len(others)] + others
 
 
-def _comparable(records: Records, name: str) -> np.ndarray:
+def _comparable(records: SubjectRecords, name: str) -> np.ndarray:
     values = records.facts[name]
     return values if name in records.labels else source_ranks(values, values[: records.n_real])

@@ -23,7 +23,7 @@ WAVE_FREQUENCY = 6.0
 
 
 @dataclass(frozen=True)
-class Records:
+class SubjectRecords:
     """Each array has the source's subjects first, and then the synthetic ones."""
 
     n_real: int
@@ -34,7 +34,7 @@ class Records:
     sequences: list[np.ndarray]  # per column that changes, a hash of the subject's values
 
 
-def records_of(source: Study, synthetic: Study) -> Records:
+def records_of(source: Study, synthetic: Study) -> SubjectRecords:
     stack = Stack((study_side(source), study_side(synthetic)))
     n, structural = stack.n_real, structural_columns(source)
     columns = [c for c in stack.columns.values() if not c.is_counter]
@@ -74,7 +74,7 @@ def records_of(source: Study, synthetic: Study) -> Records:
         subject, values = (a[~np.isnan(column.values)] for a in (stack.subject, column.values))
         position = ragged.position_in_run(subject)
         sequences.append(vector_keys(subject, stack.n_subjects, position, values))
-    return Records(n, views, facts, labels, covariates, sequences)
+    return SubjectRecords(n, views, facts, labels, covariates, sequences)
 
 
 def source_ranks(values: np.ndarray, real: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ SLIGHT, NEAR_CERTAIN = 0.2, 0.8
 SLIGHT_EXCESS = 0.1
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float
     high: float
@@ -251,7 +251,7 @@ def _scored(
     tables = {
         "linking": pl.DataFrame(
             [(name, *figure) for name, figure in linking.items()],
-            ["figure", *Estimate._fields],
+            ["figure", *Interval._fields],
             orient="row",
         ),
         "inference": guessed.sort("excess", descending=True, maintain_order=True),
@@ -319,7 +319,7 @@ def _excess(members: np.ndarray, others: np.ndarray) -> tuple[float, ...]:
     return float(members.mean()), float(others.mean()), *_estimate(members - others)
 
 
-def _estimate(by_run: np.ndarray, value: float | None = None, least: float = -1) -> Estimate:
+def _estimate(by_run: np.ndarray, value: float | None = None, least: float = -1) -> Interval:
     """A mean with its t interval. The two halves of a split are one replicate."""
     from scipy.special import stdtrit
 
@@ -327,4 +327,4 @@ def _estimate(by_run: np.ndarray, value: float | None = None, least: float = -1)
     error = by_split.std(ddof=1) / np.sqrt(len(by_split))
     reach = float(stdtrit(len(by_split) - 1, 1 - ALPHA / 2) * error)
     value = float(by_split.mean()) if value is None else value
-    return Estimate(value, max(value - reach, least), min(value + reach, 1.0))
+    return Interval(value, max(value - reach, least), min(value + reach, 1.0))

@@ -12,7 +12,7 @@ import polars as pl
 
 from synpmx_frames.errors import PmxError, counted, listing
 from synpmx_frames.evaluate import groups
-from synpmx_frames.evaluate.curves import BEFORE_DOSING, Curve
+from synpmx_frames.evaluate.curves import BEFORE_DOSING, StackedEndpoint
 from synpmx_frames.evaluate.features import SubjectTables, subject_tables
 from synpmx_frames.evaluate.pairs import Trait, traits_of
 from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, level_census, recorded_floor
@@ -33,17 +33,17 @@ NOT_COMPUTABLE = "not computable"
 TOO_FEW_TO_KEEP = 3  # generators leave out an endpoint, arm or level that fewer people hold
 
 
-class Outcome(NamedTuple):
+class Judgement(NamedTuple):
     verdict: str
     result: str
 
 
-def worst_of(failures: list[str], doubts: list[str], otherwise: str, shown: int = 3) -> Outcome:
+def worst_of(failures: list[str], doubts: list[str], otherwise: str, shown: int = 3) -> Judgement:
     """The findings in one line, under the verdict of the gravest."""
     if not (found := list(dict.fromkeys(failures + doubts))):
-        return Outcome(PASS, otherwise)
+        return Judgement(PASS, otherwise)
     more = f"; and {len(found) - shown:,} more" * (len(found) > shown)
-    return Outcome(FAIL if failures else REVIEW, "; ".join(found[:shown]) + more)
+    return Judgement(FAIL if failures else REVIEW, "; ".join(found[:shown]) + more)
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ class Case(TableCase):
         return {name: found[name] for name in self.shared_endpoints if name in found}
 
     @cached_property
-    def curves(self) -> list[Curve]:
+    def curves(self) -> list[StackedEndpoint]:
         """Every shared endpoint that is not an event."""
         sides = self.source.events, self.synthetic.events
         subject = np.concatenate([sides[0].subject, sides[1].subject + sides[0].n_subjects])
@@ -206,7 +206,9 @@ class Case(TableCase):
             if (tad[rows] < time[rows] - 1e-6).any():
                 clocks["time after dose"] = np.nan_to_num(tad[rows], nan=BEFORE_DOSING)
             own, label = subject[rows], endpoint_name(self.source, name)
-            curves.append(Curve(label, self.stack, own, dv[rows], clocks, group[own], names))
+            curves.append(
+                StackedEndpoint(label, self.stack, own, dv[rows], clocks, group[own], names)
+            )
         return curves
 
     @cached_property

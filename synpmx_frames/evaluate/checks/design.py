@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 from synpmx_frames.errors import listing
-from synpmx_frames.evaluate.checks.case import PASS, REVIEW, TOO_FEW_TO_KEEP, Case, Outcome
+from synpmx_frames.evaluate.checks.case import PASS, REVIEW, TOO_FEW_TO_KEEP, Case, Judgement
 from synpmx_frames.evaluate.checks.disclosure import no_record
 from synpmx_frames.evaluate.strata import COUNTS, endpoint_table, size_table
 
 
-def strata_keep_size(case: Case) -> Outcome:
+def strata_keep_size(case: Case) -> Judgement:
     if not case.source.roles.strata:
-        return Outcome(PASS, "no strata")
+        return Judgement(PASS, "no strata")
     sizes = size_table(case.source, case.synthetic).filter(column=case.source.roles.strata[0])
     lines = sorted(sizes.select("level", *COUNTS).rows(), key=lambda line: line[2] > 0)
     changed = [f"{level} (from {n} to {m}{_why(n, m)})" for level, n, m in lines if n != m]
     if changed:
-        return Outcome(REVIEW, f"changed: {listing(changed)}")
-    return Outcome(PASS, f"{len(lines)} of {len(lines)}")
+        return Judgement(REVIEW, f"changed: {listing(changed)}")
+    return Judgement(PASS, f"{len(lines)} of {len(lines)}")
 
 
-def dose_schedules_represented(case: Case) -> Outcome:
+def dose_schedules_represented(case: Case) -> Judgement:
     if "dose_schedules_represented" not in case.run:
         return no_record(case)
     kept, total = case.run["dose_schedules_represented"], case.run["dose_schedules"]
-    return Outcome(PASS if kept == total else REVIEW, f"{kept:,} of the source's {total:,}")
+    return Judgement(PASS if kept == total else REVIEW, f"{kept:,} of the source's {total:,}")
 
 
-def strata_keep_endpoints(case: Case) -> Outcome:
+def strata_keep_endpoints(case: Case) -> Judgement:
     if not case.source.roles.strata:
-        return Outcome(PASS, "no strata")
+        return Judgement(PASS, "no strata")
     table = endpoint_table(case.source, case.synthetic)
     changed = [
         f"{level} {'lost' if n else 'gained'} {endpoint}{_why(n, m)}"
@@ -36,7 +36,9 @@ def strata_keep_endpoints(case: Case) -> Outcome:
         if not (n and m)
     ]
     count = table["level"].n_unique()
-    return Outcome(REVIEW, listing(changed)) if changed else Outcome(PASS, f"{count} of {count}")
+    return (
+        Judgement(REVIEW, listing(changed)) if changed else Judgement(PASS, f"{count} of {count}")
+    )
 
 
 def _why(n_real: int, n_made: int) -> str:

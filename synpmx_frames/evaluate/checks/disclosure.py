@@ -16,7 +16,7 @@ from synpmx_frames.evaluate.checks.case import (
     REVIEW,
     UNAVAILABLE,
     Case,
-    Outcome,
+    Judgement,
     TableCase,
     worst_of,
 )
@@ -49,34 +49,34 @@ AXIS_NAMES = {
 }
 
 
-def identifying_visit_sets(case: Case) -> Outcome:
+def identifying_visit_sets(case: Case) -> Judgement:
     return _recorded_leak(case, "identifying_visit_sets")
 
 
-def identifying_dose_schedules(case: Case) -> Outcome:
+def identifying_dose_schedules(case: Case) -> Judgement:
     return _recorded_leak(case, "identifying_dose_schedules")
 
 
-def _recorded_leak(case: Case, quantity: str) -> Outcome:
+def _recorded_leak(case: Case, quantity: str) -> Judgement:
     if quantity not in case.run:
         return no_record(case)
     if case.run[quantity]:
-        return Outcome(FAIL, f"{counted(case.run[quantity], 'subject')} with a rare one")
+        return Judgement(FAIL, f"{counted(case.run[quantity], 'subject')} with a rare one")
     if recorded_floor(case.provenance) < case.floor:
-        return Outcome(REVIEW, "not masked: the run had min_pattern_share=1")
-    return Outcome(PASS, "no rare one left")
+        return Judgement(REVIEW, "not masked: the run had min_pattern_share=1")
+    return Judgement(PASS, "no rare one left")
 
 
-def no_record(case: Case) -> Outcome:
+def no_record(case: Case) -> Judgement:
     is_stale = case.provenance.run and not case.run
-    return Outcome(UNAVAILABLE, "table changed since its run" if is_stale else "no run record")
+    return Judgement(UNAVAILABLE, "table changed since its run" if is_stale else "no run record")
 
 
-def nobody_stands_out(case: Case) -> Outcome:
+def nobody_stands_out(case: Case) -> Judgement:
     """Skewed data has its outliers. They matter if they echo a patient, or go far beyond all."""
     made = screen(case.synthetic)
     if not made.flagged.any():
-        return Outcome(PASS, "nobody flagged")
+        return Judgement(PASS, "nobody flagged")
     real, strata = screen(case.source), case.source.roles.strata
     names = pl.concat([stratum_of(s, case.source, strata) for s in (case.source, case.synthetic)])
     real_stratum, stratum = np.split(codes := ragged.codes_of(names), [len(real.group)])
@@ -94,51 +94,51 @@ def nobody_stands_out(case: Case) -> Outcome:
         flags[AXIS_NAMES[axis]] = made.flags[axis].to_numpy() & (is_echo | ~is_within)
     if axes := [axis for axis, flagged in flags.items() if flagged.any()]:
         subjects = np.flatnonzero(np.any(list(flags.values()), axis=0))
-        return Outcome(REVIEW, f"{case.named(subjects)} flagged on {listing(axes)}")
+        return Judgement(REVIEW, f"{case.named(subjects)} flagged on {listing(axes)}")
     who = case.named(np.flatnonzero(made.flagged))
-    return Outcome(PASS, f"{who} flagged, but not far out and like no extreme patient")
+    return Judgement(PASS, f"{who} flagged, but not far out and like no extreme patient")
 
 
-def not_memorised(case: Case) -> Outcome:
+def not_memorised(case: Case) -> Judgement:
     blocks, (real, made, *_) = case.features.blocks, case.features.tables
     columns = [name for name, block in blocks.items() if block in PROFILE]
     if not columns:
-        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: no covariates or observations")
+        return Judgement(REVIEW, f"{NOT_COMPUTABLE}: no covariates or observations")
     found = metrics.adversarial_accuracy(real, made, columns=columns, seed=case.seed)
     if found.value is None or found.interval is None:
-        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
+        return Judgement(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
     low, high = found.interval
     text = (
         f"accuracy {found.value:.2f} in telling them apart; with no leak, {low:.2f} to {high:.2f}"
     )
     text += " (higher means easy to tell apart)" * (found.value > high)
-    return Outcome(REVIEW if found.flagged else PASS, text)
+    return Judgement(REVIEW if found.flagged else PASS, text)
 
 
-def no_copied_times(case: Case) -> Outcome:
+def no_copied_times(case: Case) -> Judgement:
     return _sorted_copies(case, case.source.events.time, case.synthetic.events.time)
 
 
-def no_copied_values(case: Case) -> Outcome:
+def no_copied_values(case: Case) -> Judgement:
     return _sorted_copies(case, case.source.events.dv, case.synthetic.events.dv)
 
 
-def _sorted_copies(case: Case, real: np.ndarray, made: np.ndarray) -> Outcome:
+def _sorted_copies(case: Case, real: np.ndarray, made: np.ndarray) -> Judgement:
     stack = case.stack
     is_observed = stack.of(case.source.events.is_observation, case.synthetic.events.is_observation)
     subject, values = stack.subject[is_observed], stack.of(real, made)[is_observed]
     found = copied_sequences(stack, subject, values[np.lexsort((values, subject))], case.floor)
     if not len(found.subjects):
-        return Outcome(PASS, "no copy")
+        return Judgement(PASS, "no copy")
     # Whoever raised the floor asked that no such pattern be left, by chance or not.
     if found.p_value < DOUBT_ALPHA or case.floor > DEFAULT_FLOOR:
         is_clear = found.p_value < COPY_ALPHA or case.floor > DEFAULT_FLOOR
         text = f"copied by {case.named(found.subjects)}; {_by_chance(found.expected)}"
-        return Outcome(FAIL if is_clear else REVIEW, text)
-    return Outcome(PASS, f"shared by {case.named(found.subjects)}, as chance would have it")
+        return Judgement(FAIL if is_clear else REVIEW, text)
+    return Judgement(PASS, f"shared by {case.named(found.subjects)}, as chance would have it")
 
 
-def no_copied_sequences(case: TableCase) -> Outcome:
+def no_copied_sequences(case: TableCase) -> Judgement:
     failures: dict[str, Copies] = {}
     doubts: dict[str, Copies] = {}
     for name, found, can_fail in _sequences(case):
@@ -202,7 +202,7 @@ def _ends(
         yield f"the {word} {END_LENGTH} values of {name}", found, True
 
 
-def no_real_identifier(case: TableCase) -> Outcome:
+def no_real_identifier(case: TableCase) -> Judgement:
     """Text that one patient has. B5 has already seen to the covariates and strata."""
     stack, failures, doubts = case.stack, [], []
     counted_already = set(case.levels["column"]) if isinstance(case, Case) else set()
@@ -238,7 +238,7 @@ def _names(case: TableCase, column: StackedColumn) -> bool:
     return len(rare) >= MIN_IDENTIFIERS and bool(np.isin(column.values[rows], rare).mean() > 0.7)
 
 
-def no_near_copies(case: TableCase) -> Outcome:
+def no_near_copies(case: TableCase) -> Judgement:
     """Whole subjects, then measurements alone: new covariates do not excuse a copied curve."""
     if isinstance(case, Case):
         real, made, *_ = case.features.tables
@@ -247,18 +247,18 @@ def no_near_copies(case: TableCase) -> Outcome:
         numbers = (c for c in case.comparable if c.kind != LABEL)
         both = pl.DataFrame({f"x{at}": case.stack.typical(c) for at, c in enumerate(numbers)})
         if both.is_empty():
-            return Outcome(PASS, "no numeric column")
+            return Judgement(PASS, "no numeric column")
         real, made, blocks, weights = both[: case.stack.n_real], both[case.stack.n_real :], {}, {}
     if (found := metrics.near_copies(real, made, weights=weights)).p_value is None:
-        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
+        return Judgement(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
     if isinstance(case, Case) and _has_rich_curves(case.source):
         measured = [name for name in blocks if blocks[name] in ("exposure", "trajectory")]
         curves = metrics.near_copies(real, made, columns=measured, weights=weights)
         found = min(found, curves, key=lambda test: test.p_value or 1)
     if not found.value:
-        return Outcome(PASS, "no near-copy")
+        return Judgement(PASS, "no near-copy")
     text = f"{case.named(np.array(found.rows))}; {_by_chance(found.expected)}"
-    return Outcome(REVIEW if (found.p_value or 0) <= ALPHA / 2 else PASS, text)  # for two tests
+    return Judgement(REVIEW if (found.p_value or 0) <= ALPHA / 2 else PASS, text)  # for two tests
 
 
 def _has_rich_curves(study: Study) -> bool:
@@ -270,25 +270,25 @@ def _has_rich_curves(study: Study) -> bool:
     return bool(np.median(counts) >= MIN_CURVE_POINTS)
 
 
-def no_rare_level(case: Case) -> Outcome:
+def no_rare_level(case: Case) -> Judgement:
     exposed = case.levels.filter("exposed")
     if len(reached := exposed.filter("reached")):
         named = (f"{column} = {level or 'blank'}" for column, level, *_ in reached.rows())
-        return Outcome(REVIEW, f"{len(reached)} of {len(exposed)} reached: {listing(named, 10)}")
+        return Judgement(REVIEW, f"{len(reached)} of {len(exposed)} reached: {listing(named, 10)}")
     if case.levels.is_empty():
-        return Outcome(PASS, "no categorical column")
-    return Outcome(PASS, f"0 of {len(exposed)} reached" if len(exposed) else "no level is rare")
+        return Judgement(PASS, "no categorical column")
+    return Judgement(PASS, f"0 of {len(exposed)} reached" if len(exposed) else "no level is rare")
 
 
-def no_nearer_than_holdout(case: Case) -> Outcome:
+def no_nearer_than_holdout(case: Case) -> Judgement:
     if not case.holdout:
-        return Outcome(UNAVAILABLE, "no holdout given")
+        return Judgement(UNAVAILABLE, "no holdout given")
     real, made, held = case.features.tables
     found = metrics.dcr(real, made, held, weights=case.features.weights, seed=case.seed)
     if found.p_value is None:
-        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
+        return Judgement(REVIEW, f"{NOT_COMPUTABLE}: {found.reason}")
     text = f"{found.value:.0%} nearest to the source; with no leak, {found.expected:.0%}"
-    return Outcome(REVIEW if found.flagged else PASS, f"{text} (p={found.p_value:.2g})")
+    return Judgement(REVIEW if found.flagged else PASS, f"{text} (p={found.p_value:.2g})")
 
 
 def _by_chance(count: float | None) -> str:

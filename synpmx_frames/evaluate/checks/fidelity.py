@@ -14,7 +14,7 @@ from synpmx_frames.evaluate.checks.case import (
     PASS,
     REVIEW,
     Case,
-    Outcome,
+    Judgement,
     TableCase,
     worst_of,
 )
@@ -41,24 +41,24 @@ GROSS_SHAPE = 0.5
 MAX_LEVELS = 20
 FAR_RANGES = 5  # a value this many times the source's whole range beyond it is a mistake
 OVERALL = "events for the time at risk"
-TOO_FEW = Outcome(REVIEW, f"{NOT_COMPUTABLE}: too few subjects to compare")
+TOO_FEW = Judgement(REVIEW, f"{NOT_COMPUTABLE}: too few subjects to compare")
 
 
-def spread_survives(case: Case) -> Outcome:
+def spread_survives(case: Case) -> Judgement:
     if not (worst := worst_spread(case.source, case.synthetic, case.seed)):
-        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: no variable has an SD in both tables")
+        return Judgement(REVIEW, f"{NOT_COMPUTABLE}: no variable has an SD in both tables")
     low, high = worst.interval
     text = f"SD ratio {worst.ratio:.2f} for {worst.role} {worst.variable}; "
     text += f"expected {low:.2f} to {high:.2f}"
-    return Outcome(PASS if low <= worst.ratio <= high else REVIEW, text)
+    return Judgement(PASS if low <= worst.ratio <= high else REVIEW, text)
 
 
-def curves_agree(case: Case) -> Outcome:
+def curves_agree(case: Case) -> Judgement:
     if case.event_endpoints and not case.curves:
-        return Outcome(PASS, "only events are recorded")
+        return Judgement(PASS, "only events are recorded")
     tests = [test for curve in case.curves for test in curve.tests()]
     if not any(tests):
-        return Outcome(REVIEW, f"{NOT_COMPUTABLE}: too few subjects have an endpoint in common")
+        return Judgement(REVIEW, f"{NOT_COMPUTABLE}: too few subjects have an endpoint in common")
     # Tests of the whole curve are few, and are not held to the bar of the many for its parts.
     whole = [test for test in tests if test and test[0].aspect == SHAPE]
     clear = clear_differences(whole, 2 * FAIL_ALPHA, smallest=0.4) + clear_differences(
@@ -70,7 +70,9 @@ def curves_agree(case: Case) -> Outcome:
         d for d in clear_differences(tests) if d.name not in failed and d.aspect != CONTINUITY
     ]
     failures, others = ([_curve_text(d) for d in _first_of_each(ds)] for ds in (gross, doubts))
-    return worst_of(failures, others, f"no difference in {counted(len(case.curves), 'endpoint')}")
+    return worst_of(
+        failures, others, f"no clear difference in {counted(len(case.curves), 'endpoint')}"
+    )
 
 
 def _is_gross(found: Difference) -> bool:
@@ -94,9 +96,9 @@ def _curve_text(found: Difference) -> str:
     return f"{found.name} is {abs(found.made - found.real):.1f} SD {word} {found.aspect}"
 
 
-def survival_agrees(case: Case) -> Outcome:
+def survival_agrees(case: Case) -> Judgement:
     if not case.event_endpoints:
-        return Outcome(PASS, "no event endpoint")
+        return Judgement(PASS, "no event endpoint")
     tests = [test for name in case.event_endpoints for test in _survival_tests(case, name)]
     if not any(tests):
         return TOO_FEW
@@ -106,7 +108,9 @@ def survival_agrees(case: Case) -> Outcome:
         f"{d.name} has {'more' if d.made > d.real else 'fewer'} {d.aspect}"
         for d in _first_of_each(clear)
     ]
-    return worst_of([], doubts, f"no difference in {counted(len(case.event_endpoints), 'event')}")
+    return worst_of(
+        [], doubts, f"no clear difference in {counted(len(case.event_endpoints), 'event')}"
+    )
 
 
 def _survival_tests(case: Case, endpoint: str) -> Iterator[Test]:
@@ -144,7 +148,7 @@ def _survival_tests(case: Case, endpoint: str) -> Iterator[Test]:
             yield compare(stack, subject, excess * lean, name, aspect)
 
 
-def columns_agree(case: TableCase) -> Outcome:
+def columns_agree(case: TableCase) -> Judgement:
     skipped = set()
     if isinstance(case, Case):
         skipped |= {case.source.roles.dv, case.source.roles.person}
@@ -162,9 +166,11 @@ def columns_agree(case: TableCase) -> Outcome:
                 counts = np.bincount(curve.subject, minlength=stack.n_subjects)
                 tests.append(compare(stack, np.arange(len(counts)), counts, curve.name, "samples"))
     if not any(tests):
-        return TOO_FEW if columns else Outcome(PASS, "no column to compare")
+        return TOO_FEW if columns else Judgement(PASS, "no column to compare")
     doubts = list(map(_column_text, _first_of_each(clear_differences(tests))))
-    return worst_of([], doubts, f"no difference in {counted(len(columns), 'column')}", shown=4)
+    return worst_of(
+        [], doubts, f"no clear difference in {counted(len(columns), 'column')}", shown=4
+    )
 
 
 def _column_tests(stack: Stack, column: StackedColumn) -> Iterator[Test]:
@@ -226,7 +232,7 @@ def _column_text(found: Difference) -> str:
     return f"{name} is {aspect if made > real else opposite[aspect]} than in the source"
 
 
-def correlations_agree(case: TableCase) -> Outcome:
+def correlations_agree(case: TableCase) -> Judgement:
     stack, traits = case.stack, list(case.baseline)
     varying = [
         Trait(c.name, c.name, c.values)
@@ -254,7 +260,7 @@ def correlations_agree(case: TableCase) -> Outcome:
         for d in clear_differences(tests, smallest=0.2)
     ]
     count = sum(map(bool, tests))
-    return worst_of([], doubts, f"no difference in {counted(count, 'pair')}")
+    return worst_of([], doubts, f"no clear difference in {counted(count, 'pair')}")
 
 
 def _bounded(correlation: float) -> str:
@@ -273,7 +279,7 @@ def _outcomes(case: Case) -> Iterator[Trait]:
         yield Trait(name, f"the risk of {name}", survival.excess_events(events, events.cause != 0))
 
 
-def values_are_possible(case: TableCase) -> Outcome:
+def values_are_possible(case: TableCase) -> Judgement:
     stack, doubts, seen = case.stack, [], set()
     for given, other, subjects in pairs.impossible_pairs(stack, case.baseline):
         if (pair := frozenset([given.column, other.column])) not in seen:

@@ -14,7 +14,7 @@ from synpmx_frames.evaluate.checks.case import (
     REVIEW,
     TOO_FEW_TO_KEEP,
     Case,
-    Outcome,
+    Judgement,
     TableCase,
     worst_of,
 )
@@ -35,17 +35,19 @@ WELL_KEPT = 30  # patients who all keep a rule, so that even one breach is worth
 ON_PURPOSE = f"left out on purpose, as under {TOO_FEW_TO_KEEP} patients have it"
 
 
-def synthetic_is_valid(case: Case) -> Outcome:
+def synthetic_is_valid(case: Case) -> Judgement:
     broken = broken_rules(case.synthetic)
     if new := broken - case.source_errors:
-        return Outcome(FAIL, _described(new))
-    return Outcome(PASS, f"only the source's own: {listing(sorted(broken))}" if broken else "valid")
+        return Judgement(FAIL, _described(new))
+    return Judgement(
+        PASS, f"only the source's own: {listing(sorted(broken))}" if broken else "valid"
+    )
 
 
-def source_is_valid(case: Case) -> Outcome:
+def source_is_valid(case: Case) -> Judgement:
     if case.source_errors:
-        return Outcome(REVIEW, _described(case.source_errors))
-    return Outcome(PASS, "valid")
+        return Judgement(REVIEW, _described(case.source_errors))
+    return Judgement(PASS, "valid")
 
 
 def _described(broken: set[str]) -> str:
@@ -53,7 +55,7 @@ def _described(broken: set[str]) -> str:
     return "breaks " + listing((f"{r.name} ({r.message.split('.')[0]})" for r in rules), 3)
 
 
-def endpoints_survive(case: Case) -> Outcome:
+def endpoints_survive(case: Case) -> Judgement:
     source, merged = case.source, case.merged_endpoints
     real, made = (observed_endpoints(s.events) for s in (source, case.synthetic))
     lost = sorted(set(real).difference(made, merged))
@@ -67,7 +69,7 @@ def endpoints_survive(case: Case) -> Outcome:
     doubts += [f"pooled into one: {listing(n for n in merged if n in real)}"] * bool(merged)
     tally = f"{len(set(real) & set(made))} of {len(real)}"
     verdict, found = worst_of(failures, doubts, "")
-    return Outcome(verdict, f"{tally}; {found}" if found else tally)
+    return Judgement(verdict, f"{tally}; {found}" if found else tally)
 
 
 def _reason_for_loss(case: Case, endpoint: str, n_lost: int) -> str | None:
@@ -84,34 +86,34 @@ def _reason_for_loss(case: Case, endpoint: str, n_lost: int) -> str | None:
     return None
 
 
-def cohort_size(case: TableCase) -> Outcome:
+def cohort_size(case: TableCase) -> Judgement:
     n, m = case.stack.n_real, case.stack.n_subjects - case.stack.n_real
-    return Outcome(PASS if n == m else REVIEW, f"source {n:,}, synthetic {m:,}")
+    return Judgement(PASS if n == m else REVIEW, f"source {n:,}, synthetic {m:,}")
 
 
-def observations_per_subject(case: Case) -> Outcome:
+def observations_per_subject(case: Case) -> Judgement:
     sides = case.source.events, case.synthetic.events
     return _about_equal(case, *(np.bincount(e.subject, e.is_observation) for e in sides))
 
 
-def doses_per_subject(case: Case) -> Outcome:
+def doses_per_subject(case: Case) -> Judgement:
     return _about_equal(case, case.source.events.n_doses, case.synthetic.events.n_doses)
 
 
-def _about_equal(case: Case, real_counts: np.ndarray, made_counts: np.ndarray) -> Outcome:
+def _about_equal(case: Case, real_counts: np.ndarray, made_counts: np.ndarray) -> Judgement:
     real, made = real_counts.mean(), made_counts.mean()
     change = f" ({made / real - 1:+.1%})" if real and made != real else ""
     text = f"source {real:.4g}, synthetic {made:.4g}{change}"
     if abs(made - real) <= COUNT_TOLERANCE * real + 1e-9:
-        return Outcome(PASS, text)
+        return Judgement(PASS, text)
     counts = np.concatenate([real_counts, made_counts])
     test = compare(case.stack, np.arange(len(counts)), counts, "count", "mean")
     if test and test[0].p_value >= REVIEW_ALPHA:
-        return Outcome(PASS, f"{text}, which two real cohorts of this size could differ by")
-    return Outcome(REVIEW, text)
+        return Judgement(PASS, f"{text}, which two real cohorts of this size could differ by")
+    return Judgement(REVIEW, text)
 
 
-def discrete_scales(case: Case) -> Outcome:
+def discrete_scales(case: Case) -> Judgement:
     def uncensored(study: Study, name: str) -> tuple[np.ndarray, np.ndarray]:
         rows = observed_rows(study.events, name)
         rows = rows[study.events.cens[rows] == 0]
@@ -130,8 +132,8 @@ def discrete_scales(case: Case) -> Outcome:
         if not fits.all():
             faults.append(f"{name} ({(~fits).sum():,} of {len(fits):,} values)")
     if faults:
-        return Outcome(FAIL, f"off the scale: {listing(faults)}")
-    return Outcome(PASS, f"{len(types)} of {len(types)}" if types else "no discrete endpoint")
+        return Judgement(FAIL, f"off the scale: {listing(faults)}")
+    return Judgement(PASS, f"{len(types)} of {len(types)}" if types else "no discrete endpoint")
 
 
 def _by_chance(
@@ -146,11 +148,11 @@ def _by_chance(
     return real_count > 0 and excess_p_value(count, total, real_count, real_total) > UNLIKELY
 
 
-def occasions_in_order(case: Case) -> Outcome:
+def occasions_in_order(case: Case) -> Judgement:
     """No row may follow a later occasion. At one time, only the order of doses counts."""
     study, events = case.synthetic, case.synthetic.events
     if not study.roles.occasion:
-        return Outcome(PASS, "no occasion column")
+        return Judgement(PASS, "no occasion column")
     column = study.data[study.roles.occasion]
     rows = events.in_order(column.is_not_null().to_numpy())
     subject, column = events.subject[rows], column.gather(rows)
@@ -163,11 +165,11 @@ def occasions_in_order(case: Case) -> Outcome:
     is_dose = events.is_dose[rows]
     dosed = np.maximum.accumulate(occasion * is_dose) * is_dose
     if len(found := np.unique(subject[occasion < np.maximum(reached, dosed)])):
-        return Outcome(REVIEW, f"out of order in {case.named(found)}")
-    return Outcome(PASS, "in order")
+        return Judgement(REVIEW, f"out of order in {case.named(found)}")
+    return Judgement(PASS, "in order")
 
 
-def columns_survive(case: TableCase) -> Outcome:
+def columns_survive(case: TableCase) -> Judgement:
     real, made = map(frames.column_names, (case.real, case.made))
     shared, stack = case.stack.columns, case.stack
     emptied: list[str] = []
@@ -199,7 +201,7 @@ def _is_retyped(real: pl.Series, made: pl.Series) -> bool:
     return lost_dates or kind_of(real) not in (LABEL, kind_of(made))
 
 
-def relations_hold(case: TableCase) -> Outcome:
+def relations_hold(case: TableCase) -> Judgement:
     found: list[Relation] = []
     failures: list[str] = []
     doubts: list[str] = []
