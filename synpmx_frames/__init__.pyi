@@ -15,6 +15,7 @@ from .evaluate import metrics
 from .evaluate.calibration import calibrate_closeness
 from .evaluate.sweep import sweep
 from .generate.flat import TableSynthesizer, synthesize_table
+from .generate.linked import synthesize_study
 from .generate.summary import TrialSummary
 from .io.reader import read
 from .privacy.declarations import Endpoint, Prior, Priors
@@ -68,5 +69,6 @@ __all__ = [
     "prior",
     "read",
     "sweep",
+    "synthesize_study",
     "synthesize_table",
 ]

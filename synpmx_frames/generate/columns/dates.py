@@ -36,7 +36,7 @@ def reduce_dates(sheet: Sheet) -> None:
             earlier = [x for x in given + changing[:index] if x.is_fixed or not y.is_fixed]
             _reduce_changing(y, earlier, own)
     fixed = [v for v in sheet.variables.values() if v.is_date and v.is_free and v.is_fixed]
-    _reduce_fixed([v for v in fixed if len(v.filled_rows)])
+    _reduce_fixed([v for v in fixed if len(v.filled_rows) and v not in given])
 
 
 def _resolution(y: Column) -> int:

@@ -234,7 +234,10 @@ class Formula(ColumnRule):
         if not self.precision or values.dtype == pl.String:
             return values
         # Halves round up, as they do in SAS and in spreadsheets.
-        return pl.Series(self.precision.round(values.to_numpy() * (1 + 1e-12)), nan_to_null=True)
+        x = values.to_numpy()
+        step = self.precision.step_at(np.nan_to_num(x))
+        nudge = np.clip(x * 1e-12, -step / 100, step / 100)
+        return pl.Series(self.precision.round(x + nudge), nan_to_null=True)
 
     def words(self) -> str:
         return re.sub(r'"(\w+|\([^"]*\))"', r"\1", self.sql)

@@ -1,0 +1,113 @@
+"""What a row can take from its subject and from earlier tables: dates, visits and doses."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.columns import names
+from synpmx_frames.generate.linked import cdisc
+from synpmx_frames.generate.linked.schedule import FOLLOW_UP
+from synpmx_frames.generate.linked.sides import ORIGIN, Side, Subjects, as_stamps, days_of
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import as_text, finite_numbers
+
+MAX_ENDS = 3
+
+
+def _distinct_dates(real: Subjects) -> list[str]:
+    """One name for each different date, with the origin first."""
+    first: dict[bytes, str] = {}
+    for name in sorted(real.dates, key=lambda name: name != ORIGIN):
+        first.setdefault(np.nan_to_num(np.floor(real.dates[name])).tobytes(), name)
+    return list(first.values())
+
+
+def last_dates(real: Subjects) -> list[str]:
+    """The dates that could end most subjects' records: the last dose, or the end of the study."""
+    if ORIGIN not in real.dates:
+        return []
+    origin = real.dates[ORIGIN]
+    later = [n for n in _distinct_dates(real) if np.mean(real.dates[n] >= origin + 1) > 0.4]
+    return later[:MAX_ENDS]
+
+
+def landmarks(real: Side, made: Side) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    own = _distinct_dates(real.subjects)
+    first, second = (
+        {n: side.subjects.dates[n][side.subject] for n in own} for side in (real, made)
+    )
+    return first, second
+
+
+def described(side: Side, visit: np.ndarray | None) -> Side:
+    """With the subjects' arms, the length of their follow-up, and each row's place among theirs."""
+    subjects, rows = side.subjects, side.subject
+    given = {n: subjects.given[n].gather(rows) for n in cdisc.named(names.ARM, subjects.given)}
+    codes = {n: own[rows] for n, own in subjects.traits.codes.items() if n == FOLLOW_UP}
+    if visit is not None:
+        given["(visit)"] = "visit " + pl.Series(visit).cast(pl.String)
+        codes |= {"(visit)": visit, "(is last)": ragged.closes(rows).astype(int)}
+    return side.knowing(given, **codes)
+
+
+def with_dates(real: Side, made: Side) -> tuple[Side, Side]:
+    first, second = (
+        side.knowing({name: as_stamps(days) for name, days in dates.items()})
+        for side, dates in zip((real, made), landmarks(real, made), strict=True)
+    )
+    return first, second
+
+
+def trimmed(real: Side, made: Side) -> tuple[Side, Side]:
+    """Without the given columns that say nothing of these rows, which keeps the search short."""
+    kept = [name for name, column in real.given.items() if column.n_unique() > 1 or name == ORIGIN]
+    first, second = (replace(side, given={n: side.given[n] for n in kept}) for side in (real, made))
+    return first, second
+
+
+def next_start(side: Side, start: np.ndarray) -> dict[str, np.ndarray]:
+    following = np.where(ragged.closes(side.subject), np.nan, np.roll(start, -1))
+    return {"(eve of the next)": np.floor(following) - 1, "(next start)": following}
+
+
+def same_visit(side: Side, label: pl.Series) -> dict[str, np.ndarray]:
+    """When an earlier table has each row's visit."""
+    if (visits := side.subjects.visits) is None:
+        return {}
+    rows = pl.DataFrame({"subject": side.subject, "visit": as_text(label)})
+    found = rows.join(visits, ["subject", "visit"], "left", maintain_order="left")
+    return {"(same visit)": found["start"].to_numpy()}
+
+
+def remember_visits(side: Side, label: pl.Series, start: np.ndarray) -> None:
+    own = pl.DataFrame({"subject": side.subject, "visit": as_text(label), "start": start})
+    known = [] if side.subjects.visits is None else [side.subjects.visits]
+    visits = pl.concat([*known, own.drop_nans().drop_nulls()])
+    side.subjects.visits = visits.unique(["subject", "visit"], keep="first", maintain_order=True)
+
+
+def remember_doses(subjects: Subjects, table: pl.DataFrame, subject: np.ndarray, dose: str) -> None:
+    """From the exposure table, as it is written."""
+    dates = cdisc.named(cdisc.START, table.columns) + cdisc.named(cdisc.COLLECTED, table.columns)
+    dates.sort(key=lambda name: name in subjects.given)
+    found = (days for name in dates if (days := days_of(table[name])) is not None)
+    start = next(found, np.full(len(subject), -np.inf))
+    doses = pl.DataFrame({"subject": subject, "start": start, "dose": finite_numbers(table[dose])})
+    subjects.doses = doses.drop_nulls().drop_nans().sort("subject", "start", maintain_order=True)
+
+
+def dosed(side: Side, days: np.ndarray) -> Side:
+    """With the latest dose on or before each day or, before any, the subject's first."""
+    if (doses := side.subjects.doses) is None or not len(doses):
+        return side
+    subject, start, amount = (column.to_numpy() for column in doses)
+    latest = ragged.last_before(
+        subject, start, side.subject, np.nan_to_num(days, nan=-np.inf) + 1e-6
+    )
+    first = ragged.first_rows(np.ones(len(doses), bool), subject, len(side.subjects))[side.subject]
+    dose = ragged.pick(amount, np.where(latest < 0, first, latest))
+    given = {"(dose)": pl.Series(dose, nan_to_null=True)}
+    return replace(side.knowing(given), dose=np.nan_to_num(dose))

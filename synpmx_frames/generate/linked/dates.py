@@ -1,0 +1,206 @@
+"""When a subject's visits and events start and end, given the dates in the subject table.
+
+At each planned visit, a date either falls on another of the subject's dates, as the last exposure
+ends on the day of the last dose, or lies a drawn time from the one that it keeps closest to. It
+then stays on the same side of every other date as the real ones do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from synpmx_frames.generate.columns.sheet import EXCEPTIONS
+from synpmx_frames.generate.columns.spelling import DAY
+from synpmx_frames.generate.distribution import (
+    correlation_within,
+    fit_distribution,
+    normal_scores,
+)
+from synpmx_frames.generate.linked.sides import ORIGIN, Run, Side, draw_codes
+from synpmx_frames.table import ragged
+
+Dates = Mapping[str, np.ndarray]
+START, PREVIOUS = "(start)", "(previous start)"
+MIN_COINCIDING = 0.1  # of the dates; fewer fall on another date by chance
+REDRAWS = 4  # of a date outside its bounds, before it is moved onto one
+
+
+def draw_dates(
+    days: np.ndarray,
+    sides: tuple[Side, Side],
+    others: tuple[Dates, Dates],
+    visits: tuple[np.ndarray, np.ndarray],
+    run: Run,
+    in_turn: bool = False,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The synthetic dates; and on each side which other date each is, from 2, or 1 for a gap.
+
+    `others` are the dates that it may be counted from. With `in_turn`, so is the visit before.
+    """
+    (real, made), (visit, made_visit) = sides, visits
+    n_visits = max(visit.max(), made_visit.max()) + 1
+    everywhere = _bounds(days, others[0], real.subject, 1)
+    usual = np.nan_to_num(ragged.lower_median(days - others[0][ORIGIN], visit, n_visits))
+    drawn, marks = np.full(len(made), np.nan), (np.zeros(len(real), int), np.zeros(len(made), int))
+    pairs = zip(ragged.members(visit, n_visits), ragged.members(made_visit, n_visits), strict=True)
+    for rows, made_rows in pairs:
+        if not (len(rows) and len(made_rows)):
+            continue
+        near, made_near = (
+            {name: values[own] for name, values in dates.items()}
+            for dates, own in zip(others, (rows, made_rows), strict=True)
+        )
+        expected: list[dict[str, np.ndarray]] = [{}, {}]
+        if in_turn:
+            for dates, more, own, side, code, values in (
+                (near, expected[0], rows, real, visit, days),
+                (made_near, expected[1], made_rows, made, made_visit, drawn),
+            ):
+                is_first = (own == 0) | (side.subject[own - 1] != side.subject[own])
+                dates[PREVIOUS] = np.where(is_first, np.nan, values[own - 1])
+                more["(due)"] = dates[PREVIOUS] + usual[code[own]] - usual[code[own - 1]]
+        own, made_own, y = real.of(rows), made.of(made_rows), days[rows]
+        bounds = everywhere | _bounds(y, near, own.subject, run.floor)
+        limits = _limits(bounds, made_near)
+
+        mark = _marks(y, near, own.subject, run.floor)
+        made_mark = draw_codes(mark, own, made_own, run)
+        on_other = np.array([np.full(len(made_own), np.nan)] * 2 + list(made_near.values()))
+        day = np.floor(on_other[made_mark, np.arange(len(made_own))])
+        free = np.flatnonzero(mark == 0)
+        if len(np.unique(own.subject[free])) < run.floor:
+            free = np.flatnonzero(~np.isnan(y))
+        if len(np.unique(own.subject[free])) < run.floor:
+            marks[0][rows] = marks[1][made_rows] = 1
+            continue
+        bases = {name: values[free] for name, values in (near | expected[0]).items()}
+        values = _draw_free(
+            y[free], own.subject[free], bases, made_own, made_near | expected[1], limits, run
+        )
+        if (made_mark > 1).any():
+            clock = _draw_clock(y[mark > 1], own.subject[mark > 1], made_own, run)
+            values = np.where(np.isnan(day), values, day + clock)
+        values = _kept_within(values, limits, bounds, made_near)
+        drawn[made_rows] = np.where(made_mark == 1, np.nan, np.round(values * DAY) / DAY)
+        marks[0][rows], marks[1][made_rows] = (
+            mark,
+            np.where(np.isnan(day), made_mark == 1, made_mark),
+        )
+    return drawn, *marks
+
+
+def _marks(y: np.ndarray, others: Dates, who: np.ndarray, floor: int) -> np.ndarray:
+    """The dates that it falls on most often come first. Timed samples fall on none."""
+    mark = np.isnan(y).astype(int)
+    is_on = np.array([np.floor(y) == np.floor(values) for values in others.values()])
+    if _is_timed(y, others):
+        return mark
+    for _ in others:
+        best = int((is_on & (mark == 0)).sum(axis=1).argmax())
+        rows = is_on[best] & (mark == 0)
+        is_often = rows.sum() >= MIN_COINCIDING * min(
+            np.sum(mark == 0), np.sum(~np.isnan(list(others.values())[best]))
+        )
+        if len(np.unique(who[rows])) < floor or not is_often:
+            break
+        mark[rows] = best + 2
+    return mark
+
+
+def _spread(values: np.ndarray) -> float:
+    """Infinite if most are unknown."""
+    known = values[~np.isnan(values)]
+    if len(known) <= len(values) / 2:
+        return np.inf
+    return round(float(np.abs(known - np.median(known)).mean()), 7)
+
+
+def _is_timed(y: np.ndarray, others: Dates) -> bool:
+    """Whether the time since another date says more than the time of day does."""
+    return min(_spread(y - values) for values in others.values()) < _spread(y % 1) < np.inf
+
+
+def _draw_free(
+    y: np.ndarray,
+    who: np.ndarray,
+    bases: Dates,
+    made: Side,
+    made_bases: Dates,
+    limits: tuple[np.ndarray, np.ndarray],
+    run: Run,
+) -> np.ndarray:
+    is_timed, drawn = _is_timed(y, bases), np.full(len(made), np.nan)
+    whole = (lambda days: days) if is_timed else np.floor
+    seconds = np.round(y % 1 * DAY)
+    steps = 1 if not is_timed else DAY if (seconds % 60).any() else DAY // 60  # in a day
+    # A subject who lacks the closest date has theirs counted from the origin.
+    closest = min(bases, key=lambda name: _spread(whole(y) - whole(bases[name])))
+    for name in dict.fromkeys([closest, ORIGIN]):
+        offsets = np.round((whole(y) - whole(bases[name])) * steps)
+        known, rows = ~np.isnan(offsets), np.flatnonzero(np.isnan(drawn))
+        if not len(rows) or len(np.unique(who[known])) < run.floor:
+            continue
+        # Long tails, such as a complaint that began years ago, must not blur the usual times.
+        low, middle, high = np.quantile(offsets[known], (0.1, 0.5, 0.9))
+        scale = max(high - low, 1)
+        distribution = fit_distribution(
+            np.arcsinh((offsets[known] - middle) / scale), who[known], run.floor
+        )
+        shared = correlation_within(normal_scores(offsets[known]), who[known])
+        for _ in range(REDRAWS):
+            scores = (
+                np.sqrt(shared) * run.rng.standard_normal(len(made.subjects))[made.subject[rows]]
+            )
+            scores += np.sqrt(1 - shared) * run.rng.standard_normal(len(rows))
+            drawn[rows] = (
+                whole(made_bases[name][rows])
+                + np.round(middle + scale * np.sinh(distribution.at(scores))) / steps
+            )
+            day = np.floor(drawn[rows])
+            rows = rows[(day < limits[0][rows]) | (day > limits[1][rows])]
+    return drawn if is_timed else drawn + _draw_clock(y, who, made, run)
+
+
+def _draw_clock(y: np.ndarray, who: np.ndarray, made: Side, run: Run) -> np.ndarray:
+    """A time of day, as a fraction of one."""
+    seconds = np.round(y % 1 * DAY)
+    step = 1 if (seconds % 60).any() else 60
+    drawn = fit_distribution(seconds / step, who, run.floor).draw(len(made), run.rng)
+    return (np.round(drawn) * step).clip(0, DAY - step) / DAY
+
+
+def _bounds(y: np.ndarray, others: Dates, who: np.ndarray, fewest: int) -> set[tuple[str, int]]:
+    """The dates that it never falls before (1) or after (-1), by the day and but for a rare few."""
+    found = set()
+    for name, values in others.items():
+        days = np.floor(y) - np.floor(values)
+        people = len(np.unique(who[~np.isnan(days)]))
+        for sign in (1, -1):
+            if people >= fewest and len(np.unique(who[sign * days < 0])) <= EXCEPTIONS * people:
+                found.add((name, sign))
+    return found
+
+
+def _limits(bounds: set[tuple[str, int]], others: Dates) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last day that the bounds allow."""
+    nowhere = np.full(len(others[ORIGIN]), np.inf)
+    low = np.fmax.reduce([-nowhere, *(others[name] for name, sign in bounds if sign > 0)])
+    high = np.fmin.reduce([nowhere, *(others[name] for name, sign in bounds if sign < 0)])
+    return np.floor(low), np.floor(high)
+
+
+def _kept_within(
+    values: np.ndarray,
+    limits: tuple[np.ndarray, np.ndarray],
+    bounds: set[tuple[str, int]],
+    others: Dates,
+) -> np.ndarray:
+    """Where bounds conflict, the subject's last dates win, and then the row's own start."""
+    values = np.minimum(np.maximum(np.floor(values), limits[0]), limits[1]) + values % 1
+    for name in (PREVIOUS, START):
+        if (name, 1) in bounds:
+            is_due = (name == START) | (np.floor(others[name]) <= limits[1])
+            values = np.where(is_due & (values < others[name]), others[name], values)
+    return values

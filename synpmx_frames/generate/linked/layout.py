@@ -1,0 +1,168 @@
+"""How a table's rows are arranged: in visits, each with a row for each of some parameters.
+
+A visit here is any group of rows that share their dates and labels: a clinic visit, a sampling
+time or a period of exposure. In a table of events each row stands alone, and none is planned.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from synpmx_frames.generate.columns import names
+from synpmx_frames.generate.columns.sheet import MAX_KEYS, Column, Sheet
+from synpmx_frames.generate.linked import cdisc
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table import ragged
+
+REGULAR = 0.7  # of the rows, which must be their subject's only one with labels that many have
+MIN_PLANNED = 0.5  # of the rows, which must lie at visits that enough people share
+MAX_PLANNED = 3000  # rows, since the time to order them grows with the square
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The arrays are per row. `visit` and `planned` are -1 where few people have such a row."""
+
+    start: Column | None
+    end: Column | None
+    is_planned: bool
+    parameter: np.ndarray
+    block: np.ndarray  # the subject's own visit or event
+    visit: np.ndarray  # numbered in the order in which visits take place
+    planned: np.ndarray
+
+
+def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Layout:
+    """`changing` are the columns that differ between a subject's rows, without counters."""
+    subject, n = sheet.rows.subject, sheet.rows.height
+    start, end = _main_dates([v for v in changing if v.spelling and v.spelling.holds == "date"])
+    labels = [v for v in changing if not v.is_date and v.n_levels <= MAX_KEYS]
+    labels = [v for v in labels if v.share_held_by(sheet.floor) >= MIN_PLANNED]
+
+    def named(*patterns: re.Pattern[str]) -> list[Column]:
+        return [v for v in labels if any(names.suggests(p, v.name) for p in patterns)]
+
+    parameters, visits = named(cdisc.PARAMETER), named(cdisc.VISIT, cdisc.TIME_POINT)
+    is_finding = bool(cdisc.named(cdisc.PARAMETER, sheet.variables))
+    if is_finding:
+        parameters += named(cdisc.SPECIMEN)
+    elif kind != "events" and (kind or not cdisc.named(cdisc.TERM, sheet.variables)):
+        if _regularity(subject, visits, sheet.floor) < 0.9:
+            visits = _design_labels(sheet, labels)
+        parameters = [v for v in visits if _tells_quantities(v, changing)]
+        visits = [v for v in visits if v not in parameters]
+    else:
+        visits = []
+    if kind == "events" or not (is_finding or parameters or visits or kind):
+        nothing = np.zeros(n, int)
+        return Layout(start, end, False, nothing, np.arange(n), nothing, nothing)
+
+    parameter, label = _codes(parameters, n), _codes(visits, n)
+    if not visits and start and _regularity(subject, parameters, 0) == 1:
+        parameter, label = np.zeros(n, int), parameter  # times to event, each with its own dates
+    row = ragged.codes_of(parameter, _codes(named(cdisc.VARIANT) if is_finding else [], n))
+    dates = [v.codes for v in (start, end) if v]
+    block = ragged.codes_of(subject, label, *dates, ragged.nth_of_each(subject, label, row, *dates))
+    heads = ragged.first_of_each(block)
+    time = np.nan_to_num(start.x, nan=np.inf) if start else np.zeros(n)
+    heads = heads[np.lexsort((time[heads], subject[heads]))]
+
+    for own in (label, np.zeros(n, int)):  # or else a subject's first visit, second visit, ...
+        visit = np.zeros(len(heads), int)
+        visit[block[heads]] = ragged.codes_of(
+            own[heads], ragged.nth_of_each(subject[heads], own[heads])
+        )
+        planned = ragged.codes_of(visit[block], row)
+        is_shared = holders(subject, planned) >= sheet.floor
+        if is_shared.mean() >= MIN_PLANNED:
+            break
+    if not is_shared.any() or len(np.unique(planned[is_shared])) > MAX_PLANNED:
+        return find_layout(sheet, changing, "events")
+    heads = heads[np.isin(block[heads], block[is_shared])]
+    order = usual_order(visit[block[heads]], subject[heads], visit.max() + 1)
+    planned[is_shared] = ragged.codes_of(planned[is_shared])
+    visit, planned = (np.where(is_shared, codes, -1) for codes in (order[visit[block]], planned))
+    return Layout(start, end, True, parameter, block, visit, planned)
+
+
+def usual_order(item: np.ndarray, subject: np.ndarray, n_items: int) -> np.ndarray:
+    """Each item's rank, so that it comes after those that it mostly follows within subjects."""
+    present, item = np.unique(item, return_inverse=True)
+    n, follows = len(present), np.flatnonzero(~ragged.opens(subject))
+    counts = np.bincount(item[follows - 1] * n + item[follows], minlength=n * n).reshape(n, n)
+    counts = (counts - counts.T).clip(0)
+    # Ties go to the item that tends to come early.
+    position = ragged.group_mean(ragged.position_in_run(subject), item, n)
+    waiting, sizes = counts.sum(axis=0).astype(float), np.bincount(item)
+    rank = np.full(n_items, -1)
+    for turn in range(n):
+        first = int(np.argmin(waiting / sizes + 1e-9 * position))
+        rank[present[first]], waiting[first] = turn, np.inf
+        waiting -= counts[first]
+    return rank
+
+
+def _codes(columns: list[Column], n: int) -> np.ndarray:
+    return ragged.codes_of(np.zeros(n, int), *(v.codes for v in columns))
+
+
+def _main_dates(dates: list[Column]) -> tuple[Column | None, Column | None]:
+    """The start and the end of a row. Of several spellings, the fullest and finest stands."""
+
+    def best(columns: list[Column]) -> Column | None:
+        def merit(v: Column) -> tuple:
+            assert v.spelling
+            is_partial = any(length < 10 for length, _ in v.spelling.lengths)
+            return round(v.is_filled.mean(), 2), not is_partial, v.n_levels
+
+        return max(columns, key=merit, default=None)
+
+    def named(pattern: re.Pattern[str]) -> list[Column]:
+        return [v for v in dates if names.suggests(pattern, v.name)]
+
+    dates = [v for v in dates if v.sheet.n_people(v.filled_rows) >= v.sheet.floor]
+    usual = [v for v in named(cdisc.START) if v.is_filled.mean() > 0.5 or named(cdisc.TERM)]
+    start = best(usual) or best(named(cdisc.COLLECTED)) or best(dates)
+    if not start:
+        return None, None
+    later = [
+        v
+        for v in dates
+        if (np.floor(v.x) > start.x).any() and np.mean(v.x < np.floor(start.x)) < 0.02
+    ]
+    end = best([v for v in later if v in named(cdisc.END)])
+    return start, end or best([v for v in later if v.name.upper() == "ADT"])
+
+
+def _regularity(subject: np.ndarray, columns: list[Column], people: float) -> float:
+    """The share of rows that are their subject's first with labels that so many people have."""
+    cell = _codes(columns, len(subject))
+    is_first = ragged.nth_of_each(subject, cell) == 0
+    return float(np.mean(is_first & (holders(subject, cell) >= people)))
+
+
+def _design_labels(sheet: Sheet, labels: list[Column]) -> list[Column]:
+    """The fewest columns that name planned rows, which many of the subjects have once each."""
+    subject, chosen = sheet.rows.subject, list[Column]()
+    people = max(sheet.floor, (subject.max() + 1) / 3)
+    reached = _regularity(subject, [], people)
+    while labels and reached < 1:
+        gains = [_regularity(subject, [*chosen, v], people) for v in labels]
+        if max(gains) < reached + 0.05:
+            break
+        chosen.append(labels[int(np.argmax(gains))])
+        reached = max(gains)
+    return chosen if reached >= REGULAR else []
+
+
+def _tells_quantities(label: Column, changing: list[Column]) -> bool:
+    """Whether its levels are different tests, and not times: they come on the same dates."""
+    dates = [v for v in changing if v.is_date]
+    if not dates:
+        return names.suggests(names.ENDPOINT, label.name)
+    subject = label.sheet.rows.subject
+    occasions = ragged.codes_of(subject, dates[0].codes).max() + 1
+    return ragged.codes_of(subject, dates[0].codes, label.codes).max() + 1 > 1.5 * occasions

@@ -1,0 +1,127 @@
+"""Some columns of a table, drawn given what is known of their rows.
+
+The column plan finds which of them follow from the others, or from what is known. The free ones
+are drawn as covariates or, where they are measured on planned rows, as measurements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
+from synpmx_frames.generate.columns.plan import Heading
+from synpmx_frames.generate.covariates import (
+    Traits,
+    draw_covariates,
+    fit_covariates,
+    innovations,
+)
+from synpmx_frames.generate.disclosure.uncertainty import subject_scores
+from synpmx_frames.generate.distribution import correlation_within
+from synpmx_frames.generate.linked.measurements import draw_measurement
+from synpmx_frames.generate.linked.sides import Run, Side
+from synpmx_frames.table import ragged
+from synpmx_frames.table.roles import Roles
+
+SUBJECT = "(subject)"
+
+
+@dataclass(frozen=True)
+class Part:
+    columns: dict[str, pl.Series]
+    headings: dict[str, Heading]
+    traits: tuple[Traits, Traits]  # of the real and the synthetic subjects that have rows
+
+    @property
+    def comparable(self) -> list[str]:
+        """The columns whose values mean the same in the real table and the synthetic one."""
+        return [name for name, own in self.headings.items() if own.labels in ("real", "none")]
+
+
+def draw_part(
+    table: pl.DataFrame, real: Side, made: Side, run: Run, released: Collection[str] = ()
+) -> Part:
+    """`table` has a row for each of `real`. The labels of the `released` columns may leave."""
+    key = run.key if run.key in table.columns else SUBJECT
+    given = {name: column for name, column in real.given.items() if name not in table.columns}
+    frame = pl.DataFrame({key: real.subject} | table.to_dict() | given)
+    own, declared = set(table.columns), run.declared
+    derived = {
+        name: sql
+        for name, sql in declared.derived.items()
+        if name in own and set(pl.sql_expr(sql).meta.root_names()) <= set(frame.columns)
+    }
+    hide = tuple(name for name in declared.hide if name in own)
+    keep = tuple(sorted(own.intersection([*released, *declared.keep]) - {*hide, *derived, key}))
+    roles = Roles(id=key, keep=keep, hide=hide, derived=derived)
+    reduction = reduce_table(frame, roles, run.floor, given)
+
+    headings = {heading.name: heading for heading in reduction.plan.header}
+    drawn = {name: headings[name].spelling.read(made.given[name]) for name in given}
+    drawn |= {name: pl.Series(made.subject) for name in (key, reduction.roles.person) if name}
+    free, traits = _draw_free(reduction.data.drop(*drawn), reduction, real, made, run)
+    whole = rebuild(reduction.plan, pl.DataFrame(drawn | free), run.rng)
+
+    headings = {name: headings[name] for name in table.columns}
+    run.stand_ins += [n for n, h in headings.items() if h.labels == "stand-ins" and n not in hide]
+    run.placeholders += [n for n, h in headings.items() if h.labels == "placeholder"]
+    return Part({name: whole[name] for name in table.columns}, headings, traits)
+
+
+def _draw_free(
+    free: pl.DataFrame, reduction: Reduction, real: Side, made: Side, run: Run
+) -> tuple[dict[str, pl.Series], tuple[Traits, Traits]]:
+    heads, made_heads = (np.flatnonzero(ragged.opens(side.subject)) for side in (real, made))
+    labels = [c.name for c in free if not c.dtype.is_numeric() or c.name in reduction.categories]
+    is_by_row = real.planned is not None and len(np.unique(real.planned[heads])) > 1
+    measured = [
+        c
+        for c in free
+        if real.planned is not None
+        and c.name not in labels
+        and c.count()
+        and (c.name not in reduction.roles.covariates or (is_by_row and len(heads) == len(real)))
+    ]
+    free = free.drop(c.name for c in measured)
+    fixed = [name for name in free.columns if name in reduction.roles.covariates]
+
+    own, made_own = real.of(heads), made.of(made_heads)
+    traits = own.traits(of_subjects=True), made_own.traits(of_subjects=True)
+    drawn: dict[str, pl.Series] = {}
+    if fixed:
+        model, _ = fit_covariates(
+            free.select(fixed)[heads], labels, own.arm, own.subject, run.floor, given=traits[0]
+        )
+        scores = subject_scores(len(made_own), model.size, 1 / np.sqrt(len(own)), run.rng)
+        columns, _ = draw_covariates(model, made_own.arm, scores, 0, run.rng, traits[1])
+        drawn |= {n: c.gather(ragged.codes_of(made.subject)) for n, c in columns.items()}
+
+    gaps = {f"({c.name} is empty)": c.is_null() for c in measured if c.has_nulls()}
+    if changing := free.drop(fixed).to_dict() | gaps:
+        drawn |= _draw_changing(pl.DataFrame(changing), labels, real, made, run)
+    for column in measured:
+        is_empty = drawn.pop(f"({column.name} is empty)", pl.Series([False] * len(made)))
+        rows, values = np.flatnonzero(~is_empty.to_numpy()), np.full(len(made), np.nan)
+        known = column.cast(pl.Float64).to_numpy()
+        if len(rows) and len(np.unique(real.subject[~np.isnan(known)])) >= run.floor:
+            values[rows] = draw_measurement(known, real, made.of(rows), run)
+        drawn[column.name] = pl.Series(values, nan_to_null=True)
+    return {c.name: c.clear(len(made)) for c in free} | drawn, traits
+
+
+def _draw_changing(
+    table: pl.DataFrame, labels: list[str], real: Side, made: Side, run: Run
+) -> dict[str, pl.Series]:
+    """Each row is drawn as a subject's covariates are, with scores that a subject's rows share."""
+    model, traits = fit_covariates(
+        table, labels, real.arm, real.subject, run.floor, given=real.traits(of_subjects=False)
+    )
+    shared = np.array([correlation_within(z, real.subject) for z in innovations(model, traits).T])
+    of_subject = run.rng.standard_normal((len(made.subjects), model.size))[made.subject]
+    of_row = run.rng.standard_normal((len(made), model.size))
+    scores = np.sqrt(shared) * of_subject + np.sqrt(1 - shared) * of_row
+    return draw_covariates(model, made.arm, scores, 0, run.rng, made.traits(of_subjects=False))[0]

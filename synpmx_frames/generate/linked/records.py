@@ -1,0 +1,377 @@
+"""One table with several rows a subject, drawn given the subjects.
+
+Its columns are made from the outside in: those of the subject table, those with one value a
+subject, those of the planned rows, those that a visit's rows share, and each parameter's own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.columns import names
+from synpmx_frames.generate.columns.history import Rows
+from synpmx_frames.generate.columns.identifiers import find_identifiers
+from synpmx_frames.generate.columns.labels import replace_labels
+from synpmx_frames.generate.columns.reduction import open_sheet
+from synpmx_frames.generate.columns.rules import Identifier
+from synpmx_frames.generate.columns.sheet import EXCEPTIONS, Column, Sheet
+from synpmx_frames.generate.linked import baselines, cdisc, context
+from synpmx_frames.generate.linked.dates import START, draw_dates
+from synpmx_frames.generate.linked.layout import Layout, find_layout, usual_order
+from synpmx_frames.generate.linked.parts import SUBJECT, draw_part
+from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_members, draw_visits
+from synpmx_frames.generate.linked.sides import ORIGIN, Run, Side, Subjects, as_stamps
+from synpmx_frames.generate.linked.subjects import add_columns
+from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import as_text, blanks
+from synpmx_frames.table.roles import Roles
+
+PLANNED, VISIT = "(planned row)", "(visit)"
+
+
+def draw_table(
+    name: str,
+    table: pl.DataFrame,
+    subject: np.ndarray,
+    kind: str | None,
+    subjects: tuple[Subjects, Subjects],
+    run: Run,
+) -> pl.DataFrame:
+    """`table` is sorted by `subject`, the position of each row's subject among the real ones."""
+    real, made = subjects
+    members = real.rows(np.unique(subject)), made.rows(draw_members(name, subject, real, made, run))
+    if not len(members[1]):
+        return table.clear()
+    shared = [c.name for c in table if c.name == run.key or _agrees(c, real, subject)]
+    own = table.drop(shared)
+    sheet, released = _labelled(own, subject, run)
+    heads, columns = sheet.heads, [sheet[column] for column in own.columns]
+    fixed = [v.name for v in columns if v.is_fixed and not _is_counter(v)]
+
+    drawn = Drawing(own, subject, sheet, released, run)
+    of_members = (
+        add_columns(own.select(fixed)[heads], *members, run, released).columns if fixed else {}
+    )
+    if len(heads) == len(subject):
+        owner = members[1].subject
+        drawn.columns = {v.name: pl.ones(len(owner), pl.Int64, eager=True) for v in columns}
+    else:
+        owner = drawn.draw_rows([v for v in columns if v.name not in fixed], kind, *members)
+    position = np.searchsorted(members[1].subject, owner)
+    result = drawn.columns | {n: column.gather(position) for n, column in of_members.items()}
+    result |= {n: _like(made.columns[n].gather(owner), table[n]) for n in shared}
+    return pl.DataFrame({column: result[column] for column in table.columns})
+
+
+def _agrees(column: pl.Series, real: Subjects, subject: np.ndarray) -> bool:
+    """Whether it repeats a column that the subjects have already, in all but a rare few."""
+    if column.name not in real.columns:
+        return False
+    pair = (as_text(own) for own in (column, real.columns[column.name].gather(subject)))
+    here, there = (text.set(blanks(text), None) for text in pair)
+    differing = np.unique(subject[here.ne_missing(there).to_numpy()])
+    return len(differing) <= EXCEPTIONS * len(np.unique(subject))
+
+
+def _like(column: pl.Series, template: pl.Series) -> pl.Series:
+    return as_text(column) if template.dtype == pl.String else column
+
+
+def _labelled(table: pl.DataFrame, subject: np.ndarray, run: Run) -> tuple[Sheet, list[str]]:
+    """The whole table settles which labels leave: within one test, its name follows nothing."""
+    frame = pl.DataFrame({SUBJECT: subject} | table.to_dict())
+    sheet, ids = open_sheet(frame, Roles(id=SUBJECT), run.floor)
+    hidden = tuple(name for name in run.declared.hide if name in table.columns)
+    find_identifiers(sheet, ids, hidden)
+    replace_labels(
+        sheet, [*run.declared.keep, *cdisc.named(cdisc.CONTROLLED, frame.columns)], hidden
+    )
+    return sheet, [v.name for v in sheet.others if v.labels == "real" and v.is_text]
+
+
+def _is_counter(v: Column) -> bool:
+    """Whether it numbers each subject's rows, in whatever order."""
+    subject = v.sheet.rows.subject
+    if v.is_date or v.labels != "real" or not (v.is_whole and v.is_filled.all()):
+        return False
+    if ragged.nth_of_each(subject, v.codes).any():
+        return False
+    is_named = names.suggests(cdisc.SEQUENCE, v.name)
+    return is_named or bool(((v.x >= 1) & (v.x <= np.bincount(subject)[subject])).all())
+
+
+@dataclass
+class Drawing:
+    """The columns that change within subjects, while they are drawn."""
+
+    table: pl.DataFrame
+    subject: np.ndarray
+    sheet: Sheet
+    released: list[str]
+    run: Run
+    columns: dict[str, pl.Series] = field(default_factory=dict)
+
+    def draw_rows(
+        self, changing: list[Column], kind: str | None, members: Side, made_members: Side
+    ) -> np.ndarray:
+        """Fills `columns`, and returns the subject of each row."""
+        counters = [v for v in changing if _is_counter(v)]
+        fresh = [v for v in changing if v.labels == "fresh"]
+        changing = [v for v in changing if v not in counters + fresh]
+        layout = find_layout(self.sheet, changing, kind)
+        rows, made_rows = self._schedule(layout, members, made_members)
+        source = rows["row"].to_numpy()
+        sides = [
+            replace(
+                side.subjects.rows(own["subject"].to_numpy()),
+                planned=own["planned"].to_numpy() if layout.is_planned else None,
+            )
+            for side, own in ((members, rows), (made_members, made_rows))
+        ]
+        waiting = [v for v in changing if v not in (layout.start, layout.end)]
+        if len(made_rows):
+            if layout.is_planned:
+                sides = self._carry(waiting, source, sides)
+            sides = self._draw_visits(layout, waiting, (rows, made_rows), sides)
+            if waiting:
+                self._draw_parameters(layout, waiting, (rows, made_rows), sides)
+        for v in changing:
+            self.columns.setdefault(v.name, self.table[v.name].clear(len(made_rows)))
+
+        made = sides[1]
+        order = self._order(layout, np.arange(len(self.subject)), made)
+        for v in counters:
+            number = np.zeros(len(made), int)
+            number[self._order(layout, v.x, made)] = ragged.position_in_run(made.subject) + 1
+            self.columns[v.name] = self._written(v, pl.Series(number))
+        self.columns = {name: column.gather(order) for name, column in self.columns.items()}
+        for v in fresh:
+            assert v.step and isinstance(v.step.rule, Identifier)
+            parts = tuple(p for p in v.step.rule.parts if not p.column)
+            rule = v.step.rule.model_copy(update={"parts": parts})
+            ids = rule.values(Rows({}, Roles(), len(made), self.run.rng), v.name)
+            is_empty = self.run.rng.random(len(made)) >= v.is_filled.mean()
+            self.columns[v.name] = ids.set(pl.Series(is_empty), None)
+        return made.subject
+
+    def _written(self, v: Column, values: pl.Series) -> pl.Series:
+        assert v.spelling
+        return v.spelling.write(values, self.run.rng.random(len(values)))
+
+    def _schedule(
+        self, layout: Layout, real: Side, made: Side
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The real rows that enough people have and the synthetic ones, by subject and visit."""
+        start = layout.start.x if layout.start else np.full(len(self.subject), np.nan)
+        rows = pl.DataFrame(
+            {"subject": self.subject, "start": start}
+            | {name: getattr(layout, name) for name in ("visit", "planned", "block")}
+        ).with_row_index("row")
+        rows = rows.filter(pl.col("planned") >= 0).sort("subject", "visit", "planned", "start")
+        if not layout.is_planned:
+            subject = draw_events(self.subject, real, made, self.run)
+            made_rows = pl.DataFrame({"subject": subject}).with_row_index("block")
+            return rows, made_rows.with_columns(visit=0, planned=0)
+        ends = context.last_dates(real.subjects) if layout.start else []
+        made_rows, pattern = draw_visits(rows, real, made, ends, self.run)
+        block = pl.struct("subject", "visit").rle_id()
+        return rows.with_columns(pattern=pattern), made_rows.with_columns(block=block)
+
+    def _carry(self, waiting: list[Column], source: np.ndarray, sides: list[Side]) -> list[Side]:
+        """Columns that the planned row settles, such as its visit, test, unit and nominal time."""
+        real, made = sides
+        assert real.planned is not None and made.planned is not None
+        example = source[
+            ragged.first_rows(np.ones(len(real), bool), real.planned, real.planned.max() + 1)
+        ]
+        for v in [v for v in waiting if not v.is_date and v.labels != "placeholder"]:
+            if (v.codes[source] != v.codes[example[real.planned]]).any():
+                continue
+            waiting.remove(v)
+            is_real = v.labels == "real"
+            column = self.table[v.name] if is_real else self._written(v, v.series)
+            self.columns[v.name] = column.gather(example[made.planned])
+            if not is_real and v.name not in self.run.declared.hide:
+                self.run.stand_ins.append(v.name)
+            if is_real and not v.is_text:
+                real = real.knowing({v.name: column.gather(source)})
+                made = made.knowing({v.name: self.columns[v.name]})
+        return [real, made]
+
+    def _draw_visits(
+        self,
+        layout: Layout,
+        waiting: list[Column],
+        tables: tuple[pl.DataFrame, pl.DataFrame],
+        sides: list[Side],
+    ) -> list[Side]:
+        """The dates and the other columns that the rows of one visit or event share."""
+        blocks = [ragged.codes_of(rows["block"]) for rows in tables]
+        heads = [ragged.first_of_each(block) for block in blocks]
+        source, first = tables[0]["row"].to_numpy(), heads[0]
+        visits = [rows["visit"].to_numpy()[own] for rows, own in zip(tables, heads, strict=True)]
+        events = []
+        for side, own, visit in zip(sides, heads, visits, strict=True):
+            side = side.of(own)
+            side = replace(side, planned=visit if layout.is_planned else None)
+            events.append(context.described(side, visit if layout.is_planned else None))
+        real, made = context.with_dates(*events)
+        if layout.start and ORIGIN in real.subjects.dates:
+            real, made = self._draw_dates(layout, source[first], (real, made), visits, heads[1])
+            for v in filter(None, (layout.start, layout.end)):
+                self.columns[v.name] = self.columns[v.name].gather(blocks[1])
+        else:
+            real, made = (context.dosed(side, np.full(len(side), -np.inf)) for side in (real, made))
+
+        has_tests = layout.parameter.any()
+        says_much = not has_tests or len(first) < len(source) / 2
+        names_ = [
+            v.name
+            for v in waiting
+            if (says_much or v.is_date)
+            and (v.codes[source] == v.codes[source[first]][blocks[0]]).all()
+        ]
+        if names_:
+            table = self.table.select(names_)[source[first]]
+            part = draw_part(table, real, made, self.run, self.released)
+            self.columns |= {
+                name: column.gather(blocks[1]) for name, column in part.columns.items()
+            }
+            waiting[:] = [v for v in waiting if v.name not in names_]
+            real = real.knowing({name: table[name] for name in part.comparable})
+            made = made.knowing({name: part.columns[name] for name in part.comparable})
+        # Each row keeps the cells of its own planned row, and not those of its visit's first.
+        return [
+            replace(event.of(block), planned=side.planned).knowing(side.given)
+            for event, block, side in zip((real, made), blocks, sides, strict=True)
+        ]
+
+    def _draw_dates(
+        self,
+        layout: Layout,
+        source: np.ndarray,
+        sides: tuple[Side, Side],
+        visits: list[np.ndarray],
+        made_heads: np.ndarray,
+    ) -> tuple[Side, Side]:
+        assert layout.start
+        others = context.landmarks(*sides)
+        labels = cdisc.among(["VISIT"], self.columns)
+        if labels:
+            named = self.table[labels[0]].gather(source), self.columns[labels[0]].gather(made_heads)
+            for side, dates, label in zip(sides, others, named, strict=True):
+                dates |= context.same_visit(side, label)
+        if not layout.is_planned:
+            visits = [
+                side.codes.get(FOLLOW_UP, visit) for side, visit in zip(sides, visits, strict=True)
+            ]
+
+        for v in filter(None, (layout.start, layout.end)):
+            is_start = v is layout.start
+            drawn, *marks = draw_dates(
+                v.x[source],
+                sides,
+                others,
+                (visits[0], visits[1]),
+                self.run,
+                is_start and layout.is_planned,
+            )
+            self.columns[v.name] = self._written(v, pl.Series(drawn, nan_to_null=True))
+            known = []
+            for side, dates, days, mark in zip(
+                sides, others, (v.x[source], drawn), marks, strict=True
+            ):
+                side = side.knowing({v.name: as_stamps(days)}, **{f"(day of {v.name})": mark})
+                if is_start:
+                    side = context.dosed(side, days)
+                    dates |= {START: days} | (
+                        context.next_start(side, days) if layout.is_planned else {}
+                    )
+                elif layout.is_planned:
+                    label = side.given["(visit)"].set(pl.Series(np.isnan(days)), "open")
+                    side = side.knowing({"(visit, if it has ended)": label})
+                known.append(side)
+            if is_start and labels:
+                for side, label, dates in zip(sides, named, others, strict=True):
+                    context.remember_visits(side, label, dates[START])
+            sides = known[0], known[1]
+        return sides
+
+    def _draw_parameters(
+        self,
+        layout: Layout,
+        waiting: list[Column],
+        tables: tuple[pl.DataFrame, pl.DataFrame],
+        sides: list[Side],
+    ) -> None:
+        """Each parameter has its own relations: one factor between units, one normal range."""
+        source = tables[0]["row"].to_numpy()
+        of_planned = np.zeros(layout.planned.max() + 1, int)
+        of_planned[layout.planned[source]] = layout.parameter[source]
+        parameters = []
+        for index, (side, rows) in enumerate(zip(sides, tables, strict=True)):
+            planned = rows["planned"].to_numpy()
+            label = pl.Series(planned).cast(pl.String) + "."
+            codes = {PLANNED: planned} | {"(rows)": rows["pattern"].to_numpy()}
+            sides[index] = side.knowing({PLANNED: "row " + label}, **codes)
+            parameters.append(of_planned[planned])
+        own = [v.name for v in waiting]
+        found = baselines.find_baselines(self.sheet, self.table, layout.parameter)
+        found = [name for name in found if name in own and name not in self.run.declared.hide]
+        later = cdisc.named(baselines.FROM_BASELINE, own) if found else []
+        first = [name for name in own if name not in found + later]
+        self._draw_each(first, source, parameters, sides)
+        for name in found:
+            values = self.columns[baselines.SOURCES[name]]
+            self.columns[name] = baselines.at_baseline(
+                values, self.columns, sides[1].subject, parameters[1]
+            )
+        known = [
+            n
+            for n in (*found, *map(baselines.SOURCES.get, found))
+            if self.sheet[n].labels == "real"
+        ]
+        real = sides[0].knowing({name: self.table[name].gather(source) for name in known})
+        self._draw_each(
+            later, source, parameters, [real, sides[1].knowing({n: self.columns[n] for n in known})]
+        )
+
+    def _draw_each(
+        self,
+        columns: list[str],
+        source: np.ndarray,
+        parameters: list[np.ndarray],
+        sides: list[Side],
+    ) -> None:
+        if not columns:
+            return
+        table, parts, filled = self.table.select(columns), [], []
+        members = (ragged.members(own, parameters[0].max() + 1) for own in parameters)
+        for rows, made_rows in zip(*members, strict=True):
+            if len(made_rows):
+                real, made = context.trimmed(sides[0].of(rows), sides[1].of(made_rows))
+                part = draw_part(table[source[rows]], real, made, self.run, self.released)
+                parts.append(pl.DataFrame(part.columns))
+                filled.append(made_rows)
+        self.columns |= pl.concat(parts, how="vertical_relaxed")[
+            np.argsort(np.concatenate(filled))
+        ].to_dict()
+
+    def _order(self, layout: Layout, place: np.ndarray, made: Side) -> np.ndarray:
+        """The synthetic rows in the order that `place` gives the real ones within subjects."""
+        if made.planned is None:
+            days = (
+                made.given[layout.start.name]
+                if layout.start and layout.start.name in made.given
+                else None
+            )
+            rank = np.zeros(len(made)) if days is None else days.to_physical().to_numpy()
+        else:
+            rows = np.lexsort((place, self.subject))
+            rows = rows[layout.planned[rows] >= 0]
+            usual = usual_order(layout.planned[rows], self.subject[rows], layout.planned.max() + 1)
+            rank = usual[made.planned]
+        return np.lexsort((rank, made.subject))

@@ -1,0 +1,101 @@
+"""Which rows each synthetic subject has in a table."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.linked.measurements import draw_measurement
+from synpmx_frames.generate.linked.sides import ORIGIN, Run, Side, Subjects, draw_codes
+from synpmx_frames.generate.sharing import fingerprints, holders
+from synpmx_frames.table import ragged
+
+FOLLOW_UP = "(follow-up)"
+WINDOW = (-14, -3, 0, 3, 14)  # days from a visit's usual day, within which it may still take place
+
+
+def draw_members(
+    name: str, held: np.ndarray, real: Subjects, made: Subjects, run: Run
+) -> np.ndarray:
+    """The synthetic subjects who have rows. `held` are the real ones."""
+    everyone, made_everyone = (side.rows(np.arange(len(side))) for side in (real, made))
+    is_in = np.isin(everyone.subject, held).astype(int)
+    made_in = draw_codes(is_in, everyone, made_everyone, run, of_subjects=True)
+    # Each arm keeps its own share, so that nobody who failed screening gets a dose.
+    for arm in np.flatnonzero(np.bincount(real.arm) >= run.floor):
+        own, made_own = np.flatnonzero(real.arm == arm), np.flatnonzero(made.arm == arm)
+        sides = everyone.of(own), made_everyone.of(made_own)
+        made_in[made_own] = draw_codes(is_in[own], *sides, run, of_subjects=True)
+    real.traits.codes[f"(in {name})"], made.traits.codes[f"(in {name})"] = is_in, made_in
+    return np.flatnonzero(made_in)
+
+
+def draw_events(subject: np.ndarray, real: Side, made: Side, run: Run) -> np.ndarray:
+    """The subject of each synthetic event. `real` and `made` have a row a member."""
+    counts = np.bincount(subject)[real.subject].astype(float)
+    drawn = draw_measurement(counts, real, made, run, by_arm=True)
+    return made.subject.repeat(drawn.clip(1).astype(int))
+
+
+def draw_visits(
+    rows: pl.DataFrame, real: Side, made: Side, ends: list[str], run: Run
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """The synthetic rows, by subject and visit; and which set of rows each real row is part of.
+
+    Both tables have the columns subject, visit and planned; `rows` also has block and start.
+    At each visit, a subject has none of its rows or a set that several people have. That depends on
+    the arm, on the visit before, and on whether the dates in `ends` leave time for it.
+    """
+    subject, visit, planned, start = (
+        rows[n].to_numpy() for n in ("subject", "visit", "planned", "start")
+    )
+    block = ragged.codes_of(rows["block"])
+    heads = ragged.first_of_each(block)
+    prints = fingerprints(block, len(heads), planned)
+    is_shared = (holders(subject[heads], ragged.codes_of(prints)) >= run.floor)[block]
+    pattern, parts = np.zeros(len(rows), int), []
+    sides = real, made
+    before = [np.zeros(len(side), int) for side in sides]
+    latest = [np.zeros(len(side), int) for side in sides]
+
+    for code, own in enumerate(ragged.members(visit, visit.max() + 1)):
+        if not len(own):
+            continue
+        # A rare set of rows gives way to those that most have at this visit, if any.
+        held = np.bincount(planned[own])
+        sets = [
+            np.zeros(0, int),
+            np.flatnonzero(held >= min(held.max(), len(np.unique(block[own])) / 2)),
+        ]
+        shared = own[is_shared[own]]
+        _, first, pattern[shared] = np.unique(prints[block[shared]], True, True)
+        pattern[shared] += 1
+        pattern[own] += 1
+        sets += [np.sort(planned[shared[block[shared] == block[shared[at]]]]) for at in first]
+
+        chosen = np.zeros(len(real), int)
+        chosen[np.searchsorted(real.subject, subject[own])] = pattern[own]
+        known = [{"(before)": b, "(latest)": at} for b, at in zip(before, latest, strict=True)]
+        days = start[own] - real.subjects.dates[ORIGIN][subject[own]] if ends else np.zeros(0)
+        for name in ends if np.isfinite(days).any() else ():
+            for side, codes in zip(sides, known, strict=True):
+                dates = side.subjects.dates
+                left = (np.floor(dates[name]) - np.floor(dates[ORIGIN]))[side.subject]
+                codes[name] = np.digitize(left - np.floor(np.nanmedian(days)), WINDOW)
+        asked = [side.knowing({}, **codes) for side, codes in zip(sides, known, strict=True)]
+        attends = draw_codes((chosen > 0).astype(int), *asked, run) > 0
+        drawn, there = np.zeros(len(made), int), np.flatnonzero(chosen)
+        drawn[attends] = draw_codes(
+            chosen[there], asked[0].of(there), asked[1].of(np.flatnonzero(attends)), run
+        ).clip(1)
+        before = [(now > 0).astype(int) for now in (chosen, drawn)]
+        latest = [
+            np.where(now > 0, code + 1, at) for now, at in zip((chosen, drawn), latest, strict=True)
+        ]
+
+        sizes = np.array(list(map(len, sets)))
+        owner, place = ragged.spread(sizes[drawn])
+        made_planned = np.concatenate(sets)[(np.cumsum(sizes) - sizes)[drawn[owner]] + place]
+        part = {"subject": made.subject[owner], "visit": np.full(len(owner), code)}
+        parts.append(pl.DataFrame(part | {"planned": made_planned, "pattern": drawn[owner]}))
+    return pl.concat(parts).sort("subject", "visit", maintain_order=True), pattern

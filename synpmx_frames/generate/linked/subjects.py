@@ -1,0 +1,143 @@
+"""The subject table, which every other table is drawn from."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.columns import names
+from synpmx_frames.generate.columns.spelling import spelling_of
+from synpmx_frames.generate.covariates import ARM, Traits
+from synpmx_frames.generate.linked import cdisc
+from synpmx_frames.generate.linked.dates import draw_dates
+from synpmx_frames.generate.linked.parts import Part, draw_part
+from synpmx_frames.generate.linked.schedule import FOLLOW_UP
+from synpmx_frames.generate.linked.sides import (
+    ORIGIN,
+    Run,
+    Side,
+    Subjects,
+    as_stamps,
+    days_of,
+    joint_codes,
+)
+
+RANK = "(rank of the time on study)"
+BAND_PEOPLE, MAX_BANDS = 20, 8  # of the length of follow-up
+
+
+def draw_subjects(
+    table: pl.DataFrame, spans: pl.DataFrame, n: int, run: Run
+) -> tuple[Subjects, Subjects]:
+    """The real subjects and n synthetic ones. `spans` has each one's first and last date elsewhere.
+
+    The arm and the first and last dose come first, so that the time on study keeps its distribution
+    in each arm and the other columns can depend on it.
+    """
+    real, made = (Subjects(Traits(np.zeros(size, int))) for size in (table.height, n))
+    dates = {
+        column.name: days
+        for column in table.drop(run.key, *run.declared.hide, strict=False)
+        if not names.suggests(cdisc.BIRTH, column.name) and (days := days_of(column)) is not None
+    }
+    dates = {name: days for name, days in dates.items() if np.sum(~np.isnan(days)) >= run.floor}
+    if len({np.floor(days).tobytes() for days in dates.values()}) < 2:
+        table = table.hstack([as_stamps(c.to_numpy()).alias(c.name) for c in spans if c.count()])
+        dates |= {column.name: column.to_numpy() for column in spans if column.count()}
+    main = _first_and_last(dates)
+    arms = [name for name in cdisc.named(names.ARM, table.columns) if table[name].n_unique() > 1]
+    first = table.select(
+        n for n in (*arms[::-1], *main[:1]) if n not in (run.key, *run.declared.derived)
+    )
+    if main:
+        origin = _origin(dates, main[0])
+        first = pl.DataFrame({ORIGIN: as_stamps(origin)} | first.to_dict())
+    last = main[1] if len(main) > 1 and main[1] not in run.declared.derived else None
+    if last:
+        lengths = pl.Series(dates[last] - origin, nan_to_null=True)
+        ranks = lengths.rank("random", seed=int(run.rng.integers(2**31)))
+        first = first.with_columns(((ranks - 0.5) / lengths.count()).alias(RANK))
+
+    everyone = [side.rows(np.arange(len(side))) for side in (real, made)]
+    if first.width:
+        part = add_columns(first, *everyone, run)
+        codes = [list(traits.codes.values()) for traits in part.traits]
+        for side, traits, arm in zip((real, made), part.traits, joint_codes(*codes), strict=True):
+            side.traits = traits
+            traits.codes[ARM] = arm
+    if last:
+        _draw_last_date(table[last], *everyone, run)
+    part = add_columns(table.drop(*real.columns, strict=False), *everyone, run)
+    real.traits, made.traits = part.traits
+    return real, made
+
+
+def add_columns(
+    table: pl.DataFrame, real: Side, made: Side, run: Run, released: list[str] | None = None
+) -> Part:
+    """Draw columns with one value a subject. Subjects keep what an earlier table gave them."""
+    known = [
+        side.knowing({name: c.gather(side.subject) for name, c in side.subjects.given.items()})
+        for side in (real, made)
+    ]
+    part = draw_part(table, *known, run, released or cdisc.named(cdisc.CONTROLLED, table.columns))
+    for name in (name for name in table.columns if name not in real.subjects.columns):
+        heading = part.headings[name]
+        for side, column in ((real, table[name]), (made, part.columns[name])):
+            position = np.full(len(side.subjects), -1)
+            position[side.subject] = np.arange(len(side))
+            column = column.gather(pl.Series(position).replace(-1, None))
+            side.subjects.columns[name] = column
+            if (name in part.comparable and table[name].n_unique() > 1) or name == ORIGIN:
+                side.subjects.given[name] = column
+            is_date = heading.spelling.holds == "date" and heading.labels == "none"
+            if is_date and table[name].count() and not names.suggests(cdisc.BIRTH, name):
+                side.subjects.dates[name] = heading.spelling.read(column).to_numpy()
+    return part
+
+
+def _first_and_last(dates: dict[str, np.ndarray]) -> list[str]:
+    """The dates of the first and the last dose or, by their values, of the start and the end."""
+    if not dates:
+        return []
+    counts = {name: np.sum(~np.isnan(days)) for name, days in dates.items()}
+    full = [name for name in dates if counts[name] >= max(counts.values()) / 2]
+    full.sort(key=lambda name: np.nanmean(dates[name]))
+    first = next(iter(cdisc.among(cdisc.FIRST_DOSE, full)), full[0])
+    later = [name for name in full if np.sum(dates[name] >= dates[first] + 1) > counts[first] / 2]
+    return [first, *(cdisc.among(cdisc.LAST_DOSE, later) or later[::-1])[:1]]
+
+
+def _origin(dates: dict[str, np.ndarray], first: str) -> np.ndarray:
+    """Where the first dose is missing, the date that others have closest to theirs stands in."""
+    origin = dates[first]
+    for days in sorted(dates.values(), key=lambda days: _distance(days, dates[first])):
+        origin = np.where(np.isnan(origin), np.floor(days), origin)
+    return np.where(np.isnan(origin), np.floor(np.nanmedian(origin)), origin)
+
+
+def _distance(days: np.ndarray, others: np.ndarray) -> float:
+    apart = np.abs(days - others)
+    return float(np.nanmean(apart)) if np.isfinite(apart).any() else np.inf
+
+
+def _draw_last_date(column: pl.Series, real: Side, made: Side, run: Run) -> None:
+    """Within the band of time on study that the subject's drawn rank lies in.
+
+    Bands keep the peak at the planned length, and let labels depend on the time on study.
+    """
+    sides, spelling = (real.subjects, made.subjects), spelling_of(column)
+    n_bands = np.clip(column.count() // BAND_PEOPLE, 1, MAX_BANDS)
+    for side in sides:
+        rank = side.given.pop(RANK).cast(pl.Float64).to_numpy()
+        band = 1 + (rank * n_bands).clip(0, n_bands - 1)
+        side.traits.codes[FOLLOW_UP] = np.nan_to_num(band).astype(int)
+    first, second = (side.traits.codes[FOLLOW_UP] for side in sides)
+    others = {ORIGIN: sides[0].dates[ORIGIN]}, {ORIGIN: sides[1].dates[ORIGIN]}
+    drawn, *_ = draw_dates(
+        spelling.read(column).to_numpy(), (real, made), others, (first, second), run
+    )
+    written = spelling.write(pl.Series(drawn, nan_to_null=True), run.rng.random(len(drawn)))
+    for side, cells in zip(sides, (column, written), strict=True):
+        side.columns[column.name] = side.given[column.name] = cells
+        side.dates[column.name] = spelling.read(cells).to_numpy()
