@@ -10,14 +10,14 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.linked import cdisc
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP
-from synpmx_frames.generate.linked.sides import ORIGIN, Side, Subjects, as_stamps, days_of
+from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, as_stamps, days_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, finite_numbers
 
 MAX_ENDS = 3
 
 
-def _distinct_dates(real: Subjects) -> list[str]:
+def _distinct_dates(real: Roster) -> list[str]:
     """One name for each different date, with the origin first."""
     first: dict[bytes, str] = {}
     for name in sorted(real.dates, key=lambda name: name != ORIGIN):
@@ -25,7 +25,7 @@ def _distinct_dates(real: Subjects) -> list[str]:
     return list(first.values())
 
 
-def last_dates(real: Subjects) -> list[str]:
+def last_dates(real: Roster) -> list[str]:
     """The dates that could end most subjects' records: the last dose, or the end of the study."""
     if ORIGIN not in real.dates:
         return []
@@ -34,7 +34,9 @@ def last_dates(real: Subjects) -> list[str]:
     return later[:MAX_ENDS]
 
 
-def landmarks(real: Side, made: Side) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def landmarks(
+    real: KnownRows, made: KnownRows
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     own = _distinct_dates(real.subjects)
     first, second = (
         {n: side.subjects.dates[n][side.subject] for n in own} for side in (real, made)
@@ -42,7 +44,7 @@ def landmarks(real: Side, made: Side) -> tuple[dict[str, np.ndarray], dict[str, 
     return first, second
 
 
-def described(side: Side, visit: np.ndarray | None) -> Side:
+def described(side: KnownRows, visit: np.ndarray | None) -> KnownRows:
     """With the subjects' arms, the length of their follow-up, and each row's place among theirs."""
     subjects, rows = side.subjects, side.subject
     given = {n: subjects.given[n].gather(rows) for n in cdisc.named(names.ARM, subjects.given)}
@@ -53,7 +55,7 @@ def described(side: Side, visit: np.ndarray | None) -> Side:
     return side.knowing(given, **codes)
 
 
-def with_dates(real: Side, made: Side) -> tuple[Side, Side]:
+def with_dates(real: KnownRows, made: KnownRows) -> tuple[KnownRows, KnownRows]:
     first, second = (
         side.knowing({name: as_stamps(days) for name, days in dates.items()})
         for side, dates in zip((real, made), landmarks(real, made), strict=True)
@@ -61,19 +63,19 @@ def with_dates(real: Side, made: Side) -> tuple[Side, Side]:
     return first, second
 
 
-def trimmed(real: Side, made: Side) -> tuple[Side, Side]:
+def trimmed(real: KnownRows, made: KnownRows) -> tuple[KnownRows, KnownRows]:
     """Without the given columns that say nothing of these rows, which keeps the search short."""
     kept = [name for name, column in real.given.items() if column.n_unique() > 1 or name == ORIGIN]
     first, second = (replace(side, given={n: side.given[n] for n in kept}) for side in (real, made))
     return first, second
 
 
-def next_start(side: Side, start: np.ndarray) -> dict[str, np.ndarray]:
+def next_start(side: KnownRows, start: np.ndarray) -> dict[str, np.ndarray]:
     following = np.where(ragged.closes(side.subject), np.nan, np.roll(start, -1))
     return {"(eve of the next)": np.floor(following) - 1, "(next start)": following}
 
 
-def same_visit(side: Side, label: pl.Series) -> dict[str, np.ndarray]:
+def same_visit(side: KnownRows, label: pl.Series) -> dict[str, np.ndarray]:
     """When an earlier table has each row's visit."""
     if (visits := side.subjects.visits) is None:
         return {}
@@ -82,14 +84,14 @@ def same_visit(side: Side, label: pl.Series) -> dict[str, np.ndarray]:
     return {"(same visit)": found["start"].to_numpy()}
 
 
-def remember_visits(side: Side, label: pl.Series, start: np.ndarray) -> None:
+def remember_visits(side: KnownRows, label: pl.Series, start: np.ndarray) -> None:
     own = pl.DataFrame({"subject": side.subject, "visit": as_text(label), "start": start})
     known = [] if side.subjects.visits is None else [side.subjects.visits]
     visits = pl.concat([*known, own.drop_nans().drop_nulls()])
     side.subjects.visits = visits.unique(["subject", "visit"], keep="first", maintain_order=True)
 
 
-def remember_doses(subjects: Subjects, table: pl.DataFrame, subject: np.ndarray, dose: str) -> None:
+def remember_doses(subjects: Roster, table: pl.DataFrame, subject: np.ndarray, dose: str) -> None:
     """From the exposure table, as it is written."""
     dates = cdisc.named(cdisc.START, table.columns) + cdisc.named(cdisc.COLLECTED, table.columns)
     dates.sort(key=lambda name: name in subjects.given)
@@ -99,7 +101,7 @@ def remember_doses(subjects: Subjects, table: pl.DataFrame, subject: np.ndarray,
     subjects.doses = doses.drop_nulls().drop_nans().sort("subject", "start", maintain_order=True)
 
 
-def dosed(side: Side, days: np.ndarray) -> Side:
+def dosed(side: KnownRows, days: np.ndarray) -> KnownRows:
     """With the latest dose on or before each day or, before any, the subject's first."""
     if (doses := side.subjects.doses) is None or not len(doses):
         return side

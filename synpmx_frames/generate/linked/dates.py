@@ -18,7 +18,7 @@ from synpmx_frames.generate.distribution import (
     fit_distribution,
     normal_scores,
 )
-from synpmx_frames.generate.linked.sides import ORIGIN, Run, Side, draw_codes
+from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Run, draw_codes
 from synpmx_frames.table import ragged
 
 Dates = Mapping[str, np.ndarray]
@@ -29,7 +29,7 @@ REDRAWS = 4  # of a date outside its bounds, before it is moved onto one
 
 def draw_dates(
     days: np.ndarray,
-    sides: tuple[Side, Side],
+    sides: tuple[KnownRows, KnownRows],
     others: tuple[Dates, Dates],
     visits: tuple[np.ndarray, np.ndarray],
     run: Run,
@@ -126,7 +126,7 @@ def _draw_free(
     y: np.ndarray,
     who: np.ndarray,
     bases: Dates,
-    made: Side,
+    made: KnownRows,
     made_bases: Dates,
     limits: tuple[np.ndarray, np.ndarray],
     run: Run,
@@ -163,7 +163,7 @@ def _draw_free(
     return drawn if is_timed else drawn + _draw_clock(y, who, made, run)
 
 
-def _draw_clock(y: np.ndarray, who: np.ndarray, made: Side, run: Run) -> np.ndarray:
+def _draw_clock(y: np.ndarray, who: np.ndarray, made: KnownRows, run: Run) -> np.ndarray:
     """A time of day, as a fraction of one."""
     seconds = np.round(y % 1 * DAY)
     step = 1 if (seconds % 60).any() else 60

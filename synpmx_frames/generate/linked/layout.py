@@ -23,7 +23,7 @@ MAX_PLANNED = 3000  # rows, since the time to order them grows with the square
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """The arrays are per row. `visit` and `planned` are -1 where few people have such a row."""
 
     start: Column | None
@@ -35,7 +35,7 @@ class Layout:
     planned: np.ndarray
 
 
-def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Layout:
+def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> TableLayout:
     """`changing` are the columns that differ between a subject's rows, without counters."""
     subject, n = sheet.rows.subject, sheet.rows.height
     start, end = _main_dates([v for v in changing if v.spelling and v.spelling.holds == "date"])
@@ -58,7 +58,7 @@ def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Layou
         visits = []
     if kind == "events" or not (is_finding or parameters or visits or kind):
         nothing = np.zeros(n, int)
-        return Layout(start, end, False, nothing, np.arange(n), nothing, nothing)
+        return TableLayout(start, end, False, nothing, np.arange(n), nothing, nothing)
 
     parameter, label = _codes(parameters, n), _codes(visits, n)
     if not visits and start and _regularity(subject, parameters, 0) == 1:
@@ -85,7 +85,7 @@ def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Layou
     order = usual_order(visit[block[heads]], subject[heads], visit.max() + 1)
     planned[is_shared] = ragged.codes_of(planned[is_shared])
     visit, planned = (np.where(is_shared, codes, -1) for codes in (order[visit[block]], planned))
-    return Layout(start, end, True, parameter, block, visit, planned)
+    return TableLayout(start, end, True, parameter, block, visit, planned)
 
 
 def usual_order(item: np.ndarray, subject: np.ndarray, n_items: int) -> np.ndarray:

@@ -16,7 +16,7 @@ import polars as pl
 from synpmx_frames.generate.covariates import draw_covariates, fit_covariates
 from synpmx_frames.generate.disclosure.uncertainty import subject_scores
 from synpmx_frames.generate.distribution import fit_distribution, normal_scores
-from synpmx_frames.generate.linked.sides import Run, Side, joint_codes
+from synpmx_frames.generate.linked.sides import KnownRows, Run, joint_codes
 from synpmx_frames.generate.precision import precision_of
 from synpmx_frames.generate.sharing import people_in
 from synpmx_frames.table import ragged
@@ -28,7 +28,7 @@ DOSE_EVIDENCE = 0.9  # dividing by the dose must leave at most this share of the
 
 
 def draw_measurement(
-    values: np.ndarray, real: Side, made: Side, run: Run, by_arm: bool = False
+    values: np.ndarray, real: KnownRows, made: KnownRows, run: Run, by_arm: bool = False
 ) -> np.ndarray:
     known = np.flatnonzero(~np.isnan(values))
     values, real = values[known], real.of(known)
@@ -93,7 +93,7 @@ def _within(values: np.ndarray, *cells: np.ndarray) -> float:
     return float(np.square(values - ragged.group_mean(values, cell, cell.max() + 1)[cell]).sum())
 
 
-def _follows_dose(values: np.ndarray, planned: np.ndarray, real: Side) -> bool:
+def _follows_dose(values: np.ndarray, planned: np.ndarray, real: KnownRows) -> bool:
     """Whether the dose explains what the planned row and the arm leave."""
     assert real.dose is not None
     rows = (values > 0) & (real.dose > 0)
@@ -106,7 +106,7 @@ def _follows_dose(values: np.ndarray, planned: np.ndarray, real: Side) -> bool:
     )
 
 
-def _arms_differ(scores: np.ndarray, planned: np.ndarray, real: Side) -> bool:
+def _arms_differ(scores: np.ndarray, planned: np.ndarray, real: KnownRows) -> bool:
     """The F test of arms within planned rows."""
     from scipy.special import fdtrc
 
@@ -118,7 +118,7 @@ def _arms_differ(scores: np.ndarray, planned: np.ndarray, real: Side) -> bool:
     return bool(fdtrc(fine - coarse, len(scores) - fine, max(ratio, 0)) < ARM_EVIDENCE)
 
 
-def _draw_scores(scores: np.ndarray, real: Side, made: Side, run: Run) -> np.ndarray:
+def _draw_scores(scores: np.ndarray, real: KnownRows, made: KnownRows, run: Run) -> np.ndarray:
     mean = np.nan_to_num(ragged.group_mean(scores, real.subject, len(real.subjects)))
     made_mean = _draw_means(mean, real, made, run)[made.subject]
     is_first, made_first = ragged.opens(real.subject), ragged.opens(made.subject)
@@ -151,7 +151,7 @@ def _draw_scores(scores: np.ndarray, real: Side, made: Side, run: Run) -> np.nda
     return drawn
 
 
-def _draw_means(mean: np.ndarray, real: Side, made: Side, run: Run) -> np.ndarray:
+def _draw_means(mean: np.ndarray, real: KnownRows, made: KnownRows, run: Run) -> np.ndarray:
     """Per synthetic subject. Later draws may depend on it, as diastolic does on systolic."""
     name = f"mean {len(real.subjects.traits)}"
     own, made_own = (side.subjects.rows(np.unique(side.subject)) for side in (real, made))

@@ -23,7 +23,7 @@ from synpmx_frames.generate.covariates import (
 from synpmx_frames.generate.disclosure.uncertainty import subject_scores
 from synpmx_frames.generate.distribution import correlation_within
 from synpmx_frames.generate.linked.measurements import draw_measurement
-from synpmx_frames.generate.linked.sides import Run, Side
+from synpmx_frames.generate.linked.sides import KnownRows, Run
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
 
@@ -31,7 +31,7 @@ SUBJECT = "(subject)"
 
 
 @dataclass(frozen=True)
-class Part:
+class DrawnColumns:
     columns: dict[str, pl.Series]
     headings: dict[str, Heading]
     traits: tuple[Traits, Traits]  # of the real and the synthetic subjects that have rows
@@ -43,8 +43,8 @@ class Part:
 
 
 def draw_part(
-    table: pl.DataFrame, real: Side, made: Side, run: Run, released: Collection[str] = ()
-) -> Part:
+    table: pl.DataFrame, real: KnownRows, made: KnownRows, run: Run, released: Collection[str] = ()
+) -> DrawnColumns:
     """`table` has a row for each of `real`. The labels of the `released` columns may leave."""
     key = run.key if run.key in table.columns else SUBJECT
     given = {name: column for name, column in real.given.items() if name not in table.columns}
@@ -69,11 +69,11 @@ def draw_part(
     headings = {name: headings[name] for name in table.columns}
     run.stand_ins += [n for n, h in headings.items() if h.labels == "stand-ins" and n not in hide]
     run.placeholders += [n for n, h in headings.items() if h.labels == "placeholder"]
-    return Part({name: whole[name] for name in table.columns}, headings, traits)
+    return DrawnColumns({name: whole[name] for name in table.columns}, headings, traits)
 
 
 def _draw_free(
-    free: pl.DataFrame, reduction: Reduction, real: Side, made: Side, run: Run
+    free: pl.DataFrame, reduction: Reduction, real: KnownRows, made: KnownRows, run: Run
 ) -> tuple[dict[str, pl.Series], tuple[Traits, Traits]]:
     heads, made_heads = (np.flatnonzero(ragged.opens(side.subject)) for side in (real, made))
     labels = [c.name for c in free if not c.dtype.is_numeric() or c.name in reduction.categories]
@@ -114,7 +114,7 @@ def _draw_free(
 
 
 def _draw_changing(
-    table: pl.DataFrame, labels: list[str], real: Side, made: Side, run: Run
+    table: pl.DataFrame, labels: list[str], real: KnownRows, made: KnownRows, run: Run
 ) -> dict[str, pl.Series]:
     """Each row is drawn as a subject's covariates are, with scores that a subject's rows share."""
     model, traits = fit_covariates(

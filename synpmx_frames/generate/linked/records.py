@@ -20,10 +20,10 @@ from synpmx_frames.generate.columns.rules import Identifier
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS, Column, Sheet
 from synpmx_frames.generate.linked import baselines, cdisc, context
 from synpmx_frames.generate.linked.dates import START, draw_dates
-from synpmx_frames.generate.linked.layout import Layout, find_layout, usual_order
+from synpmx_frames.generate.linked.layout import TableLayout, find_layout, usual_order
 from synpmx_frames.generate.linked.parts import SUBJECT, draw_part
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_members, draw_visits
-from synpmx_frames.generate.linked.sides import ORIGIN, Run, Side, Subjects, as_stamps
+from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, as_stamps
 from synpmx_frames.generate.linked.subjects import add_columns
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, blanks
@@ -37,7 +37,7 @@ def draw_table(
     table: pl.DataFrame,
     subject: np.ndarray,
     kind: str | None,
-    subjects: tuple[Subjects, Subjects],
+    subjects: tuple[Roster, Roster],
     run: Run,
 ) -> pl.DataFrame:
     """`table` is sorted by `subject`, the position of each row's subject among the real ones."""
@@ -66,7 +66,7 @@ def draw_table(
     return pl.DataFrame({column: result[column] for column in table.columns})
 
 
-def _agrees(column: pl.Series, real: Subjects, subject: np.ndarray) -> bool:
+def _agrees(column: pl.Series, real: Roster, subject: np.ndarray) -> bool:
     """Whether it repeats a column that the subjects have already, in all but a rare few."""
     if column.name not in real.columns:
         return False
@@ -115,7 +115,7 @@ class Drawing:
     columns: dict[str, pl.Series] = field(default_factory=dict)
 
     def draw_rows(
-        self, changing: list[Column], kind: str | None, members: Side, made_members: Side
+        self, changing: list[Column], kind: str | None, members: KnownRows, made_members: KnownRows
     ) -> np.ndarray:
         """Fills `columns`, and returns the subject of each row."""
         counters = [v for v in changing if _is_counter(v)]
@@ -162,7 +162,7 @@ class Drawing:
         return v.spelling.write(values, self.run.rng.random(len(values)))
 
     def _schedule(
-        self, layout: Layout, real: Side, made: Side
+        self, layout: TableLayout, real: KnownRows, made: KnownRows
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The real rows that enough people have and the synthetic ones, by subject and visit."""
         start = layout.start.x if layout.start else np.full(len(self.subject), np.nan)
@@ -180,7 +180,9 @@ class Drawing:
         block = pl.struct("subject", "visit").rle_id()
         return rows.with_columns(pattern=pattern), made_rows.with_columns(block=block)
 
-    def _carry(self, waiting: list[Column], source: np.ndarray, sides: list[Side]) -> list[Side]:
+    def _carry(
+        self, waiting: list[Column], source: np.ndarray, sides: list[KnownRows]
+    ) -> list[KnownRows]:
         """Columns that the planned row settles, such as its visit, test, unit and nominal time."""
         real, made = sides
         assert real.planned is not None and made.planned is not None
@@ -203,11 +205,11 @@ class Drawing:
 
     def _draw_visits(
         self,
-        layout: Layout,
+        layout: TableLayout,
         waiting: list[Column],
         tables: tuple[pl.DataFrame, pl.DataFrame],
-        sides: list[Side],
-    ) -> list[Side]:
+        sides: list[KnownRows],
+    ) -> list[KnownRows]:
         """The dates and the other columns that the rows of one visit or event share."""
         blocks = [ragged.codes_of(rows["block"]) for rows in tables]
         heads = [ragged.first_of_each(block) for block in blocks]
@@ -251,12 +253,12 @@ class Drawing:
 
     def _draw_dates(
         self,
-        layout: Layout,
+        layout: TableLayout,
         source: np.ndarray,
-        sides: tuple[Side, Side],
+        sides: tuple[KnownRows, KnownRows],
         visits: list[np.ndarray],
         made_heads: np.ndarray,
-    ) -> tuple[Side, Side]:
+    ) -> tuple[KnownRows, KnownRows]:
         assert layout.start
         others = context.landmarks(*sides)
         labels = cdisc.among(["VISIT"], self.columns)
@@ -302,10 +304,10 @@ class Drawing:
 
     def _draw_parameters(
         self,
-        layout: Layout,
+        layout: TableLayout,
         waiting: list[Column],
         tables: tuple[pl.DataFrame, pl.DataFrame],
-        sides: list[Side],
+        sides: list[KnownRows],
     ) -> None:
         """Each parameter has its own relations: one factor between units, one normal range."""
         source = tables[0]["row"].to_numpy()
@@ -344,7 +346,7 @@ class Drawing:
         columns: list[str],
         source: np.ndarray,
         parameters: list[np.ndarray],
-        sides: list[Side],
+        sides: list[KnownRows],
     ) -> None:
         if not columns:
             return
@@ -360,7 +362,7 @@ class Drawing:
             np.argsort(np.concatenate(filled))
         ].to_dict()
 
-    def _order(self, layout: Layout, place: np.ndarray, made: Side) -> np.ndarray:
+    def _order(self, layout: TableLayout, place: np.ndarray, made: KnownRows) -> np.ndarray:
         """The synthetic rows in the order that `place` gives the real ones within subjects."""
         if made.planned is None:
             days = (

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.linked.measurements import draw_measurement
-from synpmx_frames.generate.linked.sides import ORIGIN, Run, Side, Subjects, draw_codes
+from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
 from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.table import ragged
 
@@ -14,9 +14,7 @@ FOLLOW_UP = "(follow-up)"
 WINDOW = (-14, -3, 0, 3, 14)  # days from a visit's usual day, within which it may still take place
 
 
-def draw_members(
-    name: str, held: np.ndarray, real: Subjects, made: Subjects, run: Run
-) -> np.ndarray:
+def draw_members(name: str, held: np.ndarray, real: Roster, made: Roster, run: Run) -> np.ndarray:
     """The synthetic subjects who have rows. `held` are the real ones."""
     everyone, made_everyone = (side.rows(np.arange(len(side))) for side in (real, made))
     is_in = np.isin(everyone.subject, held).astype(int)
@@ -30,7 +28,7 @@ def draw_members(
     return np.flatnonzero(made_in)
 
 
-def draw_events(subject: np.ndarray, real: Side, made: Side, run: Run) -> np.ndarray:
+def draw_events(subject: np.ndarray, real: KnownRows, made: KnownRows, run: Run) -> np.ndarray:
     """The subject of each synthetic event. `real` and `made` have a row a member."""
     counts = np.bincount(subject)[real.subject].astype(float)
     drawn = draw_measurement(counts, real, made, run, by_arm=True)
@@ -38,7 +36,7 @@ def draw_events(subject: np.ndarray, real: Side, made: Side, run: Run) -> np.nda
 
 
 def draw_visits(
-    rows: pl.DataFrame, real: Side, made: Side, ends: list[str], run: Run
+    rows: pl.DataFrame, real: KnownRows, made: KnownRows, ends: list[str], run: Run
 ) -> tuple[pl.DataFrame, np.ndarray]:
     """The synthetic rows, by subject and visit; and which set of rows each real row is part of.
 
@@ -77,14 +75,16 @@ def draw_visits(
         chosen[np.searchsorted(real.subject, subject[own])] = pattern[own]
         known = [{"(before)": b, "(latest)": at} for b, at in zip(before, latest, strict=True)]
         days = start[own] - real.subjects.dates[ORIGIN][subject[own]] if ends else np.zeros(0)
+        has_time, there = np.ones(len(made), bool), np.flatnonzero(chosen)
         for name in ends if np.isfinite(days).any() else ():
-            for side, codes in zip(sides, known, strict=True):
-                dates = side.subjects.dates
-                left = (np.floor(dates[name]) - np.floor(dates[ORIGIN]))[side.subject]
-                codes[name] = np.digitize(left - np.floor(np.nanmedian(days)), WINDOW)
+            left = [_days_until(name, side) - np.floor(np.nanmedian(days)) for side in sides]
+            for codes, own_left in zip(known, left, strict=True):
+                codes[name] = np.digitize(own_left, WINDOW)
+            if len(there) >= run.floor and not (left[0][there] < 0).any():
+                has_time &= ~(left[1] < 0)
         asked = [side.knowing({}, **codes) for side, codes in zip(sides, known, strict=True)]
-        attends = draw_codes((chosen > 0).astype(int), *asked, run) > 0
-        drawn, there = np.zeros(len(made), int), np.flatnonzero(chosen)
+        attends = draw_codes((chosen > 0).astype(int), *asked, run).astype(bool) & has_time
+        drawn = np.zeros(len(made), int)
         drawn[attends] = draw_codes(
             chosen[there], asked[0].of(there), asked[1].of(np.flatnonzero(attends)), run
         ).clip(1)
@@ -99,3 +99,8 @@ def draw_visits(
         part = {"subject": made.subject[owner], "visit": np.full(len(owner), code)}
         parts.append(pl.DataFrame(part | {"planned": made_planned, "pattern": drawn[owner]}))
     return pl.concat(parts).sort("subject", "visit", maintain_order=True), pattern
+
+
+def _days_until(date: str, rows: KnownRows) -> np.ndarray:
+    dates = rows.subjects.dates
+    return (np.floor(dates[date]) - np.floor(dates[ORIGIN]))[rows.subject]

@@ -29,7 +29,7 @@ class Run:
 
 
 @dataclass
-class Subjects:
+class Roster:
     """The real subjects or the synthetic ones. They gain columns and traits with each table."""
 
     traits: Traits
@@ -46,15 +46,15 @@ class Subjects:
     def __len__(self) -> int:
         return len(self.arm)
 
-    def rows(self, subject: np.ndarray) -> Side:
-        return Side(self, subject)
+    def rows(self, subject: np.ndarray) -> KnownRows:
+        return KnownRows(self, subject)
 
 
 @dataclass(frozen=True)
-class Side:
+class KnownRows:
     """Rows of the real table or of the synthetic one. A subject's are together, in time order."""
 
-    subjects: Subjects
+    subjects: Roster
     subject: np.ndarray
     given: dict[str, pl.Series] = field(default_factory=dict)  # columns may be made from these
     codes: dict[str, np.ndarray] = field(default_factory=dict)  # and draws may depend on these
@@ -68,8 +68,8 @@ class Side:
     def arm(self) -> np.ndarray:
         return self.subjects.arm[self.subject]
 
-    def of(self, rows: np.ndarray) -> Side:
-        return Side(
+    def of(self, rows: np.ndarray) -> KnownRows:
+        return KnownRows(
             self.subjects,
             self.subject[rows],
             {name: column.gather(rows) for name, column in self.given.items()},
@@ -78,7 +78,7 @@ class Side:
             None if self.dose is None else self.dose[rows],
         )
 
-    def knowing(self, columns: dict[str, pl.Series], **codes: np.ndarray) -> Side:
+    def knowing(self, columns: dict[str, pl.Series], **codes: np.ndarray) -> KnownRows:
         return replace(self, given=self.given | columns, codes=self.codes | codes)
 
     def traits(self, of_subjects: bool) -> Traits:
@@ -89,7 +89,7 @@ class Side:
 
 
 def draw_codes(
-    codes: np.ndarray, real: Side, made: Side, run: Run, of_subjects: bool = False
+    codes: np.ndarray, real: KnownRows, made: KnownRows, run: Run, of_subjects: bool = False
 ) -> np.ndarray:
     """A code for each synthetic row, drawn as a covariate is. If none is shared, it is 0."""
     table = pl.DataFrame({"code": codes})

@@ -10,13 +10,13 @@ from synpmx_frames.generate.columns.spelling import spelling_of
 from synpmx_frames.generate.covariates import ARM, Traits
 from synpmx_frames.generate.linked import cdisc
 from synpmx_frames.generate.linked.dates import draw_dates
-from synpmx_frames.generate.linked.parts import Part, draw_part
+from synpmx_frames.generate.linked.parts import DrawnColumns, draw_part
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP
 from synpmx_frames.generate.linked.sides import (
     ORIGIN,
+    KnownRows,
+    Roster,
     Run,
-    Side,
-    Subjects,
     as_stamps,
     days_of,
     joint_codes,
@@ -28,13 +28,13 @@ BAND_PEOPLE, MAX_BANDS = 20, 8  # of the length of follow-up
 
 def draw_subjects(
     table: pl.DataFrame, spans: pl.DataFrame, n: int, run: Run
-) -> tuple[Subjects, Subjects]:
+) -> tuple[Roster, Roster]:
     """The real subjects and n synthetic ones. `spans` has each one's first and last date elsewhere.
 
     The arm and the first and last dose come first, so that the time on study keeps its distribution
     in each arm and the other columns can depend on it.
     """
-    real, made = (Subjects(Traits(np.zeros(size, int))) for size in (table.height, n))
+    real, made = (Roster(Traits(np.zeros(size, int))) for size in (table.height, n))
     dates = {
         column.name: days
         for column in table.drop(run.key, *run.declared.hide, strict=False)
@@ -73,8 +73,12 @@ def draw_subjects(
 
 
 def add_columns(
-    table: pl.DataFrame, real: Side, made: Side, run: Run, released: list[str] | None = None
-) -> Part:
+    table: pl.DataFrame,
+    real: KnownRows,
+    made: KnownRows,
+    run: Run,
+    released: list[str] | None = None,
+) -> DrawnColumns:
     """Draw columns with one value a subject. Subjects keep what an earlier table gave them."""
     known = [
         side.knowing({name: c.gather(side.subject) for name, c in side.subjects.given.items()})
@@ -121,7 +125,7 @@ def _distance(days: np.ndarray, others: np.ndarray) -> float:
     return float(np.nanmean(apart)) if np.isfinite(apart).any() else np.inf
 
 
-def _draw_last_date(column: pl.Series, real: Side, made: Side, run: Run) -> None:
+def _draw_last_date(column: pl.Series, real: KnownRows, made: KnownRows, run: Run) -> None:
     """Within the band of time on study that the subject's drawn rank lies in.
 
     Bands keep the peak at the planned length, and let labels depend on the time on study.
