@@ -183,8 +183,9 @@ class Conditions(dict[str, np.ndarray]):
         latest, reference = self[f"latest {series}"], self[f"{kind.rpartition(' ')[2]} {series}"]
         if kind.startswith("rise"):
             return latest - reference
+        has_ratio = reference > 1e-100  # a smaller one would overflow
         return np.where(
-            reference > 0,
-            latest / np.where(reference > 0, reference, 1),
+            has_ratio,
+            latest / np.where(has_ratio, reference, 1),
             np.where(latest > 0, 1e6, np.nan),
         )
