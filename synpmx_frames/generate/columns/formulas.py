@@ -210,11 +210,12 @@ def _fitted(
         return
     target, slack = y.x[rows] + scales.shift, _slack(y, rows)
     table = np.column_stack([term.values for term in terms])
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         if scales.log_x:  # of sizes: whole powers of a negative number keep or lose its sign
             table = np.where([term.is_factor for term in terms], table, np.log(np.abs(table)))
         if scales.log_y:
             target, slack = np.log(np.abs(target)), slack / np.abs(target)
+            target[slack > 1] = np.nan  # a value that rounding could make 0 has no known log
     kept, usable = _complete(_without_slips(target), table)
     if not len(usable):
         return
