@@ -43,7 +43,9 @@ def find_identifiers(sheet: Sheet, ids: pl.Series | None, hidden: tuple[str, ...
 
 def _identifies(variable: Column) -> Owner | None:
     sheet, rows, name = variable.sheet, variable.filled_rows, variable.name
-    if variable.is_date or not (variable.is_text or variable.is_whole) or len(rows) < sheet.floor:
+    if variable.is_date or not (variable.is_text or variable.is_whole):
+        return None
+    if sheet.n_people(rows) < sheet.floor:  # the pattern of one person's labels would name them
         return None
     if variable.spelling and variable.spelling.dtype in ("Duration", "Boolean"):
         return None
@@ -136,9 +138,8 @@ def find_person(sheet: Sheet) -> Column | None:
     heads, found = sheet.heads, []
     fixed = [v for v in sheet.others if v.is_fixed and not v.is_date]
     for variable in (v for v in fixed if v.is_text or v.is_whole):
-        codes = ragged.codes_of(variable.codes[heads])
-        n = codes.max() + 1
-        if not variable.is_filled[heads].all() or not sheet.floor <= n < len(heads):
+        n = len(np.unique(people_by(variable)[heads]))
+        if variable.is_filled[heads].mean() <= 0.5 or not sheet.floor <= n < len(heads):
             continue
         name = variable.name
         if names.suggests(names.PERSON, name) and (n > MAX_CODES or name.upper() != "NAME"):
@@ -146,6 +147,12 @@ def find_person(sheet: Sheet) -> Column | None:
         elif _could_name_people(variable) and _agree(variable, fixed):
             found.append((False, n, variable))
     return max(found, key=lambda one: one[:2])[2] if found else None
+
+
+def people_by(variable: Column) -> np.ndarray:
+    """Per row, a code for the person. A subject who has no label is a person of their own."""
+    alone = np.where(variable.is_filled, -1, variable.sheet.rows.subject)
+    return ragged.codes_of(variable.codes, alone)
 
 
 def _could_name_people(variable: Column) -> bool:
@@ -160,7 +167,7 @@ def _could_name_people(variable: Column) -> bool:
 def _agree(variable: Column, fixed: list[Column]) -> bool:
     """Whether a label's subjects have one body: a known covariate, or two other measurements."""
     heads = variable.sheet.heads
-    codes = ragged.codes_of(variable.codes[heads])
+    codes = ragged.codes_of(people_by(variable)[heads])
     first = heads[ragged.first_of_each(codes)][codes]
     again, first = heads[heads != first], first[heads != first]
     agreeing = [

@@ -22,6 +22,12 @@ from synpmx_frames.table.cells import numbers
 
 PLACEHOLDER = "text withheld"
 YES_OR_NO = ["Y", "N", "YES", "NO", "TRUE", "FALSE"]
+WITH_MONTH = (  # 2021-05, 03MAY21 or May 2021
+    r"(?i)\b(19|20)\d\d[-/](0[1-9]|1[0-2])\b"
+    r"|(\b|\d)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[-/ ]?\d\d"
+)
+NUMBER = r"(?:\B-)?\d+\.?\d*(?:e[-+]\d+)?"
+TITLE = r"(?i)^(dr|prof|mr|mrs|ms)\.? \p{L}"
 YEAR_2000 = 10_957  # days since 1970
 
 
@@ -41,6 +47,8 @@ def replace_labels(sheet: Sheet, declared: Collection[str], hidden: Collection[s
             withheld.append(variable)
         elif name in declared:
             continue
+        elif is_text and _states_extremes(variable):
+            withheld.append(variable)
         elif names.is_private(name, is_text):
             withheld += [variable] * (not _names_endpoints(variable))
         elif is_text and not (names.suggests(names.HARMLESS, name) or _is_flag(variable)):
@@ -92,7 +100,23 @@ def _has_dates(variable: Column) -> bool:
     """Dates that we cannot read, as in "seen on 3 May 2021", must not leave as labels."""
     levels = variable.series.unique().drop_nulls()
     is_dated = levels.str.contains(LIKE_A_DATE) & levels.str.contains(r"\b(19|20)\d\d\b")
+    is_dated |= levels.str.contains(WITH_MONTH)
     return bool(is_dated.any()) and not _is_harmless(variable)
+
+
+def _states_extremes(y: Column) -> bool:
+    """Bands cut from the data, as in "(76.1, 187.3]", end at two people's own values."""
+    stated = y.series.unique().drop_nulls().str.extract_all(NUMBER)
+    if len(stated := stated.filter(stated.list.len() >= 2)) < 2:
+        return False
+    low, high = (numbers(stated.list.get(end)).to_numpy() for end in (-2, -1))
+    ends = np.array([low.min(), high.max()])
+    measured = (x for x in y.sheet.columns if x.is_number and not x.is_label and x.series.count())
+    # Limits that a protocol sets, such as 18 to 65, end at a round number.
+    return bool(ends[1] % 5) and any(
+        np.abs(ends - (x.series.min(), x.series.max())).max() <= 0.01 * np.ptp(ends)
+        for x in measured
+    )
 
 
 def _is_twin(first: Column, second: Column) -> bool:
@@ -110,7 +134,9 @@ def _names_endpoints(variable: Column) -> bool:
 
 def _follows(y: Column, known: list[Column]) -> bool:
     """Whether the text varies as a look-up of a real label, or as a band of a real measurement."""
-    if y.series.drop_nulls().n_unique() < 2:
+    levels = y.series.drop_nulls().unique()
+    # A cohort or a country may well have one investigator.
+    if len(levels) < 2 or names.suggests(names.STAFF, y.name) or levels.str.contains(TITLE).any():
         return False
     inputs = [x for x in known if x.n_levels > 1 and (x.is_fixed or not y.is_fixed)]
     rows, n = y.filled_rows, len(inputs)

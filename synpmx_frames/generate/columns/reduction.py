@@ -16,7 +16,7 @@ from synpmx_frames.generate.columns import structure
 from synpmx_frames.generate.columns.dates import reduce_dates
 from synpmx_frames.generate.columns.declared import apply_derived, require_usable
 from synpmx_frames.generate.columns.history import COUNTERS, DOSE_COUNTERS, EVENT_COUNTERS, Rows
-from synpmx_frames.generate.columns.identifiers import find_identifiers, find_person
+from synpmx_frames.generate.columns.identifiers import find_identifiers, find_person, people_by
 from synpmx_frames.generate.columns.ignored import conditions, ignored_rows, reduce_ignored
 from synpmx_frames.generate.columns.labels import replace_labels
 from synpmx_frames.generate.columns.order import draw_as_differences
@@ -102,7 +102,7 @@ def _reduce(
     if is_ignored.any():
         sheet = replace(sheet, used=np.flatnonzero(~is_ignored)).reopened()
     if not roles.person and "person" not in settled and (person := find_person(sheet)):
-        sheet = sheet.reopened(person.codes, person=person.name if roles.id else None)
+        sheet = sheet.reopened(people_by(person), person=person.name if roles.id else None)
         notes.append(f"Column {person.name!r} tells which rows are one person's, and is used so.")
     find_identifiers(sheet, ids, roles.hide)
     found = structure.find_roles(sheet, declared | {*roles.derived, *marks})
@@ -358,6 +358,8 @@ def _heading(variable: Column) -> Heading:
         kind = "counter"
     if labels == "fresh" and spelling.holds != "number":
         spelling = Spelling(holds="text", dtype="String", gap=spelling.gap)
+    if spelling.zero and sheet.n_people(np.flatnonzero(variable.x == 0)) < sheet.floor:
+        spelling = spelling.model_copy(update={"zero": None})
     is_measured = not variable.is_label
     if labels == "real" and (is_measured or variable.is_date or not variable.series.count()):
         labels = "none"

@@ -5,6 +5,7 @@ import warnings
 from datetime import date, datetime
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from whole_tables import by_subject, plan_of, visits
@@ -199,3 +200,56 @@ def test_identifiers_are_fresh_and_in_the_sources_pattern(make, values, pattern)
         assert not set(syn[name]) & set(source[name])
     if "ST" in pattern:
         assert syn["SUBJID"].str.head(3).equals(syn["STUDYID"], check_names=False)
+
+
+def released(source, tmp_path):
+    """The text of an avatar and of the trial summary."""
+    source.pmx.trial_summary().save(tmp_path / "summary.json")
+    syn = to_polars(source.pmx.avatar(100, seed=1))
+    return syn.write_csv() + (tmp_path / "summary.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "secret"),
+    [
+        ("SAMPLE_ID", pl.when(ID == 7).then(pl.format("JRS8837261-{}", ROW)), "8837261"),
+        ("ALB", pl.when(ID == 7).then(pl.lit("<0.41735")).otherwise(ID * 7 % 23 + 30), "0.41735"),
+        ("PI", pl.format(MARKER + " {}", ID % 2), MARKER),
+        ("LEAD", pl.format(f"Dr {MARKER} {{}}", ID % 2), MARKER),
+        ("START", pl.format("2021-0{}", ID % 2 + 3), "2021-03"),
+        ("START", pl.format("Mon 1{}MAY21", ID % 2 * 7), "17MAY21"),
+    ],
+)
+def test_one_persons_cells_and_a_cohorts_staff_and_start_stay(make, tmp_path, name, values, secret):
+    source = visits(40).with_columns(values.alias(name), COHORT=ID % 2)
+    assert secret not in released(make(source), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["WTQ", "WTGRP"])
+@pytest.mark.parametrize("cut", [pd.qcut, pd.cut])
+def test_bands_cut_from_the_data_do_not_state_the_heaviest_weight(make, tmp_path, name, cut):
+    source = visits(40).with_columns(WT=pl.when(ID <= 3).then(121.3 + ID).otherwise("WT"))
+    bands = pl.Series(name, cut(source["WT"].to_numpy(), 3).astype(str).tolist())
+    assert "124.3]" in bands.str.join().item()
+    assert "124.3]" not in released(make(source.with_columns(bands)), tmp_path)
+
+
+def test_bands_that_a_protocol_sets_keep_their_labels(make):
+    age = by_subject(visits(48), np.arange(18, 66))
+    source = visits(48).with_columns(AGE=age, AGEGR1=np.where(age <= 40, "18-40", "41-65"))
+    assert plan_of(make(source))["AGEGR1"]["labels"] == "real"
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_people_are_found_although_one_has_no_label(make, is_flat):
+    person = (ID - 1) // 2
+    source = visits(48).with_columns(
+        USUBJID=pl.when(person != 9).then(pl.format("AB-{}", person + 100)),
+        RACE=pl.when(person == 3).then(pl.lit(MARKER)).otherwise(pl.lit("WHITE")),
+    )
+    if is_flat:
+        table = source.filter(EVID=1).select("USUBJID", "RACE", "WT")
+        syn = spx.synthesize_table(make(table), 200, seed=1)
+    else:
+        syn = make(source).pmx.avatar(200, seed=1)
+    assert MARKER not in to_polars(syn)["RACE"]
