@@ -6,7 +6,17 @@ Each takes the number of subjects and a seed, and returns a Polars frame with st
 import numpy as np
 import polars as pl
 
+from synpmx_frames.table.frames import to_polars
+
 ORAL_TIMES = (0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 24)
+
+
+def fitted(source):
+    """The stored model, and several runs as one table, since each draws its own population."""
+    summary = source.pmx.trial_summary()
+    runs = (to_polars(summary.generate(300, seed=seed)) for seed in range(6))
+    made = pl.concat(run.with_columns(pl.col("ID") + 10_000 * n) for n, run in enumerate(runs))
+    return summary.to_dict()["model"], made
 
 
 def visits(times, values, **cells):

@@ -9,6 +9,7 @@ import polars as pl
 
 from synpmx_frames.generate import encode, reactions
 from synpmx_frames.generate.covariates import Traits, fit_covariates
+from synpmx_frames.generate.disclosure.levels import with_levels_drawn_in
 from synpmx_frames.generate.disclosure.screen import Cohort, screen, strata_of
 from synpmx_frames.generate.distribution import constant
 from synpmx_frames.generate.drift import fit_drift
@@ -58,6 +59,7 @@ def fit_model(
     """
     cohort, sparse_floor = screen(source, floor), max(sparse_floor, 2)
     study, sampled, weight = _sample(cohort.study)
+    study = with_levels_drawn_in(study)
     events, person = study.events, study.people
 
     event_rows, is_scheduled = outcomes.outcome_rows(study), np.ones(study.data.height, bool)

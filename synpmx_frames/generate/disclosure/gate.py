@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from synpmx_frames.generate.kinetics import routes
 from synpmx_frames.generate.precision import UNROUNDED
 from synpmx_frames.generate.sharing import fingerprints, holders, rare_among
 from synpmx_frames.numeric import is_among
@@ -82,7 +83,7 @@ def _sequences(
     subject, times = events.subject[seen], distinct(seen, events.time)
     found = {
         "dose times": (dose_time_prints(events), events.n_doses),
-        "dose amounts": (_amount_prints(events), distinct(dosed, events.amount)),
+        "dose amounts": (_amount_prints(study), distinct(dosed, events.amount)),
         "sample times": (fingerprints(subject, n, events.time[seen] + 1), times),
         "values": (value_prints(subject, n, events.dv[seen]), distinct(seen, events.dv)),
     }
@@ -141,17 +142,21 @@ def dose_time_prints(events: Events, shift: np.ndarray | float = 0.0) -> np.ndar
     return np.where(sums[0] > 0, fingerprints(np.arange(n), n, *sums), np.uint64(0))
 
 
-def _amount_prints(events: Events) -> np.ndarray:
-    """Amounts in order. One amount, however often it is given, is a level and no signature."""
+def _amount_prints(study: Study) -> np.ndarray:
+    """Amounts in order. One amount by each route, however often it is given, is no signature."""
+    events = study.events
     rows = np.flatnonzero(events.amount > 0)
     subject, amount = events.subject[rows], events.amount[rows]
+    route = routes(study)[rows]
+    kinds = (ragged.first_of_each(subject, route, *more) for more in ((), (amount,)))
+    n_routes, n_amounts = (np.bincount(subject[own], minlength=events.n_subjects) for own in kinds)
     is_change = ragged.opens(amount) | ragged.opens(subject)
     given = np.bincount(np.cumsum(is_change) - 1, events.repeats[rows] + 1)
     subject, n = subject[is_change], events.n_subjects
     prints = fingerprints(
         subject, n, *_unitless(amount[is_change]), given, ragged.position_in_run(subject)
     )
-    return np.where(np.bincount(subject, minlength=n) > 1, prints, np.uint64(0))
+    return np.where(n_amounts > n_routes, prints, np.uint64(0))
 
 
 def _changing(subject: np.ndarray, n: int, values: np.ndarray) -> np.ndarray:

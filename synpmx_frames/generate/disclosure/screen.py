@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import GenerationError, listing
+from synpmx_frames.generate.disclosure.extremes import drawn_in
 from synpmx_frames.generate.kinetics import routes
 from synpmx_frames.generate.precision import ROUGH
 from synpmx_frames.generate.sharing import MIN_PEOPLE, fingerprints, holders
@@ -17,6 +18,7 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.study import Study
 
 MAX_OFF_GRID = 0.2  # with more of its rows held by few, a nominal time is not a grid
+EXTREME_DOSE = 2.0  # times the limit that the next highest people set
 SAME_INTERVAL = 1.3  # fold: a rare II this near a shared one is taken for it
 
 
@@ -51,6 +53,7 @@ def screen(source: Study, floor: int) -> Cohort:
             "subjects on a rare route": holders(person, route_sets(study)) < max(floor, MIN_PEOPLE),
             "subjects dosed in a rare way": np.bincount(events.subject, is_odd & bears_on_others)
             > 0,
+            "subjects with an extreme dose": _has_extreme_dose(study),
         }
         rare = _rare_rows(study, person[events.subject], floor) | {"rows with a rare code": is_odd}
         reasons = {reason: is_out for reason, is_out in (subjects | rare).items() if is_out.any()}
@@ -82,6 +85,16 @@ def route_sets(study: Study) -> np.ndarray:
     doses = np.flatnonzero(events.is_dose)
     doses = doses[ragged.first_of_each(events.subject[doses], route[doses])]
     return ragged.codes_of(fingerprints(events.subject[doses], events.n_subjects, route[doses] + 1))
+
+
+def _has_extreme_dose(study: Study) -> np.ndarray:
+    """Per subject: whether a dose of theirs is far above what anyone else gets by that route."""
+    events, route = study.events, routes(study)
+    is_extreme, dosed = np.zeros(events.n_subjects, bool), np.flatnonzero(events.amount > 0)
+    for own in ragged.members(route[dosed], route.max(initial=-1) + 1):
+        amount, subject = events.amount[dosed[own]], events.subject[dosed[own]]
+        is_extreme[subject[amount > EXTREME_DOSE * drawn_in(amount, study.people[subject])]] = True
+    return is_extreme
 
 
 def _without_infinities(study: Study) -> Study:

@@ -88,7 +88,10 @@ def outcome_rows(study: Study) -> dict[str, np.ndarray]:
         is_repeated = (
             is_inner.any()
             and is_event[is_inner].mean() >= NEARLY_ALL
-            and not is_event[ragged.opens(subject) & ~is_last].all()
+            and (
+                not is_event[ragged.opens(subject) & ~is_last].all()
+                or is_event[is_last].mean() <= 1 - NEARLY_ALL
+            )
         )
         is_own = is_last | is_event
         # A yes or no at planned visits is a state. Times to an event differ between people.
@@ -98,9 +101,10 @@ def outcome_rows(study: Study) -> dict[str, np.ndarray]:
         )
         is_timed = not is_planned[is_event[is_own]].mean() > MOSTLY if is_event.any() else False
         is_timed |= not is_inner.any() and len(np.unique(times)) > 3
-        is_binary = value.max() <= 1 or (
-            is_single and (value == 0).any() and not ragged.opens(subject).all()
-        )
+        # Causes are told from a score by an opening row, or by ending the subject's record.
+        ends = ragged.group_max(events.clock, events.subject, events.n_subjects)[subject]
+        is_marked = not ragged.opens(subject).all() or (time >= ends).mean() >= NEARLY_ALL
+        is_binary = value.max() <= 1 or (is_single and (value == 0).any() and is_marked)
         if (
             (is_single or is_repeated)
             and is_timed
@@ -165,6 +169,7 @@ def fit_outcomes(
     )
     start = ragged.group_min(line.time - line.clock, line.subject, n)
     clock = events.time - np.nan_to_num(start)[events.subject]
+    clock = clock.clip(max=drawn_in(clock, person[events.subject]).max())
     last_visit, last_row = (
         ragged.group_max(line.clock, line.subject, n, -np.inf),
         ragged.group_max(clock, events.subject, n),

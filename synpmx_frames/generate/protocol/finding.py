@@ -16,7 +16,7 @@ import numpy as np
 
 from synpmx_frames.generate.protocol.plan import ANY_LATER_STAGE, Cycle
 from synpmx_frames.generate.protocol.records import Records
-from synpmx_frames.generate.sharing import commonest, fingerprints, holders, people_in
+from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, fingerprints, holders, people_in
 from synpmx_frames.table import ragged
 
 COVERED = 0.85  # the share of doses, and of other rows, that a description must find planned
@@ -183,7 +183,14 @@ def _like_records(
     is_stray = distance.min(axis=0) > 2 * MISMATCH
     if least <= len(np.unique(who[is_stray])) <= len(np.unique(who)) - least:
         cluster[is_stray] = len(distance)
-    cluster = _split_by_group(cluster, group[records.subject[first]], has, who, least)
+    # Where each dose has two animals a time, no arm fills a cluster: it joins those dosed alike.
+    own_group, dosed = group[records.subject[first]], records.opens_cycle
+    is_filled = np.bincount(cluster, holders(who, cluster, own_group) >= MIN_PEOPLE) > 0
+    dosing = ragged.codes_of(fingerprints(subject[dosed], n, slot[dosed]))
+    largest = cluster[commonest(dosing, dosing.max() + 1, cluster, who)[0]]
+    usual = dosing[commonest(cluster, cluster.max() + 1, dosing, who)[0]]
+    cluster = np.where(is_filled[cluster], cluster, largest[usual[cluster]])
+    cluster = _split_by_group(cluster, own_group, has, who, least)
     yield from ragged.members(cluster[subject], cluster.max() + 1)
 
 

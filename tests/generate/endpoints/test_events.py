@@ -4,18 +4,9 @@ import known_studies
 import numpy as np
 import polars as pl
 import pytest
-
-from synpmx_frames.table.frames import to_polars
+from known_studies import fitted
 
 col = pl.col
-
-
-def fitted(source):
-    """The stored model, and several runs as one table, since each draws its own population."""
-    summary = source.pmx.trial_summary()
-    runs = (to_polars(summary.generate(300, seed=seed)) for seed in range(6))
-    made = pl.concat(run.with_columns(col("ID") + 10_000 * n) for n, run in enumerate(runs))
-    return summary.to_dict()["model"], made
 
 
 def hazards(table, cause):

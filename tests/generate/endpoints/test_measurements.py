@@ -4,16 +4,9 @@ import known_studies
 import numpy as np
 import polars as pl
 import pytest
-
-from synpmx_frames.table.frames import to_polars
+from known_studies import fitted
 
 col = pl.col
-
-
-def fitted(source):
-    """The stored model, and a large study drawn from it."""
-    summary = source.pmx.trial_summary()
-    return summary.to_dict()["model"], to_polars(summary.generate(1000, seed=1))
 
 
 def by_visit(table):
@@ -23,17 +16,20 @@ def by_visit(table):
 
 
 def test_a_concentration_gets_its_compartment_model(make):
-    model, _ = fitted(make(known_studies.oral(150)))
+    model, made = fitted(make(known_studies.oral(150)))
     kinetics = model["series"][0]["compartments"]
     assert kinetics["structure"] == {"compartments": 1, "direct": [], "oral": [0]}
     assert kinetics["typical"] == pytest.approx({"cl": 4, "v": 50, "ka": 1.2}, rel=0.1)
-    assert np.exp(kinetics["misfit"]["log_sd"][0]["coefficient"]) == pytest.approx(0.1, rel=0.15)
+    # At 6, 8 and 12 hours the true curve is a straight line on the log scale.
+    weights = np.array([-2 / 3, 1, -1 / 3])
+    error = (np.log(by_visit(made)[:, 6:9]) @ weights).std() / np.linalg.norm(weights)
+    assert error == pytest.approx(0.1, rel=0.15)
     effects = {effect["name"]: effect for effect in model["random_effects"]["effects"]}
     spreads = {name: effect["sd"] for name, effect in effects.items()}
     assert spreads == pytest.approx({"cl": 0.3, "v": 0.2, "ka": 0.4}, rel=0.2)
-    ((name, low, high),) = effects["cl"]["terms"][1]["ramps"]
-    exponent = effects["cl"]["terms"][1]["coefficient"] / (high - low)
-    assert (name, exponent) == ("value of WT", pytest.approx(0.75, abs=0.3))
+    (term,) = (term for term in effects["cl"]["terms"] if "value of WT" in str(term["ramps"]))
+    ((_, low, high),) = term["ramps"]  # of the log weight
+    assert term["coefficient"] / (high - low) == pytest.approx(0.75, abs=0.3)
 
 
 def test_a_curve_keeps_its_shape_its_random_effect_and_its_serial_noise(make):
