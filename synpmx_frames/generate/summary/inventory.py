@@ -10,7 +10,7 @@ import polars as pl
 
 from synpmx_frames.generate.endpoints.curve import Curve
 from synpmx_frames.generate.model import StudyModel
-from synpmx_frames.generate.regression import Term
+from synpmx_frames.generate.regression import Ramp
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.generate.summary.stored import Contents
 
@@ -37,7 +37,7 @@ def numbers_in(held: Any) -> int:
         )
     if isinstance(held, dict):
         return numbers_in(tuple(held.values()))
-    if getattr(held, "_fields", None) and held[1:] == (0, 1):  # an indicator
+    if isinstance(held, Ramp) and held[1:] == (0, 1):  # an indicator
         return 0
     return sum(map(numbers_in, held)) if isinstance(held, tuple | list) else isinstance(held, float)
 
@@ -46,7 +46,7 @@ def _entries(model: StudyModel) -> Iterator[Entry]:
     yield (
         "arms",
         "sizes and dose levels",
-        [float(arm.subjects) for arm in model.arms],
+        [(float(arm.subjects), arm.strata) for arm in model.arms],
         min(arm.subjects for arm in model.arms),
     )
     for number, protocol in enumerate(model.protocols, 1):
@@ -72,7 +72,7 @@ def _entries(model: StudyModel) -> Iterator[Entry]:
         for change in line.changes:
             yield f"dosing {number}", "rule for changes, pauses and stops", change, change.people
     for category in model.covariates.categories:
-        yield f"covariate {category.name}", "shares of levels", category.shares, category.people
+        yield f"covariate {category.name}", "shares of levels", category, category.people
     for own in model.covariates.numbers:
         part = f"covariate {own.column}"
         yield part, "quantiles and bounds", (own.distribution, own.precision), own.people
@@ -118,7 +118,9 @@ def _entries(model: StudyModel) -> Iterator[Entry]:
     for rule in model.drop_out:
         yield "drop-out", "rule for leaving", rule, rule.people
     for outcome in model.outcomes:
-        yield f"endpoint {outcome.name}", "hazard", outcome.causes, outcome.people
+        yield f"endpoint {outcome.name}", "cells of its rows", outcome.cells, outcome.people
+        for cause in outcome.causes:
+            yield f"endpoint {outcome.name}", f"hazard of {cause.value:g}", cause, cause.events
     yield "follow-up", "quantiles and bounds", model.follow_up, model.people
     encoding = model.encoding
     yield (
@@ -126,6 +128,7 @@ def _entries(model: StudyModel) -> Iterator[Entry]:
         "nominal times, precisions and fillers",
         (
             encoding.nominal_times,
+            encoding.occasions,
             encoding.amount_precision,
             encoding.rate_precision,
             encoding.measured,
@@ -137,8 +140,7 @@ def _entries(model: StudyModel) -> Iterator[Entry]:
 
 
 def _of_curve(part: str, name: str, curve: Curve, people: int) -> Iterator[Entry]:
-    terms: tuple[Term, ...] = curve.terms
-    yield part, name, (curve.scale, terms, curve.basis), people
+    yield part, name, (curve.scale, curve.terms, curve.basis), people
     yield (
         part,
         "residual error",
