@@ -32,7 +32,7 @@ def with_levels_drawn_in(study: Study) -> Study:
         # A concentration is judged per unit of dose, since levels then agree more closely.
         choices = [(rows, np.log(dv[rows]))]
         if len(dosed := rows[dose[rows] > 0]) > len(rows) / 2:
-            choices.append((dosed, np.log(dv[dosed] / dose[dosed])))
+            choices.append((dosed, np.log(dv[dosed]) - np.log(dose[dosed])))
         levels = [_levels(logs, time[own], events.subject[own]) for own, logs in choices]
         subjects, level = min(levels, key=lambda own: np.median(np.abs(own[1])))
         excess = np.zeros(events.n_subjects)

@@ -268,7 +268,7 @@ def _attendance(
         "collected": 1 - np.array(stored(lacking, 2)),
     }
     return (
-        {name: np.where(is_dose, ones, own.round(6)) for name, own in columns.items()}
+        {name: np.where(is_dose, ones, own.round(3)) for name, own in columns.items()}
         | {"may_end": may_end},
         length,
         0,

@@ -69,7 +69,8 @@ def found_times(records: Records) -> np.ndarray:
     corrected = np.round(elapsed - ragged.pick(elapsed - planned, dose, 0), 6)
     is_better = len(np.unique(corrected)) <= 1.5 * len(np.unique(elapsed))
     cluster(~records.opens_cycle, corrected if is_better else elapsed, records.kind)
-    return planned if (planned == elapsed).mean() >= EXACT else _by_place(records, elapsed, planned)
+    is_exact = (planned == elapsed).sum() >= EXACT * len(planned)
+    return planned if is_exact else _by_place(records, elapsed, planned)
 
 
 def _by_place(records: Records, elapsed: np.ndarray, planned: np.ndarray) -> np.ndarray:

@@ -8,20 +8,22 @@ from typing import Any
 
 import polars as pl
 
-from synpmx_frames.generate.endpoints.curve import Curve
+from synpmx_frames.generate.endpoints.series import Series
 from synpmx_frames.generate.model import StudyModel
+from synpmx_frames.generate.protocol.plan import Protocol
 from synpmx_frames.generate.regression import Ramp
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.generate.summary.stored import Contents
 
 SCHEMA = {"part": str, "quantity": str, "numbers": int, "fewest_subjects": int}
-Entry = tuple[str, str, Any, int]  # a part, a quantity, what holds it, and the people behind it
+Entry = tuple[str, Any, int]  # a quantity, what holds it, and the fewest people behind a number
 
 
 def inventory(contents: Contents) -> pl.DataFrame:
     lines = [
         (part, quantity, numbers_in(held), people)
-        for part, quantity, held, people in _entries(contents.model)
+        for part, entries in _parts(contents.model)
+        for quantity, held, people in entries
     ]
     lines += [(f"column {name}", *rest) for name, *rest in contents.columns.inventory()]  # type: ignore[misc]
     return pl.DataFrame([line for line in lines if line[2]], SCHEMA, orient="row")
@@ -30,11 +32,7 @@ def inventory(contents: Contents) -> pl.DataFrame:
 def numbers_in(held: Any) -> int:
     """The measured numbers: not counts of people, positions, switches or defaults."""
     if is_dataclass(held):
-        return sum(
-            numbers_in(getattr(held, f.name))
-            for f in fields(held)
-            if getattr(held, f.name) != f.default
-        )
+        return numbers_in(_all_but(held))
     if isinstance(held, dict):
         return numbers_in(tuple(held.values()))
     if isinstance(held, Ramp) and held[1:] == (0, 1):  # an indicator
@@ -42,108 +40,81 @@ def numbers_in(held: Any) -> int:
     return sum(map(numbers_in, held)) if isinstance(held, tuple | list) else isinstance(held, float)
 
 
-def _entries(model: StudyModel) -> Iterator[Entry]:
-    yield (
-        "arms",
-        "sizes and dose levels",
-        [(float(arm.subjects), arm.strata) for arm in model.arms],
-        min(arm.subjects for arm in model.arms),
-    )
+def _all_but(held: Any, *listed: str) -> list[Any]:
+    """The stored fields that are not listed elsewhere, so that a new one is never missed."""
+    values = ((f, getattr(held, f.name)) for f in fields(held) if f.name not in listed)
+    return [value for field, value in values if value != field.default]
+
+
+def _parts(model: StudyModel) -> Iterator[tuple[str, list[Entry]]]:
+    arms = [(float(arm.subjects), arm) for arm in model.arms]
+    yield "arms", [("sizes and dose levels", arms, min(arm.subjects for arm in model.arms))]
     for number, protocol in enumerate(model.protocols, 1):
-        part = f"protocol {number}"
-        for quantity, is_dose in (("planned doses", True), ("visit times and attendance", False)):
-            rows = [row for row in protocol.rows if (row.visit < 0) == is_dose]
-            yield part, quantity, rows, min((row.people for row in rows), default=0)
-        dosed = min((row.people for row in protocol.rows if row.visit < 0), default=protocol.people)
-        yield part, "times of cycles", (protocol.cycles, protocol.cycle_correlation or None), dosed
-        yield (
-            part,
-            "length of a record",
-            (protocol.length, protocol.sample_correlation or None),
-            protocol.people,
-        )
+        yield f"protocol {number}", _of_protocol(protocol)
     for number, line in enumerate(model.lines, 1):
-        yield (
-            f"dosing {number}",
-            "levels or range of amounts",
-            line.rule,
-            min(MIN_PEOPLE, model.people),
-        )
-        for change in line.changes:
-            yield f"dosing {number}", "rule for changes, pauses and stops", change, change.people
+        changes = [("rule for changes, pauses and stops", own, own.people) for own in line.changes]
+        yield f"dosing {number}", [("levels or range of amounts", line.rule, MIN_PEOPLE), *changes]
     for category in model.covariates.categories:
-        yield f"covariate {category.name}", "shares of levels", category, category.people
+        yield f"covariate {category.name}", [("shares of levels", category, category.people)]
     for own in model.covariates.numbers:
-        part = f"covariate {own.column}"
-        yield part, "quantiles and bounds", (own.distribution, own.precision), own.people
+        alone, related = (
+            (own.distribution, own.precision),
+            _all_but(own, "distribution", "precision"),
+        )
         yield (
-            part,
-            "dependence on other covariates",
-            (own.mean, own.log_sd, own.residuals),
-            own.people,
+            f"covariate {own.column}",
+            [
+                ("quantiles and bounds", alone, own.people),
+                ("dependence on other covariates", related, own.people),
+            ],
         )
     for drift in model.drifts:
-        yield f"covariate {drift.column}", "changes over time", drift, drift.people
+        yield f"covariate {drift.column}", [("changes over time", drift, drift.people)]
     for series in model.series:
-        part, people = f"endpoint {series.name}", series.people
-        if kinetics := series.compartments:
-            yield part, f"typical values of {kinetics.structure.label}", kinetics.typical, people
-            yield part, "variability between occasions", kinetics.between_occasions, people
-            yield from _of_curve(part, "misfit", kinetics.misfit, people)
-        if series.curve:
-            yield from _of_curve(part, "typical curve", series.curve, people)
-        yield part, "transitions", series.transitions, people
         yield (
-            part,
-            "limits and bounds",
-            (series.assay, series.total, model.encoding.limits.get(series.name)),
-            people,
+            f"endpoint {series.name}",
+            [(*own, series.people) for own in _of_series(series, model)],
         )
-        effects = [
-            effect for effect in model.random_effects.effects if effect.series == series.name
-        ]
-        yield (
-            part,
-            "between-subject variability",
-            [(effect.sd, effect.shape) for effect in effects],
-            people,
-        )
-        yield part, "covariate effects", [effect.terms for effect in effects], people
-    yield (
-        "random effects",
-        "correlations",
-        model.random_effects.correlations,
-        min((s.people for s in model.series), default=0),
-    )
-    for rule in model.drop_out:
-        yield "drop-out", "rule for leaving", rule, rule.people
+    fewest = min((series.people for series in model.series), default=0)
+    yield "random effects", [("correlations", _all_but(model.random_effects, "effects"), fewest)]
+    yield "drop-out", [("rule for leaving", rule, rule.people) for rule in model.drop_out]
     for outcome in model.outcomes:
-        yield f"endpoint {outcome.name}", "cells of its rows", outcome.cells, outcome.people
-        for cause in outcome.causes:
-            yield f"endpoint {outcome.name}", f"hazard of {cause.value:g}", cause, cause.events
-    yield "follow-up", "quantiles and bounds", model.follow_up, model.people
-    encoding = model.encoding
-    yield (
-        "encoding",
-        "nominal times, precisions and fillers",
+        causes = [(f"hazard of {own.value:g}", own, own.events) for own in outcome.causes]
+        yield (
+            f"endpoint {outcome.name}",
+            [*causes, ("cells of its rows", _all_but(outcome, "causes"), outcome.people)],
+        )
+    yield "follow-up", [("quantiles and bounds", model.follow_up, model.people)]
+    encoding = (model.encoding, model.time_precision)
+    yield "encoding", [("nominal times, precisions and fillers", encoding, MIN_PEOPLE)]
+
+
+def _of_protocol(protocol: Protocol) -> list[Entry]:
+    doses, visits = ([r for r in protocol.rows if (r.visit < 0) == dose] for dose in (True, False))
+    dosed, seen = (
+        min((r.people for r in rows), default=protocol.people) for rows in (doses, visits)
+    )
+    return [
+        ("planned doses", doses, dosed),
+        ("visit times and attendance", visits, seen),
+        ("times of cycles", protocol.cycles, dosed),
         (
-            encoding.nominal_times,
-            encoding.occasions,
-            encoding.amount_precision,
-            encoding.rate_precision,
-            encoding.measured,
-            encoding.blank,
-            model.time_precision,
+            "length and regularity of a record",
+            _all_but(protocol, "rows", "cycles"),
+            protocol.people,
         ),
-        min(MIN_PEOPLE, model.people),
-    )
+    ]
 
 
-def _of_curve(part: str, name: str, curve: Curve, people: int) -> Iterator[Entry]:
-    yield part, name, (curve.scale, curve.terms, curve.basis), people
-    yield (
-        part,
-        "residual error",
-        (curve.log_sd, curve.residuals, curve.serial_correlation, curve.spread),
-        people,
-    )
+def _of_series(series: Series, model: StudyModel) -> Iterator[tuple[str, Any]]:
+    if kinetics := series.compartments:
+        yield f"typical values of {kinetics.structure.label}", kinetics.typical
+        yield "variability between occasions", _all_but(kinetics, "typical", "misfit")
+    if curve := (kinetics.misfit if kinetics else series.curve):
+        yield "misfit" if kinetics else "typical curve", (curve.scale, curve.terms, curve.basis)
+        yield "residual error", _all_but(curve, "scale", "terms", "basis")
+    yield "transitions", series.transitions
+    yield "limits and bounds", _all_but(series, "compartments", "curve", "transitions")
+    effects = [effect for effect in model.random_effects.effects if effect.series == series.name]
+    yield "between-subject variability", [_all_but(effect, "terms") for effect in effects]
+    yield "covariate effects", [effect.terms for effect in effects]

@@ -103,12 +103,22 @@ def test_the_inventory_counts_every_number_and_three_people_are_behind_each(summ
 def test_parameters_have_three_significant_figures(summary):
     """Levels, limits and precisions are the table's own, and are exact."""
     exact = {"levels", "cells", "report", "threshold", "step", "origin", "nominal_times", "strata"}
+    exact |= {"conditions"}  # a rule may cut halfway between two whole numbers
     long = {
         path: leaf
         for path, leaf in leaves(summary.to_dict()["model"]).items()
         if isinstance(leaf, float) and exact.isdisjoint(path) and leaf != float(f"{leaf:.3g}")
     }
     assert long == {}
+
+
+def test_two_animals_a_time_show_in_the_inventory_unless_three_are_asked_for():
+    source = known_studies.mice().filter(col("ID") <= 17).with_columns(NTIME="TIME")
+    fewest = [
+        source.pmx.trial_summary(min_pattern_share=share).inventory()["fewest_subjects"].min()
+        for share in (2, 3)
+    ]
+    assert fewest == [2, 3]
 
 
 def test_a_study_of_one_drug_is_short_enough_to_read(tmp_path):

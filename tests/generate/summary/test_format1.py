@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -93,10 +94,10 @@ def test_doses_of_each_subjects_own_and_a_moving_covariate_are_kept():
 
 def test_a_crossover_keeps_its_library_and_its_food_effect(tmp_path):
     summary = opened("crossover")
-    made = summary.generate(200, seed=1)
+    made = pd.concat(summary.generate(seed=seed) for seed in range(16))
     assert list(made.columns) == ["ID", "TIME", "OCC", "EVID", "AMT", "DV", "FOOD", "WT"]
     peaks = made[made["TIME"] == 2].groupby("FOOD")["DV"].mean().to_dict()
-    assert peaks == pytest.approx({"fed": 4.2, "fasted": 7.0}, rel=0.15)
+    assert peaks == pytest.approx({"fed": 4.2, "fasted": 7.0}, rel=0.1)
 
     summary.save(tmp_path / "again.json")
     again = spx.TrialSummary.load(tmp_path / "again.json")
