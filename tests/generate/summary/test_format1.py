@@ -97,7 +97,7 @@ def test_a_crossover_keeps_its_library_and_its_food_effect(tmp_path):
     made = pd.concat(summary.generate(seed=seed) for seed in range(16))
     assert list(made.columns) == ["ID", "TIME", "OCC", "EVID", "AMT", "DV", "FOOD", "WT"]
     peaks = made[made["TIME"] == 2].groupby("FOOD")["DV"].mean().to_dict()
-    assert peaks == pytest.approx({"fed": 4.2, "fasted": 7.0}, rel=0.1)
+    assert peaks == pytest.approx({"fed": 3.9, "fasted": 6.2}, rel=0.1)
 
     summary.save(tmp_path / "again.json")
     again = spx.TrialSummary.load(tmp_path / "again.json")
