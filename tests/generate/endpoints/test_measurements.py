@@ -72,3 +72,12 @@ def test_a_grade_moves_at_its_rates_and_never_as_nobody_does(make):
 def test_a_grade_that_never_improves_does_not_in_the_output():
     source = known_studies.grades().with_columns(col("DV").cum_max().over("ID"))
     assert np.diff(by_visit(fitted(source)[1])).min() == 0
+
+
+def test_a_stray_censoring_flag_is_not_taken_for_a_limit():
+    is_flagged = (col("ID") <= 4) & (col("TIME") == 3)
+    source = known_studies.marker(40).with_columns(
+        DV=pl.when(is_flagged).then(90.0).otherwise("DV"), CENS=is_flagged.cast(int)
+    )
+    made = source.pmx.pca(seed=1)
+    assert made["CENS"].mean() < 0.02 and (made["DV"] < 90).mean() > 0.3

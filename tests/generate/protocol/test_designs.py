@@ -6,6 +6,7 @@ import known_studies
 import numpy as np
 import polars as pl
 import pytest
+import shapes
 import trials
 import whole_tables
 
@@ -114,3 +115,9 @@ def test_addl_costs_by_its_rows_and_not_by_its_doses(generate):
     assert peak < 40e6  # one float for each of the ten million doses would take 80 MB
     assert len(made) == 1100 and made["ADDL"].sum() == 100 * 99_999
     assert made["DV"].median() == pytest.approx(source["DV"].median(), rel=0.2)
+
+
+def test_classic_infusions_keep_the_spread_of_their_rates(generate):
+    source = shapes.classic_infusions(300)
+    made, real = (table.filter(col("AMT") > 0)["AMT"].std() for table in (generate(source), source))
+    assert made == pytest.approx(real, rel=0.15)
