@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from synpmx_frames.table.cells import numbers
-
 PREFIX = "SYN-"
 LARGEST = 1e15  # no run of fresh numbers reaches this far
 
@@ -20,19 +18,6 @@ class Numbering:
     def ids(self, n: int) -> pl.Series:
         ids = pl.int_range(self.first, self.first + n, eager=True)
         return PREFIX + ids.cast(pl.String).str.zfill(len(str(ids[-1]))) if self.is_text else ids
-
-
-def fresh_numbering(n: int, *taken: pl.Series) -> Numbering:
-    """From 1, 101, 1001, ...: the first block of n that holds no source ID.
-
-    It shows no more of the source's IDs than their order of magnitude.
-    """
-    known = pl.concat([column.unique().drop_nulls().cast(pl.String) for column in taken])
-    is_text = numbers(known[: taken[0].drop_nulls().n_unique()]).has_nulls()
-    used, start = numbers(known.str.strip_prefix(PREFIX)), 0
-    while used.is_between(start + 1, start + n).any():
-        start = max(10 * start, 100)
-    return Numbering(start + 1, is_text)
 
 
 def first_above(taken: pl.Series, least: int = 100) -> int:

@@ -22,6 +22,7 @@ from synpmx_frames.generate.columns.lookups import (
     find_nested,
 )
 from synpmx_frames.generate.columns.rules import (
+    Band,
     ColumnRule,
     Constant,
     Copy,
@@ -159,9 +160,14 @@ class RuleSearch:
                 for x in scales
                 if not x.is_coded and _history_of(x) not in ENDS
             ]
-        if (rule := best(found)) or y.is_fixed or not roles.time:
+        rule = best(found)
+        if y.is_fixed or not roles.time or isinstance(rule, Lookup):
             return rule
         kind = self.sheet.history(history.KIND)
+        if isinstance(rule, Band):  # an early sample must not fall into the band of the doses
+            is_of_doses = self.sheet[rule.of].is_history
+            apart = find_band(y, self.sheet[rule.of], rows, n, kind) if is_of_doses else None
+            return best([apart]) or rule
         if y.n_levels <= MAX_BANDS and not y.is_date:
             found = [find_band(y, self.sheet[roles.dv], rows, n, kind)]
         firsts = [kind, *(self.sheet[name] for name in [roles.occasion] if name)]
