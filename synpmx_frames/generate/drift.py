@@ -11,7 +11,7 @@ from synpmx_frames.generate.covariates import Category, Number
 from synpmx_frames.generate.distribution import Distribution, fit_distribution, folded
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.ranges import Count, Share
-from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
+from synpmx_frames.generate.sharing import holders
 from synpmx_frames.generate.timeline import Timeline
 from synpmx_frames.simulate.course import in_step
 from synpmx_frames.table import ragged
@@ -48,6 +48,7 @@ def fit_drift(
     first: Category | Number,
     line: Timeline,
     person: np.ndarray,
+    floor: int,
 ) -> Drift | None:
     """`column` is in the timeline's order, and `first` is the model of its first value."""
     now, before = changes_of(column, line)
@@ -59,8 +60,8 @@ def fit_drift(
     who = person[line.subject[now]]
     is_change = (values[now] != values[before]) & ~np.isnan(values[now] + values[before])
     if isinstance(first, Category):
-        is_change &= holders(who, values[before], values[now]) >= MIN_PEOPLE
-    if (people := len(np.unique(who[is_change]))) < MIN_PEOPLE:
+        is_change &= holders(who, values[before], values[now]) >= floor
+    if (people := len(np.unique(who[is_change]))) < floor:
         return None
     kind = _kinds_of_time(line, now, before)
     low, middle, high = stored(ragged.group_mean(is_change, kind, 3, 0), 2)
@@ -70,7 +71,7 @@ def fit_drift(
             column.name,
             people,
             (low, middle, high),
-            fit_distribution(np.round(values[now] - values[before], 9), who),
+            fit_distribution(np.round(values[now] - values[before], 9), who, floor),
         )
     moves, counts = np.unique(
         np.column_stack([values[before], values[now]]).astype(int), axis=0, return_counts=True

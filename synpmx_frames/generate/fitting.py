@@ -82,7 +82,7 @@ def fit_model(
     categorical = [name for name in table if name in study.data and study.is_categorical(name)]
     covariates, traits = fit_covariates(pl.DataFrame(table), categorical, design.arm, person, floor)
     drifts = (
-        fit_drift(study.data[name].gather(records.row), first, line, person)
+        fit_drift(study.data[name].gather(records.row), first, line, person, max(floor, MIN_PEOPLE))
         for name, first in covariates.by_column.items()
         if name in changing
     )

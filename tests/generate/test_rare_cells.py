@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 import shapes
+from whole_tables import visits
 
 import synpmx_frames as spx
 from synpmx_frames.table.frames import to_polars
@@ -141,3 +142,24 @@ def test_a_summary_does_not_depend_on_the_one_value_among_zeros():
         return source.pmx.trial_summary().to_dict()["model"]["series"]
 
     assert model(0.731) == model(0.0)
+
+
+@pytest.mark.parametrize("held", ["duration", "start", "repeats", "limit", "step"])
+def test_a_higher_min_pattern_share_holds_for_every_stored_level(make, tmp_path, held):
+    few, time = pl.col("ID") <= 4, pl.col("TIME")
+    is_dose, is_last = time == 0, time == time.max()
+    source = visits(40).with_columns(
+        **{
+            "duration": {"DUR": is_dose * pl.when(few).then(0.3731).otherwise(0.25)},
+            "start": {"TIME": time + few * 3731},
+            "repeats": {"ADDL": is_dose * pl.when(few).then(3731).otherwise(3), "II": is_dose * 24},
+            "limit": {
+                "CENS": (few & is_last).cast(int),
+                "DV": pl.when(few & is_last).then(0.3731).otherwise("DV"),
+            },
+            "step": {"WT": pl.col("WT") + (few & (time > 500)) * 0.3731},
+        }[held]
+    )
+    for share, is_stored in ((4, True), (5, False)):
+        make(source).pmx.trial_summary(min_pattern_share=share).save(tmp_path / "summary.json")
+        assert ("3731" in (tmp_path / "summary.json").read_text()) == is_stored

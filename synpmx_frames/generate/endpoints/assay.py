@@ -72,6 +72,7 @@ def fit_assay(
     is_undosed: np.ndarray,
     is_first: np.ndarray,
     n_arms: int,
+    floor: int,
 ) -> tuple[Assay, np.ndarray, np.ndarray]:
     """The assay; the values, with limits in place of censored ones; and which side each is past."""
     before_dose = (
@@ -85,7 +86,7 @@ def fit_assay(
     )
     is_free = ~((is_undosed & bool(before_dose)) | (is_first & bool(first)))
     # A flag beside a value that few share is no limit of an assay.
-    cens = np.where(holders(who, cens, values) >= MIN_PEOPLE, cens, 0)
+    cens = np.where(holders(who, cens, values) >= floor, cens, 0)
     # Nor is one beside a value that much of its arm is measured beyond.
     for row in ragged.first_of_each(cens, values * (cens != 0), arm):
         is_alike, is_beyond = values == values[row], cens[row] * (values - values[row]) < 0
@@ -103,7 +104,7 @@ def fit_assay(
         beyond, at = (
             is_free & own for own in (direction * values < direction * pile, values == pile)
         )
-        if not (side == direction).any() and len(np.unique(who[beyond])) < MIN_PEOPLE <= len(
+        if not (side == direction).any() and len(np.unique(who[beyond])) < floor <= len(
             np.unique(who[at & (side == 0)])
         ):
             side[at | beyond] = direction

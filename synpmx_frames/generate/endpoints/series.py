@@ -175,7 +175,14 @@ def fit_series(
     modelled = np.round(values - ragged.previous(values) * ~starts, 12).clip(0) if total else values
     is_undosed, is_first = ~conditions[DOSED][rows], line.first_samples(rows)
     assay, modelled, side = fit_assay(
-        modelled, cens[rows], who, line.arm[subject], is_undosed, is_first, line.arm.max() + 1
+        modelled,
+        cens[rows],
+        who,
+        line.arm[subject],
+        is_undosed,
+        is_first,
+        line.arm.max() + 1,
+        max(floor, MIN_PEOPLE),
     )
     if total:
         assay = replace(assay, precision=total.finest())

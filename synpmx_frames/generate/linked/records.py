@@ -190,7 +190,9 @@ class Drawing:
             ragged.first_rows(np.ones(len(real), bool), real.planned, real.planned.max() + 1)
         ]
         for v in [v for v in waiting if not v.is_date and v.labels != "placeholder"]:
-            if (v.codes[source] != v.codes[example[real.planned]]).any():
+            # Cells are copied as written, and a note among numbers is a gap in `v.codes`.
+            codes = ragged.codes_of(self.table[v.name]) if v.labels == "real" else v.codes
+            if (codes[source] != codes[example[real.planned]]).any():
                 continue
             waiting.remove(v)
             is_real = v.labels == "real"

@@ -84,7 +84,7 @@ def fit_protocol(
     columns = {name: values.tolist() for name, values in (columns | attendance).items()}
     columns["cells"] = usual_cells(facts.cells, study.roles, rows, planned, who)
     columns["timing"] = [None if tied else own for own, tied in zip(timings, is_tied, strict=True)]
-    columns |= _dose_rules(study, layout)
+    columns |= _dose_rules(study, layout, max(floor, MIN_PEOPLE))
     if study.roles.tad:
         columns["tad_excess"] = _tad_excess(facts, study, layout)
         for cells, excess in zip(columns["cells"], columns["tad_excess"], strict=True):
@@ -164,7 +164,8 @@ def _cycles(
     ):
         own, start = starts[own], None
         if len(own) and opens[own].mean() > 0.5:
-            start = fit_distribution(taken.time[own[opens[own]]], who[own[opens[own]]])
+            own = own[opens[own]]
+            start = fit_distribution(taken.time[own], who[own], max(floor, MIN_PEOPLE))
         cycles.append(replace(cycle, start=start, next=after))
     return tuple(cycles), correlation, records.time - anchors[:, layout.took_place]
 
@@ -308,7 +309,7 @@ def _pooled(
     )
 
 
-def _dose_rules(study: Study, layout: Layout) -> dict[str, list[Any]]:
+def _dose_rules(study: Study, layout: Layout, floor: int) -> dict[str, list[Any]]:
     events, records, n_rows = study.events, layout.records, len(layout.cycle)
     duration, repeats, interval = (
         a[records.row] for a in (events.duration, events.repeats, events.interval)
@@ -325,14 +326,16 @@ def _dose_rules(study: Study, layout: Layout) -> dict[str, list[Any]]:
         if len(infused := own[duration[own] > 0]) > len(own) / 2:
             rate = events.amount[records.row[infused]] / duration[infused]
             infusions[code] = timing.fit_infusion(
-                duration[infused], rate, to_next_row[infused], records.who[infused]
+                duration[infused], rate, to_next_row[infused], records.who[infused], floor
             )
         if repeats[own].any() and len(own := own[interval[own] > 0]):
             to_next, to_last = (
                 timing.repeats_within(span[own], interval[own])
                 for span in (to_next_dose, to_last_row)
             )
-            courses[code] = timing.fit_course(repeats[own], to_next, to_last, records.who[own])
+            courses[code] = timing.fit_course(
+                repeats[own], to_next, to_last, records.who[own], floor
+            )
     return {"infusion": infusions, "course": courses}
 
 

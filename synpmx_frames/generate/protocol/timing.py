@@ -108,21 +108,25 @@ def draw_offsets(
 
 
 def fit_infusion(
-    duration: np.ndarray, rate: np.ndarray, to_next_row: np.ndarray, who: np.ndarray
+    duration: np.ndarray, rate: np.ndarray, to_next_row: np.ndarray, who: np.ndarray, floor: int
 ) -> Infusion:
-    distribution = fit_distribution(np.round(duration, 6), who, most_levels=MOST_NARROW_LEVELS)
+    distribution = fit_distribution(np.round(duration, 6), who, floor, MOST_NARROW_LEVELS)
     if (
         np.abs(to_next_row - duration) < 0.02 * duration
     ).mean() > 0.7 and not distribution.is_constant:
         return Infusion(distribution, until_next_row=True)
-    rates = fit_distribution(np.array(stored(rate, 6)), who)
+    rates = fit_distribution(np.array(stored(rate, 6)), who, floor)
     return Infusion(
         distribution, rates.levels[0] if rates.is_constant and not distribution.is_constant else 0.0
     )
 
 
 def fit_course(
-    repeats: np.ndarray, to_next_dose: np.ndarray, to_last_row: np.ndarray, who: np.ndarray
+    repeats: np.ndarray,
+    to_next_dose: np.ndarray,
+    to_last_row: np.ndarray,
+    who: np.ndarray,
+    floor: int,
 ) -> Course:
     """The two spans are in repeats, as `repeats_within` gives them; the first may be NaN."""
     has_next = ~np.isnan(to_next_dose)
@@ -134,9 +138,7 @@ def fit_course(
     ]
     best = int(np.argmin([np.abs(own - np.median(own)).mean() for own in excess]))
     reaches = REACHES[best]
-    return Course(
-        fit_distribution(excess[best], who, MIN_PEOPLE, most_levels=6), reaches, may_overlap
-    )
+    return Course(fit_distribution(excess[best], who, floor, most_levels=6), reaches, may_overlap)
 
 
 def spans_ahead(

@@ -253,3 +253,13 @@ def test_people_are_found_although_one_has_no_label(make, is_flat):
     else:
         syn = make(source).pmx.avatar(200, seed=1)
     assert MARKER not in to_polars(syn)["RACE"]
+
+
+def test_a_note_among_numbers_is_not_copied_with_a_planned_row(make):
+    test = ROW % 10
+    lb = pl.DataFrame({"USUBJID": np.repeat(np.arange(20), 10)}).with_columns(
+        LBTESTCD=pl.format("T{}", test),
+        LBORNRHI=pl.when(ROW == 9).then(pl.lit(MARKER)).when(test < 9).then(test * 11 + 60),
+    )
+    syn = to_polars(spx.synthesize_study({"lb": make(lb)}, seed=1)["lb"])
+    assert syn["LBORNRHI"].count() == 180 and MARKER not in syn["LBORNRHI"]
