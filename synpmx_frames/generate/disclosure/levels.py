@@ -24,8 +24,9 @@ def with_levels_drawn_in(study: Study) -> Study:
     events, dv = study.events, study.events.dv.copy()
     dose = ragged.pick(events.amount, events.last_dose_row)
     time = np.where(np.isnan(events.tad), events.clock, events.tad)
-    for rows in events.observations.values():
-        rows = rows[(events.cens[rows] == 0) & (dv[rows] > 0)]
+    for observed in events.observations.values():
+        measured = observed[events.cens[observed] == 0]
+        rows = measured[dv[measured] > 0]
         who = study.people[events.subject[rows]]
         if len(np.unique(dv[rows])) < FEWEST_VALUES or len(np.unique(who)) < FEWEST_PEOPLE:
             continue
@@ -37,9 +38,10 @@ def with_levels_drawn_in(study: Study) -> Study:
         subjects, level = min(levels, key=lambda own: np.median(np.abs(own[1])))
         excess = np.zeros(events.n_subjects)
         excess[subjects] = level - drawn_in(level, study.people[subjects])
-        if len(far := rows[np.abs(excess[events.subject[rows]]) > FAR]):
+        if len(far := measured[np.abs(excess[events.subject[measured]]) > FAR]):
             precision = precision_of(dv[np.setdiff1d(rows, far)])
-            dv[far] = precision.positive(dv[far] / np.exp(excess[events.subject[far]]))
+            sizes = np.abs(dv[far]) / np.exp(excess[events.subject[far]])
+            dv[far] = np.sign(dv[far]) * precision.positive(sizes)
     if np.array_equal(dv, events.dv, equal_nan=True):
         return study
     return study.with_columns([pl.Series(study.roles.dv, dv, nan_to_null=True)])

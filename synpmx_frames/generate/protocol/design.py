@@ -64,7 +64,12 @@ def find_design(
     )
     rules, steps = fit_amounts(study, records, routes(study)[records.row], floor)
     group, first_steps, is_set = dose_groups(records, steps, rules, stratum, person)
-    group = group if arms_known is None else ragged.codes_of(group, arms_known)
+    if arms_known is not None:  # a first dose that differs within such an arm is drawn
+        group = ragged.codes_of(stratum, arms_known)
+        is_set = [
+            own and ragged.codes_of(group, first).max() == group.max()
+            for own, first in zip(is_set, first_steps.T, strict=True)
+        ]
     layouts = []
     if len(records.row):
         detail, is_firm = (

@@ -84,7 +84,7 @@ def migrated(saved: Saved) -> Saved:
     plain = stored.to_plain(replace(contents, columns=columns))
     plain |= {key: saved[key] for key in ("kind", "subjects", "library")}
     plain["integers"] = [name for name, kind in saved["dtypes"].items() if kind == "integer"]
-    # Each arm of the fit lies within one of the file's, and nearly always is that one.
+    # Each arm of the fit is one of the file's, though one that is too small may be missing.
     origin = stored_arm[fit.subjects][ragged.first_of_each(fit.arm)]
     weights = np.bincount(fit.arm) * (sizes / drawn)[origin]
     for arm, size in zip(plain["model"]["arms"], apportion(sizes.sum(), weights), strict=True):
