@@ -78,7 +78,7 @@ def read_delimited(
             draft.keep_ignored_rows()
         can_pad = separator not in (" ", MIXED) or settings.names is not None
         layouts.apply_layout(draft, layout, settings, can_pad=can_pad)
-    header = _header(rows[layout.header], head[lines[layout.header] - 1], separator, layout)
+    header = _header(rows, head[lines[layout.header] - 1], separator, layout)
     draft.form = TextForm(separator[0], encoding, header)
     return draft, layout
 
@@ -148,9 +148,13 @@ def _separator(head: str, settings: Settings) -> str:
     return max(present, key=fit) if present[1:] else next(iter(present), " ")
 
 
-def _header(cells: list[str], line: str, separator: str, layout: Layout) -> tuple[str, ...]:
+def _header(rows: list[list[str]], line: str, separator: str, layout: Layout) -> tuple[str, ...]:
     """The header as written. A line that may be a title or a comment must not be copied."""
-    names_columns = layouts.headings(cells) >= 2 or (separator != " " and all(cells))
+    cells = rows[layout.header]
+    known = max(layouts.headings(cells), len({*map(str.upper, cells)} & {*layout.names}))
+    # Between blanks, any sentence has the cells of a header.
+    names_columns = 2 * known >= len(cells) if separator == " " else known >= 2 or all(cells)
+    names_columns &= len(cells) >= sum(map(bool, rows[layout.first]))
     is_used = layout.names[-len(layout.written) :] == layout.written
     spare = len(layout.names) - len(layout.written)
     if not layout.written or not (is_used or (names_columns and spare >= 0)):

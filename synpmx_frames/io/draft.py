@@ -32,6 +32,7 @@ class Draft:
     table: pl.DataFrame
     places: pl.Series  # where each row stands in the file, from 1; named "line" or "row"
     notes: list[str] = field(default_factory=list)
+    quotes: list[str] = field(default_factory=list)  # the parts of notes that show cells
     is_nonmem_output: bool = False
     is_nonmem_input: bool = False
     decimal: str = "."
@@ -48,6 +49,10 @@ class Draft:
 
     def where(self, rows: pl.Series) -> str:
         return _listed(self.places.filter(rows))
+
+    def quote(self, cells: str) -> str:
+        self.quotes.append(cells)
+        return cells
 
     def leave_out(self, rows: pl.Series, what: str) -> None:
         if (rows := rows.fill_null(False)).any():

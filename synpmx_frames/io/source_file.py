@@ -78,6 +78,9 @@ class SourceFile:
             notes = [
                 n for n in draft.notes if not (whole and n.startswith(("Converted", "Censored")))
             ]
+            # A generator's messages may leave with its output, so they show no cell.
+            for quote in sorted(draft.quotes, key=len, reverse=True):
+                notes = [note.replace(quote, "cells that spx.read() shows") for note in notes]
             frame = source.finish(replace(draft, table=table, notes=notes), metadata, "polars")
         options = {"standard": standard, "codes": codes}
         return cls(frame, source, output, draft if whole else None, options)

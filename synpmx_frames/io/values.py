@@ -127,7 +127,7 @@ def _note_spellings(draft: Draft, name: str, labels: pl.Series) -> None:
     if len(alike := labels.filter(folded.str.replace_all(r"\s+", " ").is_duplicated())):
         draft.notes.append(
             f"Column {name!r} has labels that differ only in how they are typed, and are kept "
-            f"apart: {listing(map(repr, alike.sort()))}."
+            f"apart: {draft.quote(listing(map(repr, alike.sort())))}."
         )
 
 
@@ -208,10 +208,9 @@ def _amounts(
         plain = cells.str.replace(SIGNED_EXPONENT, "${1}e${2}").zip_with(is_short, plain)
         values = numbers(plain)
         where = draft.where(column.str.contains(short))
-        draft.notes.append(
-            f"Column {column.name!r} has {cells.filter(is_short)[0]!r}, read as NONMEM reads it, "
-            f"as {values.filter(is_short)[0]:g} ({where})."
-        )
+        cell, value = cells.filter(is_short)[0], values.filter(is_short)[0]
+        shown = draft.quote(f"{cell!r}, read as NONMEM reads it, as {value:g}")
+        draft.notes.append(f"Column {column.name!r} has {shown} ({where}).")
     is_text, is_code = values.is_null() & ~is_gap, cells.str.contains(CODE).fill_null(False)
     if not is_text.any() and (
         is_amount or (values.count() and not is_code.any() and not has_labels)
@@ -223,9 +222,10 @@ def _amounts(
         return cells.zip_with(is_text, values.cast(pl.String)).set(is_missing, None)
     strays = column.is_in(cells.filter(is_text).implode())
     if values.count() > 2 * is_text.sum() > 0 and strays.sum() < column.count() / 5:
+        shown = draft.quote(listing(map(repr, cells.filter(is_text).sort())))
         draft.notes.append(
             f"Column {column.name!r} is kept as text, because among its numbers it has "
-            f"{listing(map(repr, cells.filter(is_text).sort()))} ({draft.where(strays)})."
+            f"{shown} ({draft.where(strays)})."
         )
     if settings.by_subject:
         return plain.zip_with(values.is_not_null() & ~is_code, cells).set(is_missing, None)

@@ -109,3 +109,22 @@ def test_sas_transport_keeps_its_labels_and_date_times(tmp_path):
     file.write(file.frame)
     back, about = pyreadstat.read_xport(tmp_path / "out.xpt", output_format="polars")
     assert (back.rows(), about.column_names_to_labels["DV"]) == (table.rows(), "Result")
+
+
+@pytest.mark.parametrize(
+    ("comment", "separator"),
+    [("C subject 7 removed, vomited, per Dr Zq", ","), ("C ID 7 redosed: TIME Zq", " ")],
+)
+@pytest.mark.parametrize("names", ["ID TIME AMT DV", "ID TIME AMT DV WT AGE"])
+def test_a_comment_above_the_data_is_not_taken_for_a_header(again, comment, separator, names):
+    rows = [row.split()[: len(names.split())] for row in ("1 0 9 . 70 30", "1 1 . 2 70 30")]
+    text = "\n".join([comment, *map(separator.join, rows)]) + "\n"
+    assert again(text, f"$INPUT {names}\n$DATA pk.dat IGNORE=@\n").startswith(f"1{separator}0")
+
+
+def test_notes_on_the_source_show_none_of_its_cells(again):
+    rows = [f"{i},0,{i},{30 + i},F" for i in range(1, 9)] + ["9,0,7-3,Zq refused,zq", "9,1,2,3,ZQ"]
+    with pytest.warns(spx.PmxWarning, match="'DV' has cells.*'ALB' is kept.*'SEX' has") as caught:
+        again("\n".join(["ID,TIME,DV,ALB,SEX", *rows]) + "\n", covariates="SEX")
+    text = " ".join(str(warning.message) for warning in caught)
+    assert "zq" not in text.lower() and "7-3" not in text and "0.007" not in text
