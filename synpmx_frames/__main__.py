@@ -11,10 +11,13 @@ import typer
 
 import synpmx_frames as spx
 from synpmx_frames.errors import counted
+from synpmx_frames.generate.linked.cdisc import TRIAL_DESIGN_TABLES
+from synpmx_frames.io.folders import SourceFolder
 from synpmx_frames.io.settings import parse_settings
 from synpmx_frames.io.source_file import SourceFile
 from synpmx_frames.report.files import report_on_files, saved_for
 from synpmx_frames.report.report import Report
+from synpmx_frames.report.study import StudyReport, report_on_study
 from synpmx_frames.schema.findings import described
 
 FAILED_CHECK, BAD_INPUT = 1, 3  # Typer exits with 2 on a wrong command line
@@ -108,9 +111,18 @@ def generate(
         bool, typer.Option("--codes", help="The same, with only what NONMEM accepts: no text.")
     ] = False,
 ) -> None:
-    """Write a synthetic version of a file, which scripts and control streams read alike."""
+    """Write a synthetic version of a file, which scripts and control streams read alike.
+
+    For a folder of linked tables, such as SDTM or ADaM data sets, OUTPUT is a new folder.
+    """
     if audit and not report:
         raise typer.BadParameter("--audit adds to the report, so give --report FILE too.")
+    if source.is_dir():
+        if audit or standard or codes:
+            raise typer.BadParameter("--audit, --standard and --codes are for one file.")
+        with _plain_messages():
+            _generate_study(source, output, report, subjects, seed, _options(settings))
+        return
     with _plain_messages():
         file = SourceFile.open(
             source,
@@ -133,6 +145,37 @@ def generate(
             _conclude(saved_for(scored, output, report), report)
 
 
+def _generate_study(
+    source: Path,
+    output: Path,
+    page: Path | None,
+    subjects: int | None,
+    seed: int | None,
+    settings: dict[str, Any],
+) -> None:
+    linking = {name: settings.pop(name, None) for name in ("key", "kinds")}
+    names = ("keep", "hide", "derived")
+    columns = {name: value for name in names if (value := settings.pop(name, None))}
+    folder = SourceFolder.open(
+        source,
+        output,
+        other_outputs=[page] if page else [],
+        skipped=TRIAL_DESIGN_TABLES,
+        **settings,
+    )
+    synthetic = spx.synthesize_study(folder.tables, subjects, seed=seed, **linking, **columns)
+    scored = report_on_study(folder.tables, synthetic, **linking) if page else None
+    folder.write(synthetic)
+    made = spx.pmx(next(iter(synthetic.values()))).provenance
+    typer.echo(
+        f"Wrote {output}: {counted(len(synthetic), 'table')}, "
+        f"{made.options['n_subjects']:,} subjects, seed {made.seed}."
+    )
+    if scored and page:
+        scored.save(page, {name: file.output for name, file in folder.files.items()})
+        _conclude(scored, page)
+
+
 @app.command("report")
 def judge(
     source: Source,
@@ -149,7 +192,7 @@ def judge(
         _conclude(scored, page)
 
 
-def _conclude(scored: Report, page: Path) -> None:
+def _conclude(scored: Report | StudyReport, page: Path) -> None:
     typer.echo(f"Wrote {page}, which shows real data. {scored.headline}.")
     raise typer.Exit(FAILED_CHECK if scored.verdict == "FAIL" else 0)
 

@@ -135,6 +135,14 @@ class Located:
 
     def open(self, whole: bool) -> tuple[Draft, Metadata]:
         """If `whole`, no column or data row is left out, and the cells as written are kept too."""
+        draft, metadata = self.cells(whole)
+        metadata = interpret(draft, metadata, self.settings)
+        if self.control and not whole:
+            controls.translate(draft, self.control, {**metadata.found, **metadata.declared})
+        return draft, metadata
+
+    def cells(self, whole: bool) -> tuple[Draft, Metadata]:
+        """The table as the file has it, before it is read as an event table."""
         metadata, suffix = Metadata(self.settings.declared), self.file.suffix.lower()
         if suffix in PARQUET_SUFFIXES:
             frame = read_parquet(self.file, "polars")
@@ -149,9 +157,6 @@ class Located:
             draft = self._parsed(whole)
         if whole and draft.written is None:
             draft.written, draft.positions = draft.table, [*draft.table.columns]
-        metadata = interpret(draft, metadata, self.settings)
-        if self.control and not whole:
-            controls.translate(draft, self.control, {**metadata.found, **metadata.declared})
         return draft, metadata
 
     @property

@@ -34,8 +34,12 @@ def report_on_files(source: Path, synthetic: Path, page: Path, **settings: Any) 
 
 def saved_for(found: Report, file: Path, page: Path) -> Report:
     """Write the page of a report on the table that `file` holds."""
-    with file.expanduser().open("rb") as stream:
-        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-    found = replace(found, record={**found.record, "file": file.name, "sha256": sha256})
+    found = with_file(found, file)
     found.save(page)
     return found
+
+
+def with_file(found: Report, file: Path) -> Report:
+    with file.expanduser().open("rb") as stream:
+        sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+    return replace(found, record={**found.record, "file": file.name, "sha256": sha256})

@@ -17,6 +17,7 @@ from synpmx_frames.report.pictures import MAX_ENDPOINTS, pictures
 
 if TYPE_CHECKING:
     from synpmx_frames.report.report import Report
+    from synpmx_frames.report.study import StudyReport
 
 MAX_TABLE_ROWS = 200
 SECTIONS = {
@@ -34,6 +35,7 @@ METHOD_NAMES = {
     "prior": "A simulation from a stated model",
     "calibrated": "A stated model, adjusted to the study under differential privacy",
     "empirical": "Summaries of the study, taken under differential privacy",
+    "linked tables": "A statistical model of the study's linked tables",
     "concat": "Several synthetic tables, stacked",
 }
 OPTION_NAMES = {
@@ -48,6 +50,12 @@ OPTION_NAMES = {
 
 def whole_page(content: str, headline: str) -> str:
     return _environment().get_template("page.html").render(content=content, headline=headline)
+
+
+def study_page(study: StudyReport) -> str:
+    bodies = {name: report._repr_html_() for name, report in study.tables.items()}
+    content = _environment().get_template("study.html").render(study=study, bodies=bodies)
+    return whole_page(content, study.headline)
 
 
 def body(report: Report, case: TableCase, card: pl.DataFrame) -> str:

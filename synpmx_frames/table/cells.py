@@ -114,3 +114,9 @@ def label_of(level: Any) -> str:
 def as_columns(columns: dict[str, np.ndarray]) -> list[pl.Series]:
     """Arrays as named columns, with null for NaN."""
     return [pl.Series(name, values, nan_to_null=True) for name, values in columns.items()]
+
+
+def same_cells(first: pl.Series, second: pl.Series) -> pl.Series:
+    """Per row, whether two columns read the same, whatever their dtypes and marks for a gap."""
+    here, there = (text.set(blanks(text), None) for text in map(as_text, (first, second)))
+    return here.eq_missing(there)

@@ -26,7 +26,7 @@ from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_
 from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, as_stamps
 from synpmx_frames.generate.linked.subjects import add_columns
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import as_text, blanks
+from synpmx_frames.table.cells import as_text, same_cells
 from synpmx_frames.table.roles import Roles
 
 PLANNED, VISIT = "(planned row)", "(visit)"
@@ -70,9 +70,9 @@ def _agrees(column: pl.Series, real: Roster, subject: np.ndarray) -> bool:
     """Whether it repeats a column that the subjects have already, in all but a rare few."""
     if column.name not in real.columns:
         return False
-    pair = (as_text(own) for own in (column, real.columns[column.name].gather(subject)))
-    here, there = (text.set(blanks(text), None) for text in pair)
-    differing = np.unique(subject[here.ne_missing(there).to_numpy()])
+    differing = np.unique(
+        subject[~same_cells(column, real.columns[column.name].gather(subject)).to_numpy()]
+    )
     return len(differing) <= EXCEPTIONS * len(np.unique(subject))
 
 
