@@ -83,6 +83,27 @@ def read_delimited(
     return draft, layout
 
 
+def read_plain(file: Path, settings: Settings) -> Draft:
+    """A header and then only rows, all as text. Unlike an event table, it need hold no number."""
+    source, data, encoding = _as_utf8(file, settings.encoding)
+    line = data[:HEAD_BYTES].tobytes().decode("utf-8-sig", "ignore").splitlines()[0]
+    separator = settings.separator or max(",\t;", key=line.count)
+    names = next(csv.reader([line], delimiter=separator))
+    if repeated := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
+        raise FileError(f"Two columns are called {repeated[0]!r}. Rename one.")
+    try:
+        table = pl.read_csv(source, separator=separator, infer_schema=False, glob=False)
+    except pl.exceptions.PolarsError as error:
+        raise FileError(f"It is not a plain table: {str(error).splitlines()[0]}.") from error
+    draft = Draft.of(table.filter(pl.any_horizontal(pl.all().is_not_null())), "line", 2)
+    draft.written, draft.positions = draft.table, [*table.columns]
+    cells = line.split(separator)
+    draft.form = TextForm(
+        separator, encoding, tuple(cells) if len(cells) == len(names) else (line,)
+    )
+    return draft
+
+
 def _as_utf8(file: Path, encoding: str | None) -> tuple[Path | bytes, np.ndarray, str]:
     """What to hand to Polars, its bytes, and the file's own encoding."""
     if not file.stat().st_size:

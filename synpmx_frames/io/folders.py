@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from synpmx_frames.errors import FileError, OptionError, listing, warn
-from synpmx_frames.io import writer
+from synpmx_frames.io import values, writer
 from synpmx_frames.io.datasets import R_SUFFIXES, SAS_SUFFIXES
+from synpmx_frames.io.delimited import read_plain
 from synpmx_frames.io.parquet import PARQUET_SUFFIXES, read_parquet
 from synpmx_frames.io.reader import locate
 from synpmx_frames.io.settings import Settings
@@ -124,13 +125,17 @@ def _require_free(source: Path, output: Path, others: Sequence[Path]) -> None:
 def _opened(path: Path, output: Path, settings: dict[str, Any]) -> SourceFile:
     source = locate(path, Settings.of(**settings))
     with source.named_errors():
-        draft, stored = source.cells(whole=True)
-    frame = frames.marked(draft.table, Metadata(labels=stored.labels))
-    is_parquet = path.suffix.lower() in PARQUET_SUFFIXES
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            return SourceFile(read_parquet(source.file, "polars"), source, output, None, {})
+        if source.is_text:
+            draft, labels = read_plain(source.file, source.settings), Metadata().labels
+            # Beside empty cells, NA is a label, such as North America's.
+            has_empty = any(column.has_nulls() for column in draft.table)
+            if draft.table.height:
+                values.parse_columns(draft, {}, source.settings, na_is_label=has_empty)
+        else:
+            draft, stored = source.cells(whole=True)
+            labels = stored.labels
     return SourceFile(
-        read_parquet(source.file, "polars") if is_parquet else frame,
-        source,
-        output,
-        None if is_parquet else draft,
-        {},
+        frames.marked(draft.table, Metadata(labels=labels)), source, output, draft, {}
     )

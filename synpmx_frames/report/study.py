@@ -75,7 +75,9 @@ def report_on_study(
     reports = {}
     for name, frame in real.frames.items():
         if made[name].height:
-            reduction = reduce_table(frame, Roles(id=real.key))
+            # What repeats the subject table is judged there.
+            given = _agreeing(real, real.tables, name) if real.main not in (None, name) else ()
+            reduction = reduce_table(frame, Roles(id=real.key), given=sorted(given))
             reports[name] = report_of(
                 TableCase(frame, synthetic[name], real.key, 0, reduction), None
             )
@@ -105,16 +107,17 @@ def _unknown_keys(real: Linked, made: dict[str, pl.DataFrame]) -> Judgement:
     return worst_of(found, [], f"all are in {real.main}")
 
 
-def _shared_columns(real: Linked, made: dict[str, pl.DataFrame]) -> Judgement:
-    def agreeing(tables: Mapping[str, pl.DataFrame], name: str) -> set[str]:
-        main, table = tables[real.main or name].unique(real.key, maintain_order=True), tables[name]
-        at = pl.Series(positions(table[real.key], main[real.key])).replace(-1, None)
-        shared = (c for c in table if c.name in main.columns and c.name != real.key)
-        return {c.name for c in shared if same_cells(c, main[c.name].gather(at)).all()}
+def _agreeing(real: Linked, tables: Mapping[str, pl.DataFrame], name: str) -> set[str]:
+    main, table = tables[real.main or name].unique(real.key, maintain_order=True), tables[name]
+    at = pl.Series(positions(table[real.key], main[real.key])).replace(-1, None)
+    shared = (c for c in table if c.name in main.columns and c.name != real.key)
+    return {c.name for c in shared if same_cells(c, main[c.name].gather(at)).all()}
 
+
+def _shared_columns(real: Linked, made: dict[str, pl.DataFrame]) -> Judgement:
     names = [name for name in made if real.main not in (None, name) and made[name].height]
-    expected = {name: agreeing(real.tables, name) for name in names}
-    broken = {name: sorted(expected[name] - agreeing(made, name)) for name in names}
+    expected = {name: _agreeing(real, real.tables, name) for name in names}
+    broken = {name: sorted(expected[name] - _agreeing(real, made, name)) for name in names}
     found = [f"{listing(columns)} in {name}" for name, columns in broken.items() if columns]
     return worst_of(found, [], f"{counted(sum(map(len, expected.values())), 'column')} agree")
 

@@ -86,7 +86,8 @@ def _reduce_changing(y: Column, earlier: list[Column], fixed: list[Column]) -> N
     sheet, roles = y.sheet, y.sheet.rows.roles
     parents = [x for x in earlier if _covers(x, y)]
     for x in parents:
-        for sql, values in ((sql_name(x.name), x.x), (f"FLOOR({sql_name(x.name)})", np.floor(x.x))):
+        forms = [(sql_name(x.name), x.x), (f"FLOOR({sql_name(x.name)})", np.floor(x.x))]
+        for sql, values in forms[_resolution(y) == DAY > _resolution(x) :]:
             if (offset := _usual(y, y.x - values)) is not None:
                 return y.make(Formula(sql=sql + plus(offset)))
     if rule := _elapsed(y):
@@ -94,7 +95,7 @@ def _reduce_changing(y: Column, earlier: list[Column], fixed: list[Column]) -> N
     subject, rows = sheet.rows.subject, y.filled_rows
     unit = _unit(y, sheet[roles.time]) if roles.time else None
     if parents := parents or [x for x in fixed if _covers(x, y) and not unit]:
-        _count_from(y, min(parents, key=lambda x: round(_spread(y, x), 6)))
+        _count_from(y, min(parents, key=lambda x: round(_spread(y, x, 0.5), 6)))
     else:
         # The date is the subject's origin, the part that TIME explains, and a remainder.
         start, sql = np.floor(y.x), ""
@@ -157,11 +158,11 @@ def _is_of_a_group(y: Column) -> bool:
     return y.n_levels <= len(y.filled_rows) / 5 and y.share_held_by(y.sheet.floor) >= 0.9
 
 
-def _spread(y: Column, x: Column | None) -> float:
-    """How much the days between them vary, or else its own."""
+def _spread(y: Column, x: Column | None, power: float = 1) -> float:
+    """How much the days between them vary, or else its own. A low power discounts outliers."""
     days = (np.floor(y.x) - (np.floor(x.x) if x else 0))[y.filled_rows]
     days = days[~np.isnan(days)]
-    return float(np.abs(days - np.median(days)).mean())
+    return float(np.mean(np.abs(days - np.median(days)) ** power))
 
 
 def _reduce_fixed(dates: list[Column]) -> None:
@@ -202,7 +203,8 @@ def _is_drawn(y: Column) -> bool:
 
 
 def _count_from(y: Column, x: Column) -> None:
-    if (offset := _usual(y, y.x - x.x)) is not None:
+    is_coarser = _resolution(y) == DAY > _resolution(x)
+    if not is_coarser and (offset := _usual(y, y.x - x.x)) is not None:
         return y.make(Formula(sql=sql_name(x.name) + plus(offset)))
     days = np.floor(y.x) - np.floor(x.x)
     return _make_from(y, f"FLOOR({sql_name(x.name)})", days, f"days from {x.name} to {y.name}")

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import names
+from synpmx_frames.generate.columns.sheet import MAX_CODES
+from synpmx_frames.generate.columns.spelling import BELOW
 from synpmx_frames.generate.linked import cdisc
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP
-from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, as_stamps, days_of
+from synpmx_frames.generate.linked.sides import (
+    ORIGIN,
+    KnownRows,
+    Roster,
+    as_stamps,
+    days_of,
+    joint_codes,
+)
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, finite_numbers
 
+DOSE, VISIT = "(dose)", "(visit)"
+PERIODS = (-365, -30, 0)  # days from the first dose
 MAX_ENDS = 3
 
 
@@ -50,8 +62,8 @@ def described(side: KnownRows, visit: np.ndarray | None) -> KnownRows:
     given = {n: subjects.given[n].gather(rows) for n in cdisc.named(names.ARM, subjects.given)}
     codes = {n: own[rows] for n, own in subjects.traits.codes.items() if n == FOLLOW_UP}
     if visit is not None:
-        given["(visit)"] = "visit " + pl.Series(visit).cast(pl.String)
-        codes |= {"(visit)": visit, "(is last)": ragged.closes(rows).astype(int)}
+        given[VISIT] = "visit " + pl.Series(visit).cast(pl.String)
+        codes |= {VISIT: visit, "(is last)": ragged.closes(rows).astype(int)}
     return side.knowing(given, **codes)
 
 
@@ -61,6 +73,26 @@ def with_dates(real: KnownRows, made: KnownRows) -> tuple[KnownRows, KnownRows]:
         for side, dates in zip((real, made), landmarks(real, made), strict=True)
     )
     return first, second
+
+
+def with_date(side: KnownRows, name: str, days: np.ndarray, mark: np.ndarray) -> KnownRows:
+    """Labels may depend on which other date it falls on, and on whether it is before the study."""
+    period = np.digitize(days - side.subjects.dates[ORIGIN][side.subject], PERIODS)
+    codes = {f"(day of {name})": mark, f"(period of {name})": period}
+    return side.knowing({name: as_stamps(days)}, **codes)
+
+
+def with_ending(side: KnownRows, end: np.ndarray) -> KnownRows:
+    """One key for what is filled at some visits, and only if they have ended."""
+    if VISIT not in side.given:
+        return side
+    return side.knowing({"(ended visit)": side.given[VISIT].set(pl.Series(np.isnan(end)), "open")})
+
+
+def with_limit(side: KnownRows, key: str, result: pl.Series) -> KnownRows:
+    """One key for what a number holds in place of a result below the limit, on each planned row."""
+    is_measured = ~result.str.contains(BELOW).fill_null(False)
+    return side.knowing({"(row below the limit)": side.given[key].set(is_measured, "measured")})
 
 
 def trimmed(real: KnownRows, made: KnownRows) -> tuple[KnownRows, KnownRows]:
@@ -76,19 +108,20 @@ def next_start(side: KnownRows, start: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def same_visit(side: KnownRows, label: pl.Series) -> dict[str, np.ndarray]:
-    """When an earlier table has each row's visit."""
+    """When the first table that has each row's visit dates it, and when the latest does."""
     if (visits := side.subjects.visits) is None:
         return {}
     rows = pl.DataFrame({"subject": side.subject, "visit": as_text(label)})
-    found = rows.join(visits, ["subject", "visit"], "left", maintain_order="left")
-    return {"(same visit)": found["start"].to_numpy()}
+    dates = visits.group_by(rows.columns).agg(first=pl.first("start"), latest=pl.last("start"))
+    found = rows.join(dates, rows.columns, "left", maintain_order="left")
+    return {f"(same visit, {which})": found[which].to_numpy() for which in ("first", "latest")}
 
 
 def remember_visits(side: KnownRows, label: pl.Series, start: np.ndarray) -> None:
     own = pl.DataFrame({"subject": side.subject, "visit": as_text(label), "start": start})
-    known = [] if side.subjects.visits is None else [side.subjects.visits]
-    visits = pl.concat([*known, own.drop_nans().drop_nulls()])
-    side.subjects.visits = visits.unique(["subject", "visit"], keep="first", maintain_order=True)
+    own = own.drop_nans().drop_nulls().unique(["subject", "visit"], keep="first")
+    known = side.subjects.visits
+    side.subjects.visits = own if known is None else pl.concat([known, own])
 
 
 def remember_doses(subjects: Roster, table: pl.DataFrame, subject: np.ndarray, dose: str) -> None:
@@ -101,7 +134,16 @@ def remember_doses(subjects: Roster, table: pl.DataFrame, subject: np.ndarray, d
     subjects.doses = doses.drop_nulls().drop_nans().sort("subject", "start", maintain_order=True)
 
 
-def dosed(side: KnownRows, days: np.ndarray) -> KnownRows:
+def dosed(sides: Sequence[KnownRows], days: Sequence[np.ndarray]) -> tuple[KnownRows, KnownRows]:
+    """With each row's dose, on which labels may depend if there are few different ones."""
+    real, made = map(_with_dose, sides, days)
+    if real.dose is None or made.dose is None or len(np.unique(real.dose)) > MAX_CODES:
+        return real, made
+    first, second = joint_codes([real.dose], [made.dose])
+    return real.knowing({}, **{DOSE: first}), made.knowing({}, **{DOSE: second})
+
+
+def _with_dose(side: KnownRows, days: np.ndarray) -> KnownRows:
     """With the latest dose on or before each day or, before any, the subject's first."""
     if (doses := side.subjects.doses) is None or not len(doses):
         return side
@@ -111,5 +153,5 @@ def dosed(side: KnownRows, days: np.ndarray) -> KnownRows:
     )
     first = ragged.first_rows(np.ones(len(doses), bool), subject, len(side.subjects))[side.subject]
     dose = ragged.pick(amount, np.where(latest < 0, first, latest))
-    given = {"(dose)": pl.Series(dose, nan_to_null=True)}
+    given = {DOSE: pl.Series(dose, nan_to_null=True)}
     return replace(side.knowing(given), dose=np.nan_to_num(dose))

@@ -19,11 +19,13 @@ from synpmx_frames.generate.distribution import (
     normal_scores,
 )
 from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Run, draw_codes
+from synpmx_frames.generate.sharing import fingerprints, rare_among
 from synpmx_frames.table import ragged
 
 Dates = Mapping[str, np.ndarray]
 START, PREVIOUS = "(start)", "(previous start)"
 MIN_COINCIDING = 0.1  # of the dates; fewer fall on another date by chance
+MIN_TELLING = 3  # different days
 REDRAWS = 4  # of a date outside its bounds, before it is moved onto one
 
 
@@ -89,6 +91,37 @@ def draw_dates(
             np.where(np.isnan(day), made_mark == 1, made_mark),
         )
     return drawn, *marks
+
+
+def draw_starts(
+    days: np.ndarray,
+    sides: tuple[KnownRows, KnownRows],
+    others: tuple[Dates, Dates],
+    visits: tuple[np.ndarray, np.ndarray],
+    run: Run,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of planned visits. A subject who gets the study days of a real one has them drawn again."""
+    real, made = sides
+    drawn, mark, made_mark = draw_dates(days, sides, others, visits, run, in_turn=True)
+    prints = _study_days(days - np.floor(others[0][ORIGIN]), real)
+    rare = rare_among(prints, np.arange(len(prints)), run.floor)
+    for _ in range(REDRAWS):
+        is_copy = np.isin(_study_days(drawn - np.floor(others[1][ORIGIN]), made), rare)
+        if not len(rows := np.flatnonzero(is_copy[made.subject])):
+            break
+        own = others[0], {name: values[rows] for name, values in others[1].items()}
+        drawn[rows], _, made_mark[rows] = draw_dates(
+            days, (real, made.of(rows)), own, (visits[0], visits[1][rows]), run, in_turn=True
+        )
+    return drawn, mark, made_mark
+
+
+def _study_days(days: np.ndarray, side: KnownRows) -> np.ndarray:
+    """Per subject, a fingerprint of their different days; 0 if those are too few to tell."""
+    days, n = np.floor(np.nan_to_num(days)), len(side.subjects)
+    rows = ragged.first_of_each(side.subject, ragged.codes_of(days))
+    is_telling = np.bincount(side.subject[rows], minlength=n) >= MIN_TELLING
+    return fingerprints(side.subject[rows], n, days[rows]) * is_telling
 
 
 def _marks(y: np.ndarray, others: Dates, who: np.ndarray, floor: int) -> np.ndarray:

@@ -18,18 +18,19 @@ from synpmx_frames.generate.columns.labels import replace_labels
 from synpmx_frames.generate.columns.reduction import open_sheet
 from synpmx_frames.generate.columns.rules import Identifier
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS, Column, Sheet
+from synpmx_frames.generate.columns.spelling import BELOW
 from synpmx_frames.generate.linked import baselines, cdisc, context
-from synpmx_frames.generate.linked.dates import START, draw_dates
+from synpmx_frames.generate.linked.dates import START, draw_dates, draw_starts
 from synpmx_frames.generate.linked.layout import TableLayout, find_layout, usual_order
 from synpmx_frames.generate.linked.parts import SUBJECT, draw_part
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_members, draw_visits
-from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, as_stamps
+from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run
 from synpmx_frames.generate.linked.subjects import add_columns
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, same_cells
 from synpmx_frames.table.roles import Roles
 
-PLANNED, VISIT = "(planned row)", "(visit)"
+PLANNED = "(planned row)"
 
 
 def draw_table(
@@ -101,6 +102,10 @@ def _is_counter(v: Column) -> bool:
         return False
     is_named = names.suggests(cdisc.SEQUENCE, v.name)
     return is_named or bool(((v.x >= 1) & (v.x <= np.bincount(subject)[subject])).all())
+
+
+def _is_often_below(result: pl.Series) -> bool:
+    return result.dtype == pl.String and result.str.contains(BELOW).sum() > EXCEPTIONS * len(result)
 
 
 @dataclass
@@ -224,27 +229,29 @@ class Drawing:
             events.append(context.described(side, visit if layout.is_planned else None))
         real, made = context.with_dates(*events)
         if layout.start and ORIGIN in real.subjects.dates:
-            real, made = self._draw_dates(layout, source[first], (real, made), visits, heads[1])
+            real, made = self._draw_dates(
+                layout, (source[first], heads[1]), (real, made), (visits[0], visits[1])
+            )
             for v in filter(None, (layout.start, layout.end)):
                 self.columns[v.name] = self.columns[v.name].gather(blocks[1])
         else:
-            real, made = (context.dosed(side, np.full(len(side), -np.inf)) for side in (real, made))
+            real, made = context.dosed((real, made), [np.full(len(own), -np.inf) for own in heads])
 
         has_tests = layout.parameter.any()
         says_much = not has_tests or len(first) < len(source) / 2
-        names_ = [
+        alike = [
             v.name
             for v in waiting
             if (says_much or v.is_date)
             and (v.codes[source] == v.codes[source[first]][blocks[0]]).all()
         ]
-        if names_:
-            table = self.table.select(names_)[source[first]]
+        if alike:
+            table = self.table.select(alike)[source[first]]
             part = draw_part(table, real, made, self.run, self.released)
             self.columns |= {
                 name: column.gather(blocks[1]) for name, column in part.columns.items()
             }
-            waiting[:] = [v for v in waiting if v.name not in names_]
+            waiting[:] = [v for v in waiting if v.name not in alike]
             real = real.knowing({name: table[name] for name in part.comparable})
             made = made.knowing({name: part.columns[name] for name in part.comparable})
         # Each row keeps the cells of its own planned row, and not those of its visit's first.
@@ -256,53 +263,51 @@ class Drawing:
     def _draw_dates(
         self,
         layout: TableLayout,
-        source: np.ndarray,
+        rows: tuple[np.ndarray, np.ndarray],
         sides: tuple[KnownRows, KnownRows],
-        visits: list[np.ndarray],
-        made_heads: np.ndarray,
+        visits: tuple[np.ndarray, np.ndarray],
     ) -> tuple[KnownRows, KnownRows]:
+        """`rows` are each visit's first, in the real table and among the synthetic rows."""
         assert layout.start
-        others = context.landmarks(*sides)
-        labels = cdisc.among(["VISIT"], self.columns)
-        if labels:
-            named = self.table[labels[0]].gather(source), self.columns[labels[0]].gather(made_heads)
-            for side, dates, label in zip(sides, others, named, strict=True):
+        others, start, labels = context.landmarks(*sides), layout.start.x[rows[0]], []
+        for name in cdisc.among(["VISIT"], self.columns):
+            labels = [self.table[name].gather(rows[0]), self.columns[name].gather(rows[1])]
+            for side, dates, label in zip(sides, others, labels, strict=True):
                 dates |= context.same_visit(side, label)
-        if not layout.is_planned:
-            visits = [
-                side.codes.get(FOLLOW_UP, visit) for side, visit in zip(sides, visits, strict=True)
-            ]
-
-        for v in filter(None, (layout.start, layout.end)):
-            is_start = v is layout.start
-            drawn, *marks = draw_dates(
-                v.x[source],
-                sides,
-                others,
-                (visits[0], visits[1]),
-                self.run,
-                is_start and layout.is_planned,
+        if layout.is_planned:
+            drawn, mark, made_mark = draw_starts(start, sides, others, visits, self.run)
+        else:  # events lie where those of subjects with as long a follow-up do
+            visits = (
+                sides[0].codes.get(FOLLOW_UP, visits[0]),
+                sides[1].codes.get(FOLLOW_UP, visits[1]),
             )
-            self.columns[v.name] = self._written(v, pl.Series(drawn, nan_to_null=True))
-            known = []
-            for side, dates, days, mark in zip(
-                sides, others, (v.x[source], drawn), marks, strict=True
-            ):
-                side = side.knowing({v.name: as_stamps(days)}, **{f"(day of {v.name})": mark})
-                if is_start:
-                    side = context.dosed(side, days)
-                    dates |= {START: days} | (
-                        context.next_start(side, days) if layout.is_planned else {}
-                    )
-                elif layout.is_planned:
-                    label = side.given["(visit)"].set(pl.Series(np.isnan(days)), "open")
-                    side = side.knowing({"(visit, if it has ended)": label})
-                known.append(side)
-            if is_start and labels:
-                for side, label, dates in zip(sides, named, others, strict=True):
-                    context.remember_visits(side, label, dates[START])
-            sides = known[0], known[1]
-        return sides
+            drawn, mark, made_mark = draw_dates(start, sides, others, visits, self.run)
+            order = np.lexsort((drawn, sides[1].subject))
+            drawn, made_mark = drawn[order], made_mark[order]
+        sides = self._with_date(layout.start, sides, (start, drawn), (mark, made_mark))
+        sides = context.dosed(sides, (start, drawn))
+        for side, label, days in zip(sides, labels, (start, drawn), strict=False):
+            context.remember_visits(side, label, days)
+        if not layout.end:
+            return sides
+
+        for side, dates, days in zip(sides, others, (start, drawn), strict=True):
+            dates |= {START: days} | (context.next_start(side, days) if layout.is_planned else {})
+        end = layout.end.x[rows[0]]
+        drawn, mark, made_mark = draw_dates(end, sides, others, visits, self.run)
+        real, made = self._with_date(layout.end, sides, (end, drawn), (mark, made_mark))
+        return context.with_ending(real, end), context.with_ending(made, drawn)
+
+    def _with_date(
+        self,
+        column: Column,
+        sides: tuple[KnownRows, KnownRows],
+        days: tuple[np.ndarray, np.ndarray],
+        marks: tuple[np.ndarray, np.ndarray],
+    ) -> tuple[KnownRows, KnownRows]:
+        self.columns[column.name] = self._written(column, pl.Series(days[1], nan_to_null=True))
+        real, made = map(context.with_date, sides, [column.name] * 2, days, marks)
+        return real, made
 
     def _draw_parameters(
         self,
@@ -326,22 +331,23 @@ class Drawing:
         found = baselines.find_baselines(self.sheet, self.table, layout.parameter)
         found = [name for name in found if name in own and name not in self.run.declared.hide]
         later = cdisc.named(baselines.FROM_BASELINE, own) if found else []
-        first = [name for name in own if name not in found + later]
-        self._draw_each(first, source, parameters, sides)
-        for name in found:
-            values = self.columns[baselines.SOURCES[name]]
-            self.columns[name] = baselines.at_baseline(
-                values, self.columns, sides[1].subject, parameters[1]
-            )
-        known = [
-            n
-            for n in (*found, *map(baselines.SOURCES.get, found))
-            if self.sheet[n].labels == "real"
+        censored = [
+            n for n in cdisc.named(cdisc.TEXT_RESULT, own) if _is_often_below(self.table[n])
         ]
-        real = sides[0].knowing({name: self.table[name].gather(source) for name in known})
-        self._draw_each(
-            later, source, parameters, [real, sides[1].knowing({n: self.columns[n] for n in known})]
-        )
+        later += cdisc.named(cdisc.NUMERIC_RESULT, own) if censored else []
+        self._draw_each([n for n in own if n not in found + later], source, parameters, sides)
+        for name in found:
+            self.columns[name] = baselines.at_baseline(
+                self.columns[baselines.SOURCES[name]], self.columns, sides[1].subject, parameters[1]
+            )
+        if later:
+            known = [n for n in own if n not in later and not self.sheet[n].is_text]
+            known = [n for n in known if self.sheet[n].labels == "real"]
+            for index, columns in enumerate((self.table[source].to_dict(), self.columns)):
+                sides[index] = sides[index].knowing({name: columns[name] for name in known})
+                for name in censored[:1]:
+                    sides[index] = context.with_limit(sides[index], PLANNED, columns[name])
+            self._draw_each(later, source, parameters, sides)
 
     def _draw_each(
         self,
@@ -367,12 +373,7 @@ class Drawing:
     def _order(self, layout: TableLayout, place: np.ndarray, made: KnownRows) -> np.ndarray:
         """The synthetic rows in the order that `place` gives the real ones within subjects."""
         if made.planned is None:
-            days = (
-                made.given[layout.start.name]
-                if layout.start and layout.start.name in made.given
-                else None
-            )
-            rank = np.zeros(len(made)) if days is None else days.to_physical().to_numpy()
+            rank = np.zeros(len(made))  # events are in the order of their starts
         else:
             rows = np.lexsort((place, self.subject))
             rows = rows[layout.planned[rows] >= 0]

@@ -11,7 +11,7 @@ import polars as pl
 from synpmx_frames.errors import GenerationError, OptionError, listing, warn
 from synpmx_frames.generate import release
 from synpmx_frames.generate.columns.names import suggests
-from synpmx_frames.generate.linked import cdisc, context, supplements
+from synpmx_frames.generate.linked import cdisc, cells, context, supplements
 from synpmx_frames.generate.linked.records import draw_table
 from synpmx_frames.generate.linked.sides import Run, days_of
 from synpmx_frames.generate.linked.subjects import draw_subjects
@@ -121,6 +121,7 @@ def _draw(study: Linked, n: int, kinds: Mapping[str, str], run: Run) -> dict[str
         own = tuple(name for one in folded for name in one.qualifiers["QNAM"])
         role = "hide" if "QVAL" in declared.hide else "keep"
         run.declared = replace(declared, **{role: getattr(declared, role) + own})
+    tables = {n: cells.with_whole_dates(cells.with_plain_results(t)) for n, t in tables.items()}
     drawn = {name: table.clear() for name, table in tables.items()}
     owners = {
         name: study.subject(name) for name, t in tables.items() if t.height and name != study.main
@@ -142,12 +143,14 @@ def _draw(study: Linked, n: int, kinds: Mapping[str, str], run: Run) -> dict[str
             continue
         order = np.argsort(owners[name], kind="stable")
         table, subject = tables[name][order], owners[name][order]
+        table = cells.with_shared_terms(table, subject, run)
         with naming(name):
             drawn[name] = draw_table(name, table, subject, kinds.get(name), (real, made), run)
         if real.doses is None and doses(name) and doses(name)[0] not in run.declared.hide:
             context.remember_doses(real, table, subject, doses(name)[0])
             owner = positions(drawn[name][run.key], made.columns[run.key])
             context.remember_doses(made, drawn[name], owner, doses(name)[0])
+    drawn = {name: cells.with_partial_dates(table) for name, table in drawn.items()}
     supplements.unfold(drawn, folded)
     return drawn
 

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import names
+from synpmx_frames.generate.columns.dates import MAX_SHIFT
 from synpmx_frames.generate.columns.spelling import spelling_of
 from synpmx_frames.generate.covariates import ARM, Traits
 from synpmx_frames.generate.linked import cdisc
@@ -21,8 +22,12 @@ from synpmx_frames.generate.linked.sides import (
     days_of,
     joint_codes,
 )
+from synpmx_frames.generate.release import source_secret
+from synpmx_frames.numeric import nearest_of
 
 RANK = "(rank of the time on study)"
+HAS_FIRST = "(has a first dose)"
+USED_DAYS = 1 / 3  # of those on which nobody started
 BAND_PEOPLE, MAX_BANDS = 20, 8  # of the length of follow-up
 
 
@@ -46,12 +51,11 @@ def draw_subjects(
         dates |= {column.name: column.to_numpy() for column in spans if column.count()}
     main = _first_and_last(dates)
     arms = [name for name in cdisc.named(names.ARM, table.columns) if table[name].n_unique() > 1]
-    first = table.select(
-        n for n in (*arms[::-1], *main[:1]) if n not in (run.key, *run.declared.derived)
-    )
+    first = table.select(n for n in arms[::-1] if n not in (run.key, *run.declared.derived))
     if main:
         origin = _origin(dates, main[0])
-        first = pl.DataFrame({ORIGIN: as_stamps(origin)} | first.to_dict())
+        has_first = pl.Series(~np.isnan(dates[main[0]]))
+        first = pl.DataFrame({ORIGIN: as_stamps(origin), HAS_FIRST: has_first} | first.to_dict())
     last = main[1] if len(main) > 1 and main[1] not in run.declared.derived else None
     if last:
         lengths = pl.Series(dates[last] - origin, nan_to_null=True)
@@ -65,6 +69,10 @@ def draw_subjects(
         for side, traits, arm in zip((real, made), part.traits, joint_codes(*codes), strict=True):
             side.traits = traits
             traits.codes[ARM] = arm
+    if main:
+        _move_origins(real, made, run)
+        is_dosed = made.columns[HAS_FIRST].fill_null(True).to_numpy()
+        _add_date(table[main[0]], np.where(is_dosed, made.dates[ORIGIN], np.nan), real, made, run)
     if last:
         _draw_last_date(table[last], *everyone, run)
     part = add_columns(table.drop(*real.columns, strict=False), *everyone, run)
@@ -95,7 +103,7 @@ def add_columns(
             if (name in part.comparable and table[name].n_unique() > 1) or name == ORIGIN:
                 side.subjects.given[name] = column
             is_date = heading.spelling.holds == "date" and heading.labels == "none"
-            if is_date and table[name].count() and not names.suggests(cdisc.BIRTH, name):
+            if is_date and table[name].count():
                 side.subjects.dates[name] = heading.spelling.read(column).to_numpy()
     return part
 
@@ -141,7 +149,29 @@ def _draw_last_date(column: pl.Series, real: KnownRows, made: KnownRows, run: Ru
     drawn, *_ = draw_dates(
         spelling.read(column).to_numpy(), (real, made), others, (first, second), run
     )
+    _add_date(column, drawn, *sides, run)
+
+
+def _add_date(column: pl.Series, drawn: np.ndarray, real: Roster, made: Roster, run: Run) -> None:
+    spelling = spelling_of(column)
     written = spelling.write(pl.Series(drawn, nan_to_null=True), run.rng.random(len(drawn)))
-    for side, cells in zip(sides, (column, written), strict=True):
+    for side, cells in ((real, column), (made, written)):
         side.columns[column.name] = side.given[column.name] = cells
         side.dates[column.name] = spelling.read(cells).to_numpy()
+
+
+def _move_origins(real: Roster, made: Roster, run: Run) -> None:
+    """To a nearby day on which no real subject started, since one start gives a whole schedule.
+
+    Only some of those days are used, the same in every run. Otherwise the days that a large output
+    avoids would be the real ones.
+    """
+    taken, days = np.floor(real.dates[ORIGIN]), np.floor(made.dates[ORIGIN])
+    calendar = np.arange(taken.min() - MAX_SHIFT, taken.max() + MAX_SHIFT + 1)
+    secret = np.random.default_rng(source_secret(pl.DataFrame({ORIGIN: np.sort(taken)})))
+    free = secret.permutation(np.setdiff1d(calendar, taken))
+    used = np.sort(free[: max(int(USED_DAYS * len(free)), 2)])
+    moved = used[nearest_of(days, used)]
+    is_kept = (np.abs(moved - days) > MAX_SHIFT) & np.isin(days, calendar[MAX_SHIFT:-MAX_SHIFT])
+    made.dates[ORIGIN] = np.where(is_kept, days, moved) + made.dates[ORIGIN] % 1
+    made.columns[ORIGIN] = made.given[ORIGIN] = as_stamps(made.dates[ORIGIN])

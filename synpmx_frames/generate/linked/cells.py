@@ -1,0 +1,85 @@
+"""Cells that are put in another form before a table is fitted."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from synpmx_frames.generate.columns.spelling import ISO_START, spelling_of
+from synpmx_frames.generate.linked import cdisc
+from synpmx_frames.generate.linked.sides import Run
+from synpmx_frames.generate.sharing import holders
+from synpmx_frames.table import ragged
+
+DAY_LENGTH = len("2013-07-19")
+
+
+def _length_of(name: str) -> str:
+    return f"(length of {name})"
+
+
+def with_whole_dates(table: pl.DataFrame) -> pl.DataFrame:
+    """A partial date such as 2013-07 becomes a day and a length, which its flags can follow."""
+    for column in table.select(pl.col(pl.String)):
+        is_partial = column.str.contains(r"^\d{4}(-\d\d)?$").fill_null(False)
+        if is_partial.any() and spelling_of(column).lengths:
+            length = column.str.len_chars().cast(pl.Int64).set(~is_partial, DAY_LENGTH)
+            padded = column + pl.Series([ISO_START[:DAY_LENGTH]]).new_from_index(
+                0, len(column)
+            ).str.slice(length)
+            table = table.with_columns(padded, length.alias(_length_of(column.name)))
+    return table
+
+
+def with_partial_dates(table: pl.DataFrame) -> pl.DataFrame:
+    names = [name for name in table.columns if _length_of(name) in table.columns]
+    cut = (
+        pl.when(pl.col(_length_of(name)) < DAY_LENGTH)
+        .then(pl.col(name).str.head(pl.col(_length_of(name)).cast(pl.Int64)))
+        .otherwise(name)
+        for name in names
+    )
+    return table.with_columns(cut).drop(map(_length_of, names))
+
+
+def with_plain_results(table: pl.DataFrame) -> pl.DataFrame:
+    """A result of 070.5 is a number, although its zero makes it look like a code."""
+    results = cdisc.named(cdisc.RESULT, table.select(pl.col(pl.String)).columns)
+    return table.with_columns(pl.col(results).str.replace(r"^0+(\d)", "${1}"))
+
+
+def with_shared_terms(table: pl.DataFrame, subject: np.ndarray, run: Run) -> pl.DataFrame:
+    """An event with a rare term takes one that enough people have, from its own body system."""
+    if len(decoded := cdisc.named(cdisc.DECODED, table.columns)) != 1:
+        return table
+    term, coded = table[decoded[0]], cdisc.named(cdisc.CODED, table.columns)
+    lowest = cdisc.named(cdisc.LOWEST_TERM, coded)
+    is_common = holders(subject, ragged.codes_of(term)) >= run.floor
+    is_common &= term.name not in run.declared.hide
+
+    def is_shared() -> np.ndarray:
+        return holders(subject, ragged.codes_of(*table.select(coded))) >= run.floor
+
+    # A preferred term is its own lowest level term, if those under it are rare and it is not one.
+    code = ragged.codes_of(term)
+    stands_alone = pl.Series(is_common & (np.bincount(code, is_shared())[code] == 0))
+    for name in lowest:
+        if table[name].dtype == term.dtype:
+            stands_alone &= ~term.is_in(table[name].implode()).fill_null(True)
+    for name in lowest:
+        own = None if name.upper().endswith("CD") else term
+        table = table.with_columns(pl.when(stands_alone).then(own).otherwise(name).alias(name))
+    combination, source = ragged.codes_of(*table.select(coded)), np.arange(table.height)
+    shared = np.flatnonzero(is_shared() & term.is_not_null().to_numpy())
+    shared = shared[ragged.first_of_each(combination[shared])] if len(shared) else shared
+    # Each shared term is as likely, so that the commonest keep their rates.
+    lot = run.rng.random(table.height)[ragged.codes_of(subject, combination)]
+    systems = [ragged.codes_of(table[n]) for n in cdisc.named(cdisc.BODY_SYSTEM, coded)[:1]]
+    for group in (np.zeros(table.height, int), *systems, code):
+        ordered = shared[np.argsort(group[shared], kind="stable")]
+        low, high = (np.searchsorted(group[ordered], group, side) for side in ("left", "right"))
+        rows = np.flatnonzero((high > low) & ~is_shared())
+        source[rows] = ordered[(low + lot * (high - low)).astype(int)[rows]]
+    return table.with_columns(
+        table.select(*coded, *cdisc.named(cdisc.VERBATIM, table.columns))[source]
+    )
