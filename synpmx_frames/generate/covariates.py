@@ -324,6 +324,11 @@ def _fit_category(
         cell = cells[best]
     held = holders(who, cell, codes)
     counts = _counts(cell, codes, len(levels), held >= floor)
+    if len(levels) > MAX_INDICATORS:
+        # Of many levels most are rare in any one cell. Pooled over cells, they keep their shares.
+        rare = np.flatnonzero(held < floor)
+        pooled = np.bincount(codes[rare], holders(who[rare], codes[rare]) >= floor, len(levels))
+        counts += np.outer(np.bincount(cell, held < floor), pooled / max(pooled.sum(), 1))
     cases = np.column_stack(
         [np.zeros(len(known), int), *(traits.codes[name][known] for name in given)]
     )

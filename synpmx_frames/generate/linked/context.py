@@ -12,6 +12,7 @@ from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.sheet import MAX_CODES
 from synpmx_frames.generate.columns.spelling import BELOW
 from synpmx_frames.generate.linked import cdisc
+from synpmx_frames.generate.linked.dates import SAME_VISIT
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP
 from synpmx_frames.generate.linked.sides import (
     ORIGIN,
@@ -26,6 +27,7 @@ from synpmx_frames.table.cells import as_text, finite_numbers
 
 DOSE, VISIT = "(dose)", "(visit)"
 PERIODS = (-365, -30, 0)  # days from the first dose
+BEFORE_DOSE = 0.25  # days; a sample so shortly before a dose is timed by it
 MAX_ENDS = 3
 
 
@@ -33,7 +35,9 @@ def _distinct_dates(real: Roster) -> list[str]:
     """One name for each different date, with the origin first."""
     first: dict[bytes, str] = {}
     for name in sorted(real.dates, key=lambda name: name != ORIGIN):
-        first.setdefault(np.nan_to_num(np.floor(real.dates[name])).tobytes(), name)
+        days = np.nan_to_num(real.dates[name])
+        is_timed = len(np.unique(np.round(days % 1, 5))) > 2
+        first.setdefault((days if is_timed else np.floor(days)).tobytes(), name)
     return list(first.values())
 
 
@@ -112,9 +116,11 @@ def same_visit(side: KnownRows, label: pl.Series) -> dict[str, np.ndarray]:
     if (visits := side.subjects.visits) is None:
         return {}
     rows = pl.DataFrame({"subject": side.subject, "visit": as_text(label)})
-    dates = visits.group_by(rows.columns).agg(first=pl.first("start"), latest=pl.last("start"))
+    dates = visits.group_by(rows.columns).agg(
+        pl.first("start").alias(SAME_VISIT[0]), pl.last("start").alias(SAME_VISIT[1])
+    )
     found = rows.join(dates, rows.columns, "left", maintain_order="left")
-    return {f"(same visit, {which})": found[which].to_numpy() for which in ("first", "latest")}
+    return {name: found[name].to_numpy() for name in SAME_VISIT}
 
 
 def remember_visits(side: KnownRows, label: pl.Series, start: np.ndarray) -> None:
@@ -132,6 +138,22 @@ def remember_doses(subjects: Roster, table: pl.DataFrame, subject: np.ndarray, d
     start = next(found, np.full(len(subject), -np.inf))
     doses = pl.DataFrame({"subject": subject, "start": start, "dose": finite_numbers(table[dose])})
     subjects.doses = doses.drop_nulls().drop_nans().sort("subject", "start", maintain_order=True)
+
+
+def nearest_doses(
+    sides: Sequence[KnownRows], start: np.ndarray, visits: Sequence[np.ndarray]
+) -> list[dict[str, np.ndarray]]:
+    """When the dose was given that each visit usually follows, or comes shortly before."""
+    days = start - sides[0].subjects.dates[ORIGIN][sides[0].subject]
+    usual = np.nan_to_num(ragged.lower_median(days, visits[0], visits[0].max() + 1))
+    found: list[dict[str, np.ndarray]] = [{}, {}]
+    for side, visit, dates in zip(sides, visits, found, strict=True):
+        if (doses := side.subjects.doses) is not None:
+            subject, given, _ = (column.to_numpy() for column in doses)
+            due = side.subjects.dates[ORIGIN][side.subject] + usual[visit] + BEFORE_DOSE
+            at = ragged.pick(given, ragged.last_before(subject, given, side.subject, due))
+            dates["(time of the dose)"] = np.where(np.isfinite(at), at, np.nan)
+    return found
 
 
 def dosed(sides: Sequence[KnownRows], days: Sequence[np.ndarray]) -> tuple[KnownRows, KnownRows]:

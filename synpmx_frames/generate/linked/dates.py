@@ -24,6 +24,7 @@ from synpmx_frames.table import ragged
 
 Dates = Mapping[str, np.ndarray]
 START, PREVIOUS = "(start)", "(previous start)"
+SAME_VISIT = "(same visit, first)", "(same visit, latest)"
 MIN_COINCIDING = 0.1  # of the dates; fewer fall on another date by chance
 MIN_TELLING = 3  # different days
 REDRAWS = 4  # of a date outside its bounds, before it is moved onto one
@@ -105,11 +106,15 @@ def draw_starts(
     drawn, mark, made_mark = draw_dates(days, sides, others, visits, run, in_turn=True)
     prints = _study_days(days - np.floor(others[0][ORIGIN]), real)
     rare = rare_among(prints, np.arange(len(prints)), run.floor)
-    for _ in range(REDRAWS):
+    for attempt in range(REDRAWS):
         is_copy = np.isin(_study_days(drawn - np.floor(others[1][ORIGIN]), made), rare)
         if not len(rows := np.flatnonzero(is_copy[made.subject])):
             break
         own = others[0], {name: values[rows] for name, values in others[1].items()}
+        if attempt:  # it may be an earlier table's dates that make it a copy
+            own[1].update(
+                {name: np.full(len(rows), np.nan) for name in SAME_VISIT if name in own[1]}
+            )
         drawn[rows], _, made_mark[rows] = draw_dates(
             days, (real, made.of(rows)), own, (visits[0], visits[1][rows]), run, in_turn=True
         )

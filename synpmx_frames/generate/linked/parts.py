@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
-from synpmx_frames.generate.columns.plan import Heading
+from synpmx_frames.generate.columns.plan import ColumnPlan, Heading, Step
+from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, Sporadic
 from synpmx_frames.generate.covariates import (
     Traits,
     draw_covariates,
@@ -63,13 +64,28 @@ def draw_part(
     headings = {heading.name: heading for heading in reduction.plan.header}
     drawn = {name: headings[name].spelling.read(made.given[name]) for name in given}
     drawn |= {name: pl.Series(made.subject) for name in (key, reduction.roles.person) if name}
-    free, traits = _draw_free(reduction.data.drop(*drawn), reduction, real, made, run)
-    whole = rebuild(reduction.plan, pl.DataFrame(drawn | free), run.rng)
+    plan, marks = _with_drawn_gaps(reduction.plan, table)
+    free, traits = _draw_free(reduction.data.hstack(marks).drop(*drawn), reduction, real, made, run)
+    whole = rebuild(plan, pl.DataFrame(drawn | free), run.rng)
 
     headings = {name: headings[name] for name in table.columns}
     run.stand_ins += [n for n, h in headings.items() if h.labels == "stand-ins" and n not in hide]
     run.placeholders += [n for n, h in headings.items() if h.labels == "placeholder"]
     return DrawnColumns({name: whole[name] for name in table.columns}, headings, traits)
+
+
+def _with_drawn_gaps(plan: ColumnPlan, table: pl.DataFrame) -> tuple[ColumnPlan, list[pl.Series]]:
+    """Gaps that the plan would scatter at random are drawn as labels, which can follow others."""
+    steps, marks, spellings = [], [], {h.name: h.spelling for h in plan.header}
+    for step in plan.steps:
+        is_scattered = isinstance(step.filled, Sporadic) and isinstance(step.rule, Constant | Drawn)
+        if is_scattered and step.name in table.columns and step.filler is None:
+            is_filled = spellings[step.name].read(table[step.name]).is_not_null()
+            marks.append(is_filled.alias(name := f"(where {step.name} is filled)"))
+            steps.append(Step(name=name, rule=Drawn()))
+            step = step.model_copy(update={"filled": Copy(of=name)})
+        steps.append(step)
+    return plan.model_copy(update={"steps": tuple(steps)}), marks
 
 
 def _draw_free(

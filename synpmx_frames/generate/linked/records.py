@@ -275,6 +275,10 @@ class Drawing:
             for side, dates, label in zip(sides, others, labels, strict=True):
                 dates |= context.same_visit(side, label)
         if layout.is_planned:
+            for dates, more in zip(
+                others, context.nearest_doses(sides, start, visits), strict=True
+            ):
+                dates |= more
             drawn, mark, made_mark = draw_starts(start, sides, others, visits, self.run)
         else:  # events lie where those of subjects with as long a follow-up do
             visits = (

@@ -108,7 +108,9 @@ def draw_codes(
 
 def joint_codes(real: list[np.ndarray], made: list[np.ndarray]) -> list[np.ndarray]:
     """The combinations of values, numbered alike on both sides."""
-    codes = ragged.codes_of(*map(np.concatenate, zip(real, made, strict=True)))
+    codes = ragged.codes_of(
+        *(pl.Series(np.concatenate(pair)) for pair in zip(real, made, strict=True))
+    )
     return np.split(codes, [len(real[0])])
 
 

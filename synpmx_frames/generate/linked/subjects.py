@@ -24,6 +24,7 @@ from synpmx_frames.generate.linked.sides import (
 )
 from synpmx_frames.generate.release import source_secret
 from synpmx_frames.numeric import nearest_of
+from synpmx_frames.table.cells import as_text
 
 RANK = "(rank of the time on study)"
 HAS_FIRST = "(has a first dose)"
@@ -66,6 +67,12 @@ def draw_subjects(
     if first.width:
         part = add_columns(first, *everyone, run)
         codes = [list(traits.codes.values()) for traits in part.traits]
+        if set(first.columns) <= set(part.comparable):  # as written, where labels mean the same
+            labels = [name for name in first.columns if name not in (ORIGIN, RANK)]
+            codes = [
+                [as_text(side.columns[n]).fill_null("").to_numpy().astype(str) for n in labels]
+                for side in (real, made)
+            ]
         for side, traits, arm in zip((real, made), part.traits, joint_codes(*codes), strict=True):
             side.traits = traits
             traits.codes[ARM] = arm
