@@ -21,10 +21,15 @@ VISIT = re.compile(r"A?VISIT(?:N|NUM)?|APERIODC?")
 TIME_POINT = re.compile(r"(?:A|..)TPT(?:N|NUM|REF)?|TIMEPOINT")
 # Controlled terminology that only linked tables have. Its labels leave, if enough people hold them.
 CONTROLLED = re.compile(
-    r"RDOMAIN|IDVAR|QNAM|QLABEL|QORIG|QEVAL|ARMNRS|SHIFT\d"
+    r"RDOMAIN|IDVAR|QNAM|QLABEL|QORIG|ARMNRS|SHIFT\d"
     r"|(?:AE|CE|CM|DS|EC|EG|EX|LB|MH|PC|PP|QS|RS|SC|TR|TU|VS)"
     r"(?:TESTCD|TEST|S?CAT|NRIND|POS|LOC|LAT|SEV|LLT|HLT|HLGT|SOC|CLAS|TOXGR|METHOD|ELTM|TPTREF"
     r"|(?:ST|EN)(?:RF|RTPT|TPT))"
+)
+# An evaluator's role may leave, and a name may not.
+EVALUATOR = (
+    r"(?i)^(?:(?:clinical|study|sponsor|investigator|independent|assessor|adjudication|committee"
+    r"|subject|vendor|radiologist|caregiver|parent)\b ?)+$"
 )
 SEQUENCE = re.compile(r"(?:A|..)SEQ")
 TERM = re.compile(r"(?!DS)..(?:TERM|DECOD)|CMTRT")

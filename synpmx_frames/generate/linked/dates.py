@@ -23,7 +23,7 @@ from synpmx_frames.generate.sharing import fingerprints, rare_among
 from synpmx_frames.table import ragged
 
 Dates = Mapping[str, np.ndarray]
-START, PREVIOUS = "(start)", "(previous start)"
+START, PREVIOUS, DUE = "(start)", "(previous start)", "(due)"
 SAME_VISIT = "(same visit, first)", "(same visit, latest)"
 MIN_COINCIDING = 0.1  # of the dates; fewer fall on another date by chance
 MIN_TELLING = 3  # different days
@@ -51,47 +51,53 @@ def draw_dates(
     for rows, made_rows in pairs:
         if not (len(rows) and len(made_rows)):
             continue
-        near, made_near = (
-            {name: values[own] for name, values in dates.items()}
-            for dates, own in zip(others, (rows, made_rows), strict=True)
-        )
-        expected: list[dict[str, np.ndarray]] = [{}, {}]
+        near = {name: values[rows] for name, values in others[0].items()}
+        made_near = {name: values[made_rows] for name, values in others[1].items()}
         if in_turn:
-            for dates, more, own, side, code, values in (
-                (near, expected[0], rows, real, visit, days),
-                (made_near, expected[1], made_rows, made, made_visit, drawn),
-            ):
-                is_first = (own == 0) | (side.subject[own - 1] != side.subject[own])
-                dates[PREVIOUS] = np.where(is_first, np.nan, values[own - 1])
-                more["(due)"] = dates[PREVIOUS] + usual[code[own]] - usual[code[own - 1]]
-        own, made_own, y = real.of(rows), made.of(made_rows), days[rows]
-        bounds = everywhere | _bounds(y, near, own.subject, run.floor)
-        limits = _limits(bounds, made_near)
-
-        mark = _marks(y, near, own.subject, run.floor)
-        made_mark = draw_codes(mark, own, made_own, run)
-        on_other = np.array([np.full(len(made_own), np.nan)] * 2 + list(made_near.values()))
-        day = np.floor(on_other[made_mark, np.arange(len(made_own))])
-        free = np.flatnonzero(mark == 0)
-        if len(np.unique(own.subject[free])) < run.floor:
-            free = np.flatnonzero(~np.isnan(y))
-        if len(np.unique(own.subject[free])) < run.floor:
-            marks[0][rows] = marks[1][made_rows] = 1
-            continue
-        bases = {name: values[free] for name, values in (near | expected[0]).items()}
-        values = _draw_free(
-            y[free], own.subject[free], bases, made_own, made_near | expected[1], limits, run
-        )
-        if (made_mark > 1).any():
-            clock = _draw_clock(y[mark > 1], own.subject[mark > 1], made_own, run)
-            values = np.where(np.isnan(day), values, day + clock)
-        values = _kept_within(values, limits, bounds, made_near)
-        drawn[made_rows] = np.where(made_mark == 1, np.nan, np.round(values * DAY) / DAY)
-        marks[0][rows], marks[1][made_rows] = (
-            mark,
-            np.where(np.isnan(day), made_mark == 1, made_mark),
+            near |= _after_previous(days, rows, real.subject, usual[visit])
+            made_near |= _after_previous(drawn, made_rows, made.subject, usual[made_visit])
+        drawn[made_rows], marks[0][rows], marks[1][made_rows] = _draw_at_visit(
+            days[rows], real.of(rows), made.of(made_rows), (near, made_near), everywhere, run
         )
     return drawn, *marks
+
+
+def _after_previous(
+    days: np.ndarray, rows: np.ndarray, subject: np.ndarray, usual: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The start of the visit before, and when this one is due if it comes as usual after that."""
+    previous = np.where((rows == 0) | (subject[rows - 1] != subject[rows]), np.nan, days[rows - 1])
+    return {PREVIOUS: previous, DUE: previous + usual[rows] - usual[rows - 1]}
+
+
+def _draw_at_visit(
+    y: np.ndarray,
+    real: KnownRows,
+    made: KnownRows,
+    bases: tuple[Dates, Dates],
+    bounds: set[tuple[str, int]],
+    run: Run,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    near, made_near = ({n: days for n, days in dates.items() if n != DUE} for dates in bases)
+    bounds = bounds | _bounds(y, near, real.subject, run.floor)
+    limits, mark = _limits(bounds, made_near), _marks(y, near, real.subject, run.floor)
+    free = mark == 0
+    if len(np.unique(real.subject[free])) < run.floor:
+        free = ~np.isnan(y)
+    if len(np.unique(real.subject[free])) < run.floor:
+        return np.full(len(made), np.nan), np.ones(len(real), int), np.ones(len(made), int)
+
+    own = {name: days[free] for name, days in bases[0].items()}
+    values = _draw_free(y[free], real.subject[free], own, made, bases[1], limits, run)
+    made_mark = draw_codes(mark, real, made, run)
+    on_other = np.array([np.full(len(made), np.nan)] * 2 + list(made_near.values()))
+    day = np.floor(on_other[made_mark, np.arange(len(made))])
+    if (made_mark > 1).any():
+        clock = _draw_clock(y[mark > 1], real.subject[mark > 1], made, run)
+        values = np.where(np.isnan(day), values, day + clock)
+    values = np.round(_kept_within(values, limits, bounds, made_near) * DAY) / DAY
+    is_gap = made_mark == 1
+    return np.where(is_gap, np.nan, values), mark, np.where(np.isnan(day), is_gap, made_mark)
 
 
 def draw_starts(

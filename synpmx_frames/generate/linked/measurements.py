@@ -65,10 +65,16 @@ def draw_measurement(
         scores[made_rows] = _draw_scores(
             _scores(values, cell)[rows], real.of(rows), made.of(made_rows), run
         )
+    # Each cell's mean is off by its standard error, as in a new study, and by no more than that.
+    error = run.rng.standard_normal(made.arm.max() + 1 if len(levels) > 1 else 1)
+    error = np.resize(error, made.arm.max() + 1)
     for source, own in zip(sources, ragged.members(made_cell, len(sources)), strict=True):
         if len(own):
             distribution = fit_distribution(values[source], real.subject[source], run.floor)
-            drawn[own] = distribution.at(scores[own])
+            people, z = len(np.unique(real.subject[source])), scores[own]
+            if len(z) >= MIN_FOR_OWN_TERMS and z.std():
+                z = (z - z.mean()) / z.std()
+            drawn[own] = distribution.at(z + error[made.arm[own]] / np.sqrt(people))
     drawn = precision.round(drawn * made_scale)
     # A row that repeats the one before, as a copied trough or a value carried forward does.
     is_repeat = (values == ragged.previous(values)) & ~ragged.opens(real.subject)
@@ -144,10 +150,6 @@ def _draw_scores(scores: np.ndarray, real: KnownRows, made: KnownRows, run: Run)
     position = ragged.position_in_run(made.subject)
     for rows in ragged.members(position, position.max() + 1)[1:]:
         drawn[rows] += b[rows] * drawn[rows - 1]
-    # Each planned row keeps its distribution, although the terms were fitted one row at a time.
-    for rows in ragged.members(made_row, made_row.max() + 1):
-        if len(rows) >= 3 * MIN_FOR_OWN_TERMS:
-            drawn[rows] /= max(np.sqrt(np.mean(drawn[rows] ** 2)), 0.5)
     return drawn
 
 

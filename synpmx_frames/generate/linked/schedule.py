@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from synpmx_frames.generate.columns.sheet import EXCEPTIONS
 from synpmx_frames.generate.linked.measurements import draw_measurement
 from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
 from synpmx_frames.generate.sharing import fingerprints, holders
@@ -80,10 +81,14 @@ def draw_visits(
             left = [_days_until(name, side) - np.floor(np.nanmedian(days)) for side in sides]
             for codes, own_left in zip(known, left, strict=True):
                 codes[name] = np.digitize(own_left, WINDOW)
-            if len(there) >= run.floor and not (left[0][there] < 0).any():
-                has_time &= ~(left[1] < 0)
+            # Nobody comes with less time left than the few who had least, unless everybody comes.
+            least = np.sort(np.nan_to_num(left[0][there]).clip(max=0))[: run.floor].max()
+            if len(there) < (1 - EXCEPTIONS) * len(real) or not (left[0] < 0).any():
+                has_time &= ~(left[1] < least)
         asked = [side.knowing({}, **codes) for side, codes in zip(sides, known, strict=True)]
-        attends = draw_codes((chosen > 0).astype(int), *asked, run).astype(bool) & has_time
+        attends = (
+            draw_codes((chosen > 0).astype(int), asked[0], asked[1], run).astype(bool) & has_time
+        )
         drawn = np.zeros(len(made), int)
         drawn[attends] = draw_codes(
             chosen[there], asked[0].of(there), asked[1].of(np.flatnonzero(attends)), run

@@ -63,7 +63,7 @@ def draw_subjects(
         ranks = lengths.rank("random", seed=int(run.rng.integers(2**31)))
         first = first.with_columns(((ranks - 0.5) / lengths.count()).alias(RANK))
 
-    everyone = [side.rows(np.arange(len(side))) for side in (real, made)]
+    everyone = real.rows(np.arange(len(real))), made.rows(np.arange(n))
     if first.width:
         part = add_columns(first, *everyone, run)
         codes = [list(traits.codes.values()) for traits in part.traits]
@@ -99,7 +99,9 @@ def add_columns(
         side.knowing({name: c.gather(side.subject) for name, c in side.subjects.given.items()})
         for side in (real, made)
     ]
-    part = draw_part(table, *known, run, released or cdisc.named(cdisc.CONTROLLED, table.columns))
+    part = draw_part(
+        table, known[0], known[1], run, released or cdisc.named(cdisc.CONTROLLED, table.columns)
+    )
     for name in (name for name in table.columns if name not in real.subjects.columns):
         heading = part.headings[name]
         for side, column in ((real, table[name]), (made, part.columns[name])):

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from synpmx_frames.generate.columns.labels import PLACEHOLDER
+from synpmx_frames.generate.linked import cdisc
 from synpmx_frames.generate.linked.sides import Run
 from synpmx_frames.table.cells import as_text, blanks
 
@@ -100,4 +102,10 @@ def _qualifiers(rows: pl.DataFrame, run: Run) -> pl.DataFrame:
         for name in cells
     )
     rows = rows.with_columns(shared)
+    if "QEVAL" in cells and "QEVAL" not in run.declared.keep:
+        names = as_text(rows["QEVAL"])
+        is_name = ~(names.str.contains(cdisc.EVALUATOR) | blanks(names)).fill_null(True)
+        if is_name.any():
+            run.placeholders.append("QEVAL")
+            rows = rows.with_columns(names.set(is_name, PLACEHOLDER))
     return rows.group_by("QNAM", maintain_order=True).agg(col(cells).first(ignore_nulls=True))

@@ -91,7 +91,7 @@ def test_samples_follow_the_time_and_size_of_the_dose():
     assert ((taken - dosed).dt.total_minutes() == made["PCTPTNUM"] * 60).all()
     assert made["PCSTRESN"].equals(made["PCSTRESC"].cast(pl.Float64, strict=False))
     first, second = (
-        t.filter(col("PCTPTNUM").is_in([1, 4]))
+        t.filter(col("PCTPTNUM").is_in([1.0, 4.0]))
         .group_by("EXDOSE", "PCTPTNUM")
         .agg(col("PCSTRESN").median())
         .sort("EXDOSE", "PCTPTNUM")["PCSTRESN"]
@@ -137,6 +137,13 @@ def test_supplemental_qualifiers_point_at_their_rows():
     skin = ae.filter(AEBODSYS="SKIN").select("USUBJID", col("AESEQ").cast(pl.String))
     assert supp.select("USUBJID", "IDVARVAL").rows() == skin.rows()
     assert supp.select("RDOMAIN", "QNAM", "QVAL").unique().rows() == [("AE", "PHOTO", "Y")]
+
+
+def test_an_evaluators_name_does_not_leave():
+    for evaluator, written in (("Dr Example", "text withheld"), ("INVESTIGATOR", "INVESTIGATOR")):
+        suppae = SMALL["suppae"].with_columns(QEVAL=pl.lit(evaluator))
+        made = generated({"dm": SMALL["dm"], "ae": SMALL["ae"], "suppae": suppae})
+        assert set(made["suppae"]["QEVAL"]) == {written}
 
 
 def test_no_rare_term_verbatim_text_site_or_first_day_leaves():
