@@ -23,7 +23,7 @@ FRESH_SEEDS = range(1000, 1020)
 
 def flat(table, method):
     def score(**options):
-        synthetic = spx.synthesize_table(table, method=method, **options)
+        synthetic = spx.synthesize_table(table, method=method, keep=table.columns, **options)
         return spx.metrics.discriminator_auc(table, synthetic).value
 
     return partial(spx.calibrate_closeness, table, method=method), score
