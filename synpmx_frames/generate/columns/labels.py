@@ -112,6 +112,12 @@ def _states_extremes(y: Column) -> bool:
     low, high = (numbers(stated.list.get(end)).to_numpy() for end in (-2, -1))
     ends = np.array([low.min(), high.max()])
     measured = (x for x in y.sheet.columns if x.is_number and not x.is_label and x.series.count())
+    # Ends that many share, as the times of urine collections do, are nobody's own.
+    measured = (
+        x
+        for x in measured
+        if x.holders[[np.nanargmin(x.x), np.nanargmax(x.x)]].min() < y.sheet.floor
+    )
     # Limits that a protocol sets, such as 18 to 65, end at a round number.
     return bool(ends[1] % 5) and any(
         np.abs(ends - (x.series.min(), x.series.max())).max() <= 0.01 * np.ptp(ends)

@@ -21,9 +21,10 @@ VISIT = re.compile(r"A?VISIT(?:N|NUM)?|APERIODC?")
 TIME_POINT = re.compile(r"(?:A|..)TPT(?:N|NUM|REF)?|TIMEPOINT")
 # Controlled terminology that only linked tables have. Its labels leave, if enough people hold them.
 CONTROLLED = re.compile(
-    r"RDOMAIN|IDVAR|QNAM|QLABEL|QORIG|ARMNRS|SHIFT\d"
-    r"|(?:AE|CE|CM|DS|EC|EG|EX|LB|MH|PC|PP|QS|RS|SC|TR|TU|VS)"
-    r"(?:TESTCD|TEST|S?CAT|NRIND|POS|LOC|LAT|SEV|LLT|HLT|HLGT|SOC|CLAS|TOXGR|METHOD|ELTM|TPTREF"
+    r"RDOMAIN|IDVAR|QNAM|QLABEL|QORIG|ARMNRS|SHIFT\d|AVALC|BASEC"
+    r"|(?:AE|CE|CM|DA|DS|DV|EC|EG|EX|FA|FT|IE|IS|LB|MB|MH|MI|OE|PC|PE|PP|PR|QS|RS|SC|SU|TR|TU|VS)"
+    r"(?:STRESC|SPEC|TPT|STAT|BDAGNT|DECOD|ROUTE"
+    r"|TESTCD|TEST|S?CAT|NRIND|POS|LOC|LAT|SEV|LLT|HLT|HLGT|SOC|CLAS|TOXGR|METHOD|ELTM|TPTREF"
     r"|(?:ST|EN)(?:RF|RTPT|TPT))"
 )
 # An evaluator's role may leave, and a name may not.

@@ -80,6 +80,13 @@ def _draw_at_visit(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     near, made_near = ({n: days for n, days in dates.items() if n != DUE} for dates in bases)
     bounds = bounds | _bounds(y, near, real.subject, run.floor)
+    # A sample that is moved no longer fits its nominal time, so its bounds have no exceptions.
+    if min(_spread(y - days) for days in near.values()) <= _spread(y % 1):
+        bounds = {
+            (n, sign)
+            for n, sign in bounds
+            if not (sign * (np.floor(y) - np.floor(near[n])) < 0).any()
+        }
     limits, mark = _limits(bounds, made_near), _marks(y, near, real.subject, run.floor)
     free = mark == 0
     if len(np.unique(real.subject[free])) < run.floor:

@@ -72,8 +72,9 @@ def draw_measurement(
         if len(own):
             distribution = fit_distribution(values[source], real.subject[source], run.floor)
             people, z = len(np.unique(real.subject[source])), scores[own]
-            if len(z) >= MIN_FOR_OWN_TERMS and z.std():
-                z = (z - z.mean()) / z.std()
+            for arm in ragged.members(made.arm[own], made.arm.max() + 1):
+                if len(arm) >= MIN_FOR_OWN_TERMS and z[arm].std():
+                    z[arm] = (z[arm] - z[arm].mean()) / z[arm].std()
             drawn[own] = distribution.at(z + error[made.arm[own]] / np.sqrt(people))
     drawn = precision.round(drawn * made_scale)
     # A row that repeats the one before, as a copied trough or a value carried forward does.

@@ -14,7 +14,8 @@ import polars as pl
 
 from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
 from synpmx_frames.generate.columns.plan import ColumnPlan, Heading, Step
-from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, Sporadic
+from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, Sporadic, entry_of
+from synpmx_frames.generate.columns.sheet import MAX_CODES
 from synpmx_frames.generate.covariates import (
     Traits,
     draw_covariates,
@@ -25,6 +26,7 @@ from synpmx_frames.generate.disclosure.uncertainty import subject_scores
 from synpmx_frames.generate.distribution import correlation_within
 from synpmx_frames.generate.linked.measurements import draw_measurement
 from synpmx_frames.generate.linked.sides import KnownRows, Run
+from synpmx_frames.generate.sharing import commonest
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
 
@@ -140,4 +142,27 @@ def _draw_changing(
     of_subject = run.rng.standard_normal((len(made.subjects), model.size))[made.subject]
     of_row = run.rng.standard_normal((len(made), model.size))
     scores = np.sqrt(shared) * of_subject + np.sqrt(1 - shared) * of_row
-    return draw_covariates(model, made.arm, scores, 0, run.rng, made.traits(of_subjects=False))[0]
+    drawn, _ = draw_covariates(model, made.arm, scores, 0, run.rng, made.traits(of_subjects=False))
+    for own in model.categories:
+        if len(own.levels) <= MAX_CODES and not own.marks_gaps:
+            name = own.column
+            drawn[name] = _possible(drawn[name], table[name], real, made, run.floor)
+    return drawn
+
+
+def _possible(
+    drawn: pl.Series, column: pl.Series, real: KnownRows, made: KnownRows, floor: int
+) -> pl.Series:
+    """A level that a planned row or an arm never has gives way to its commonest one.
+
+    A rare combination of the two is drawn from all rows' shares, which could dose a placebo arm.
+    """
+    drawn = drawn.cast(column.dtype, strict=False)
+    for group, made_group in ((real.planned, made.planned), (real.arm, made.arm)):
+        if group is not None and made_group is not None:
+            n = max(group.max(), made_group.max()) + 1
+            usual, people = commonest(group, n, ragged.codes_of(column), real.subject)
+            is_new = entry_of([pl.Series(made_group), drawn], [pl.Series(group), column]) < 0
+            is_replaced = pl.Series(is_new & (people[made_group] >= floor))
+            drawn = column.gather(usual[made_group].clip(0)).zip_with(is_replaced, drawn)
+    return drawn

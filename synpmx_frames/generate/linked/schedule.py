@@ -23,8 +23,9 @@ def draw_members(name: str, held: np.ndarray, real: Roster, made: Roster, run: R
     # Each arm keeps its own share, so that nobody who failed screening gets a dose.
     for arm in np.flatnonzero(np.bincount(real.arm) >= run.floor):
         own, made_own = np.flatnonzero(real.arm == arm), np.flatnonzero(made.arm == arm)
-        sides = everyone.of(own), made_everyone.of(made_own)
-        made_in[made_own] = draw_codes(is_in[own], *sides, run, of_subjects=True)
+        if not 0 < is_in[own].sum() < run.floor:
+            sides = everyone.of(own), made_everyone.of(made_own)
+            made_in[made_own] = draw_codes(is_in[own], *sides, run, of_subjects=True)
     real.traits.codes[f"(in {name})"], made.traits.codes[f"(in {name})"] = is_in, made_in
     return np.flatnonzero(made_in)
 

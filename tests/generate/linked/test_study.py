@@ -146,6 +146,15 @@ def test_an_evaluators_name_does_not_leave():
         assert set(made["suppae"]["QEVAL"]) == {written}
 
 
+def test_collection_intervals_keep_their_labels():
+    hours = col("PCTPTNUM").replace_strict({-0.5: 0, 1.0: 6, 4.0: 12, 24.0: 48})
+    label = hours.replace_strict({0: "Pre-dose", 6: "0-6h", 12: "6-12h", 48: "12-48h"})
+    pc = SMALL["pc"].with_columns(
+        ATPT=label, AFRLT=hours + (hours % 48 > 0) * col("PCSTRESN").fill_null(0) / 100
+    )
+    assert set(generated({"dm": SMALL["dm"], "pc": pc})["pc"]["ATPT"]) == set(pc["ATPT"])
+
+
 def test_no_rare_term_verbatim_text_site_or_first_day_leaves():
     written = "".join(table.write_csv() for table in synthetic().values())
     assert RARE_TERM not in written and "after meal" not in written
