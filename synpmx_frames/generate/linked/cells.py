@@ -7,7 +7,7 @@ import polars as pl
 
 from synpmx_frames.generate.columns.spelling import ISO_START, spelling_of
 from synpmx_frames.generate.linked import cdisc
-from synpmx_frames.generate.linked.sides import Run
+from synpmx_frames.generate.linked.sides import Run, as_stamps
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
@@ -40,6 +40,23 @@ def with_partial_dates(table: pl.DataFrame) -> pl.DataFrame:
         for name in names
     )
     return table.with_columns(cut).drop(map(_length_of, names))
+
+
+def cut_like(table: pl.DataFrame, start: np.ndarray) -> str | None:
+    """The column of lengths of a partial date that `start` completes with a first day."""
+    for name in (name for name in table.columns if _length_of(name) in table.columns):
+        if np.array_equal(
+            np.floor(spelling_of(table[name]).read(table[name])), np.floor(start), True
+        ):
+            return _length_of(name)
+    return None
+
+
+def first_days(days: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """Where a date is cut to its month or year, the first day of that."""
+    stamps = as_stamps(days)
+    month, year = (stamps.dt.truncate(unit).dt.epoch("d").to_numpy() for unit in ("1mo", "1y"))
+    return np.select([length == len("2013"), length < DAY_LENGTH], [year, month], days)
 
 
 def with_plain_results(table: pl.DataFrame) -> pl.DataFrame:

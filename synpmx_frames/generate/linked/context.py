@@ -81,9 +81,12 @@ def with_dates(real: KnownRows, made: KnownRows) -> tuple[KnownRows, KnownRows]:
 
 def with_date(side: KnownRows, name: str, days: np.ndarray, mark: np.ndarray) -> KnownRows:
     """Labels may depend on which other date it falls on, and on whether it is before the study."""
-    period = np.digitize(days - side.subjects.dates[ORIGIN][side.subject], PERIODS)
-    codes = {f"(day of {name})": mark, f"(period of {name})": period}
+    codes = {f"(day of {name})": mark, f"(period of {name})": period(side, days)}
     return side.knowing({name: as_stamps(days)}, **codes)
+
+
+def period(side: KnownRows, days: np.ndarray) -> np.ndarray:
+    return np.digitize(days - side.subjects.dates[ORIGIN][side.subject], PERIODS)
 
 
 def with_ending(side: KnownRows, end: np.ndarray) -> KnownRows:

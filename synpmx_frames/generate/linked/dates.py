@@ -26,7 +26,7 @@ Dates = Mapping[str, np.ndarray]
 START, PREVIOUS, DUE = "(start)", "(previous start)", "(due)"
 SAME_VISIT = "(same visit, first)", "(same visit, latest)"
 MIN_COINCIDING = 0.1  # of the dates; fewer fall on another date by chance
-MIN_TELLING = 3  # different days
+MIN_TELLING = 2  # different days
 REDRAWS = 4  # of a date outside its bounds, before it is moved onto one
 
 

@@ -15,7 +15,7 @@ import polars as pl
 from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
 from synpmx_frames.generate.columns.plan import ColumnPlan, Heading, Step
 from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, Sporadic, entry_of
-from synpmx_frames.generate.columns.sheet import MAX_CODES
+from synpmx_frames.generate.columns.sheet import MAX_CODES, SHARED_NUMBERS
 from synpmx_frames.generate.covariates import (
     Traits,
     draw_covariates,
@@ -26,7 +26,7 @@ from synpmx_frames.generate.disclosure.uncertainty import subject_scores
 from synpmx_frames.generate.distribution import correlation_within
 from synpmx_frames.generate.linked.measurements import draw_measurement
 from synpmx_frames.generate.linked.sides import KnownRows, Run
-from synpmx_frames.generate.sharing import commonest
+from synpmx_frames.generate.sharing import commonest, holders
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
 
@@ -95,6 +95,9 @@ def _draw_free(
 ) -> tuple[dict[str, pl.Series], tuple[Traits, Traits]]:
     heads, made_heads = (np.flatnonzero(ragged.opens(side.subject)) for side in (real, made))
     labels = [c.name for c in free if not c.dtype.is_numeric() or c.name in reduction.categories]
+    labels += [
+        c.name for c in free if real.planned is not None and _has_shared_levels(c, real, run)
+    ]
     is_by_row = real.planned is not None and len(np.unique(real.planned[heads])) > 1
     measured = [
         c
@@ -129,6 +132,14 @@ def _draw_free(
             values[rows] = draw_measurement(known, real, made.of(rows), run)
         drawn[column.name] = pl.Series(values, nan_to_null=True)
     return {c.name: c.clear(len(made)) for c in free} | drawn, traits
+
+
+def _has_shared_levels(column: pl.Series, real: KnownRows, run: Run) -> bool:
+    """As a dose or a grade has."""
+    if column.n_unique() > MAX_CODES:
+        return False
+    held = holders(real.subject, ragged.codes_of(column))[column.is_not_null().to_numpy()]
+    return bool(len(held) and np.mean(held >= run.floor) >= SHARED_NUMBERS)
 
 
 def _draw_changing(

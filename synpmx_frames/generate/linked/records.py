@@ -19,12 +19,12 @@ from synpmx_frames.generate.columns.reduction import open_sheet
 from synpmx_frames.generate.columns.rules import Identifier
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS, Column, Sheet
 from synpmx_frames.generate.columns.spelling import BELOW
-from synpmx_frames.generate.linked import baselines, cdisc, context
+from synpmx_frames.generate.linked import baselines, cdisc, cells, context
 from synpmx_frames.generate.linked.dates import START, draw_dates, draw_starts
 from synpmx_frames.generate.linked.layout import TableLayout, find_layout, usual_order
 from synpmx_frames.generate.linked.parts import SUBJECT, draw_part
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_members, draw_visits
-from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run
+from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
 from synpmx_frames.generate.linked.subjects import add_columns
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, same_cells
@@ -237,6 +237,7 @@ class Drawing:
         else:
             real, made = context.dosed((real, made), [np.full(len(own), -np.inf) for own in heads])
 
+        waiting[:] = [v for v in waiting if v.name not in self.columns]
         has_tests = layout.parameter.any()
         says_much = not has_tests or len(first) < len(source) / 2
         alike = [
@@ -286,8 +287,7 @@ class Drawing:
                 sides[1].codes.get(FOLLOW_UP, visits[1]),
             )
             drawn, mark, made_mark = draw_dates(start, sides, others, visits, self.run)
-            order = np.lexsort((drawn, sides[1].subject))
-            drawn, made_mark = drawn[order], made_mark[order]
+            drawn, made_mark, sides = self._in_order(start, drawn, made_mark, rows[0], sides)
         sides = self._with_date(layout.start, sides, (start, drawn), (mark, made_mark))
         sides = context.dosed(sides, (start, drawn))
         for side, label, days in zip(sides, labels, (start, drawn), strict=False):
@@ -301,6 +301,35 @@ class Drawing:
         drawn, mark, made_mark = draw_dates(end, sides, others, visits, self.run)
         real, made = self._with_date(layout.end, sides, (end, drawn), (mark, made_mark))
         return context.with_ending(real, end), context.with_ending(made, drawn)
+
+    def _in_order(
+        self,
+        start: np.ndarray,
+        drawn: np.ndarray,
+        mark: np.ndarray,
+        source: np.ndarray,
+        sides: tuple[KnownRows, KnownRows],
+    ) -> tuple[np.ndarray, np.ndarray, tuple[KnownRows, KnownRows]]:
+        """Events by their starts, after those that are only partly known have been completed."""
+        real, made = sides
+        if name := cells.cut_like(self.table[source], start):
+            lengths = self.table[name].gather(source).to_numpy()
+            asked = [
+                s.knowing({}, period=context.period(s, d))
+                for s, d in ((real, start), (made, drawn))
+            ]
+            cut = draw_codes(cells.DAY_LENGTH - lengths, asked[0], asked[1], self.run)
+            first = cells.first_days(drawn, cells.DAY_LENGTH - cut)
+            # An event on treatment must not move to before it.
+            origin = np.floor(made.subjects.dates[ORIGIN][made.subject])
+            cut[(first < origin) & (drawn >= origin)] = 0
+            drawn = np.where(cut > 0, first, drawn)
+        order = np.lexsort((drawn, made.subject))
+        if name:
+            self.columns[name] = pl.Series(cells.DAY_LENGTH - cut[order])
+            real = real.knowing({name: pl.Series(lengths)}, **{name: cells.DAY_LENGTH - lengths})
+            made = made.knowing({name: self.columns[name]}, **{name: cut[order]})
+        return drawn[order], mark[order], (real, made)
 
     def _with_date(
         self,
