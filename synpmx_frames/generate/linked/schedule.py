@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS
-from synpmx_frames.generate.linked.measurements import draw_measurement
+from synpmx_frames.generate.linked.measurements import MIN_FOR_OWN_TERMS, draw_measurement
 from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
 from synpmx_frames.generate.sharing import fingerprints, holders
 from synpmx_frames.table import ragged
@@ -34,7 +34,14 @@ def draw_events(subject: np.ndarray, real: KnownRows, made: KnownRows, run: Run)
     """The subject of each synthetic event. `real` and `made` have a row a member."""
     counts = np.bincount(subject)[real.subject].astype(float)
     drawn = draw_measurement(counts, real, made, run, by_arm=True)
-    return made.subject.repeat(drawn.clip(1).astype(int))
+    further = drawn.clip(1) - 1
+    # The highest counts are drawn in, which would lower the rate. It keeps its standard error.
+    for arm in np.flatnonzero(np.bincount(real.arm) >= MIN_FOR_OWN_TERMS):
+        own, rows = counts[real.arm == arm] - 1, made.arm == arm
+        if rows.sum() >= MIN_FOR_OWN_TERMS and further[rows].any():
+            rate = own.mean() + own.std() / np.sqrt(len(own)) * run.rng.standard_normal()
+            further[rows] *= max(rate, 0) / further[rows].mean()
+    return made.subject.repeat(1 + (further + run.rng.random(len(made))).astype(int))
 
 
 def draw_visits(
