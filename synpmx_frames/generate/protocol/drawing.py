@@ -171,7 +171,7 @@ def _row_times(
     precision: Precision,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    scores = _scores(subject, protocol.sample_correlation, rng)
+    scores = _scores(taken if protocol.stages else subject, protocol.sample_correlation, rng)
     offset, anchor = timing.draw_offsets(
         [row.timing for row in protocol.rows], planned, scores, precision, rng
     )

@@ -85,33 +85,9 @@ def find_layouts(
             found.append(
                 _on_grid(records[rows], planned_time[rows], replicate[rows], is_declared, floors)
             )
-    # Among many irregular records, some resemble each other loosely by chance.
-    is_loose = [fit < STRICT and not is_declared for _, fit in found]
-    layouts = [
-        layout
-        for (layout, _), loose in zip(found, is_loose, strict=True)
-        if layout and (not loose or len(layout.subjects) >= LOOSE_PEOPLE)
-    ]
-    if sum(len(layout.subjects) for layout in layouts) < COVERED * n:
-        layouts = [
-            layout
-            for layout, fit in found
-            if layout
-            and (is_declared or fit >= STRICT)
-            and len(layout.subjects) >= min(LOOSE_PEOPLE, max(n / 10, 2 * least))
-        ]
-    large = [
-        group[layout.subjects]
-        for layout in layouts
-        if len(layout.subjects) >= min(LOOSE_PEOPLE, n / 20)
-    ]
-    shared_groups = np.concatenate([[], *large])
-    layouts = [
-        layout
-        for layout in layouts
-        if len(layout.subjects) >= min(LOOSE_PEOPLE, n / 20)
-        or not np.isin(group[layout.subjects], shared_groups).all()
-    ]
+    layouts = _credible(
+        [(layout, fit) for layout, fit in found if layout], is_declared, group, least
+    )
     is_placed = np.isin(
         records.subject, np.concatenate([[], *(layout.subjects for layout in layouts)])
     )
@@ -126,6 +102,38 @@ def find_layouts(
         for rows in _like_routes(records[rest], group, least):
             layouts.append(_in_sequence(records[rest[rows]], detail[rest[rows]], least))
     return [layout for layout in layouts if len(layout.planned)]
+
+
+def _credible(
+    found: list[tuple[Layout, float]], is_declared: bool, group: np.ndarray, least: int
+) -> list[Layout]:
+    """The grids that are protocols. Among many irregular records, some are alike by chance.
+
+    A grid needs few people if its times are declared or exact, and more the more loosely it holds.
+    """
+    n, covers = len(group), sum(len(layout.subjects) for layout, _ in found) >= COVERED * len(group)
+    kept = []
+    for layout, fit in found:
+        records = layout.records
+        shared = holders(records.who, layout.planned, np.round(records.time - records.start, 6))
+        is_exact = (shared >= least).mean() >= COVERED and len(layout.cycle) > 2 * least
+        if is_exact or (covers and (is_declared or fit >= STRICT)):
+            needed = float(least)
+        elif is_declared or fit >= STRICT:
+            needed = min(LOOSE_PEOPLE, max(n / 10, 2 * least))
+        else:
+            needed = LOOSE_PEOPLE if covers else np.inf
+        kept += [layout] * (len(layout.subjects) >= needed)
+    # A handful who differ from the rest of their arm deviate from its protocol, and have none.
+    is_large = [len(layout.subjects) >= min(LOOSE_PEOPLE, n / 20) for layout in kept]
+    arms = np.concatenate(
+        [[], *(group[own.subjects] for own, large in zip(kept, is_large, strict=True) if large)]
+    )
+    return [
+        own
+        for own, large in zip(kept, is_large, strict=True)
+        if large or not np.isin(group[own.subjects], arms).all()
+    ]
 
 
 def _in_order_of(codes: np.ndarray, *keys: np.ndarray) -> np.ndarray:

@@ -52,7 +52,10 @@ def fit_protocol(
     cycles, cycle_correlation, offsets = _cycles(study, layout, floor)
     rows, who = records.row, records.who
     interval = _course_intervals(study, layout)[layout.cycle]
-    timings, sample_correlation = timing.fit_timings(planned, n_rows, offsets, interval, who, floor)
+    together = layout.took_place if layout.stages else who
+    timings, sample_correlation = timing.fit_timings(
+        planned, n_rows, offsets, interval, who, floor, together
+    )
     follows = (planned == ragged.previous(planned) + 1) & ~ragged.opens(layout.took_place)
     is_tied = (
         _share(records.time == ragged.previous(records.time), planned, n_rows, follows) >= USUALLY
@@ -155,7 +158,7 @@ def _cycles(
         gaps[2] = np.nan  # a cycle that can come at any turn has no set time from the first dose
     intervals = _course_intervals(study, layout)
     timings, correlation = timing.fit_timings(
-        taken.cycle[rows], n, gaps, intervals, who[rows], max(floor, MIN_PEOPLE)
+        taken.cycle[rows], n, gaps, intervals, who[rows], max(floor, MIN_PEOPLE), who[rows]
     )
     starts = np.flatnonzero((taken.cycle >= 0) & ~np.isnan(taken.time))
     cycles = []

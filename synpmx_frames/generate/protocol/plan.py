@@ -103,7 +103,7 @@ class Protocol:
     from_zero: bool = False  # the clock counts from 0, and not from a subject's first dose or row
     visits: Count = 0  # if set, everyone attends just so many, as in a sparse design
     attendance_correlation: float = 0.0  # of one subject's coming to visits
-    sample_correlation: float = 0.0  # of one subject's offsets
+    sample_correlation: float = 0.0  # of the offsets in one record or, with stages, one cycle
     cycle_correlation: float = 0.0  # of one subject's cycle lengths
 
     def __post_init__(self) -> None:

@@ -32,8 +32,9 @@ def fit_timings(
     interval: np.ndarray,
     who: np.ndarray,
     floor: int,
+    together: np.ndarray,
 ) -> tuple[list[Timing | None], float]:
-    """A timing for each group of times, and the correlation of one person's offsets.
+    """A timing for each group of times, and the correlation of offsets that go `together`.
 
     `offsets` has a row for each of the anchors, with NaN where a subject lacks it. `interval` is
     that of the ADDL course which a group lies in, or 0.
@@ -69,7 +70,7 @@ def fit_timings(
             if not timing.offset.is_constant:
                 scores[own] = normal_scores(values[own])
     is_scored = ~np.isnan(scores)
-    return timings, correlation_within(scores[is_scored], who[is_scored])
+    return timings, correlation_within(scores[is_scored], together[is_scored])
 
 
 def fit_times(values: np.ndarray, who: np.ndarray, floor: int) -> Distribution:
