@@ -97,7 +97,7 @@ def find_layouts(
         group[records.subject[rest]], group[records.subject[is_placed]]
     ).all()
     if len(np.unique(records.who[rest])) >= (
-        least if has_own_group else max(least, min(LOOSE_PEOPLE, n / 4))
+        least if has_own_group else max(least, min(LOOSE_PEOPLE, n / 10))
     ):
         for rows in _like_routes(records[rest], group, least):
             layouts.append(_in_sequence(records[rest[rows]], detail[rest[rows]], least))
