@@ -138,7 +138,8 @@ def fit_effects(
     pairs = np.argwhere(np.triu(np.abs(correlation) >= 0.05, 1))
     names = [(series, name) for series, posterior in posteriors.items() for name in posterior.names]
     effects = tuple(
-        Effect(*name, *own) for name, *own in zip(names, stored(sd), terms, shapes, strict=True)
+        Effect(series, name, own_sd, own, shape)
+        for (series, name), own_sd, own, shape in zip(names, stored(sd), terms, shapes, strict=True)
     )
     model = RandomEffects(
         effects, tuple((a, b, round(float(correlation[a, b]), 3)) for a, b in pairs.tolist())

@@ -192,41 +192,49 @@ def fit_series(
     if (data.side != 0).all():
         return series, NO_EFFECTS, no_rows
 
-    kinetics, is_logged = None, False
-    if not total:
-        kinetics = fit_compartments(conditions, free, data)
-        if not kinetics and not looks_discrete and _may_be_logs(data.value):
-            kinetics = fit_compartments(conditions, free, replace(data, value=np.exp(data.value)))
-            is_logged = bool(kinetics)
-    if looks_discrete and not kinetics:
+    series, posterior = _continuous(series, conditions, free, data, others)
+    if looks_discrete and not series.compartments:
         return transitions()
-    if not kinetics or kinetics.sigma > WELL_FITTED or others:
-        products = candidate_terms(conditions, free, data.who, others, with_exposure=True)
-        fit = fit_curve(data, products, at_rows(conditions, free))
-        on_logs = 2 * data.value[data.side == 0].sum() * is_logged
-        if not kinetics or fit.deviance < kinetics.deviance - on_logs - KINETICS_ALLOWANCE * len(
-            free
-        ) * (not others):
-            subjects = data.subject[ragged.opens(data.subject)]
-            series, variances = replace(series, curve=fit.curve), fit.variances
-            omega = variances.omega * len(subjects) / max(len(subjects) - 1, 1)
-            return (
-                series,
-                Posterior(series.effects, omega, subjects, variances.modes, variances.covariances),
-                no_rows,
-            )
-    assert kinetics
-    series = replace(series, compartments=kinetics.model, is_logged=is_logged)
-    blq = (
-        no_rows
-        if is_logged or assay.below
-        else _blanks_below(conditions, is_blank, kinetics.model, kinetics.posterior, assay, person)
-    )
-    if len(blq):
+    if not series.compartments or series.is_logged or assay.below:
+        return series, posterior, no_rows
+    if len(
+        blq := _blanks_below(conditions, is_blank, series.compartments, posterior, assay, person)
+    ):
         series = replace(
             series, assay=replace(assay, below=(Limit(assay.bounds[0], Report(None)),))
         )
-    return series, kinetics.posterior, blq
+    return series, posterior, blq
+
+
+def _continuous(
+    series: Series, conditions: Conditions, rows: np.ndarray, data: Measured, others: list[str]
+) -> tuple[Series, Posterior]:
+    """The series with a compartment model or a curve, whichever fits."""
+    kinetics, is_logged = None if series.total else fit_compartments(conditions, rows, data), False
+    if not kinetics and not series.total and _may_be_logs(data.value):
+        kinetics, is_logged = (
+            fit_compartments(conditions, rows, replace(data, value=np.exp(data.value))),
+            True,
+        )
+    if kinetics:
+        deviance = kinetics.deviance - 2 * data.value[data.side == 0].sum() * is_logged
+        found = (
+            replace(series, compartments=kinetics.model, is_logged=is_logged),
+            kinetics.posterior,
+        )
+        if kinetics.sigma <= WELL_FITTED and not others:
+            return found
+    products = candidate_terms(conditions, rows, data.who, others, with_exposure=True)
+    fit = fit_curve(data, products, at_rows(conditions, rows))
+    if kinetics and fit.deviance > deviance - KINETICS_ALLOWANCE * len(rows) * (not others):
+        return found
+    series, variances = replace(series, curve=fit.curve), fit.variances
+    subjects = data.subject[ragged.opens(data.subject)]
+    omega = variances.omega * len(subjects) / max(len(subjects) - 1, 1)
+    return (
+        series,
+        Posterior(series.effects, omega, subjects, variances.modes, variances.covariances),
+    )
 
 
 def _is_running_total(values: np.ndarray, starts: np.ndarray) -> bool:
