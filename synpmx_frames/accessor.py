@@ -12,7 +12,7 @@ from synpmx_frames.evaluate.audit import audit
 from synpmx_frames.evaluate.distributions import distributions
 from synpmx_frames.evaluate.features import features
 from synpmx_frames.evaluate.rare_levels import rare_levels
-from synpmx_frames.evaluate.remediation import remediate
+from synpmx_frames.remediation import remediate
 from synpmx_frames.evaluate.scorecard import scorecard
 from synpmx_frames.evaluate.screening import flag_identifiable
 from synpmx_frames.evaluate.skeletons import skeleton_uniqueness, unmaskable_strata

@@ -15,7 +15,7 @@ from synpmx_frames.accessor import Accessor
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-LAYERS = "table schema wrangle io simulate generate privacy evaluate report accessor"
+LAYERS = "table schema wrangle io simulate generate privacy evaluate remediation report accessor"
 
 
 def text_of(page):

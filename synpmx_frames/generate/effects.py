@@ -45,7 +45,7 @@ MAX_TRAITS = 200
 
 
 @dataclass(frozen=True)
-class Effect:
+class RandomEffect:
     series: str
     name: str
     sd: NonNegative
@@ -55,7 +55,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class RandomEffects:
-    effects: tuple[Effect, ...] = ()
+    effects: tuple[RandomEffect, ...] = ()
     correlations: tuple[tuple[Count, Count, Correlation], ...] = ()  # by position in `effects`
 
     def draw(self, traits: Traits, scores: np.ndarray) -> np.ndarray:
@@ -138,7 +138,7 @@ def fit_effects(
     pairs = np.argwhere(np.triu(np.abs(correlation) >= 0.05, 1))
     names = [(series, name) for series, posterior in posteriors.items() for name in posterior.names]
     effects = tuple(
-        Effect(series, name, own_sd, own, shape)
+        RandomEffect(series, name, own_sd, own, shape)
         for (series, name), own_sd, own, shape in zip(names, stored(sd), terms, shapes, strict=True)
     )
     model = RandomEffects(

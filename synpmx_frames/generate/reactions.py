@@ -37,7 +37,7 @@ READINGS = (
 UNMEASURED = -1e30  # below any threshold
 
 
-class Condition(NamedTuple):
+class Threshold(NamedTuple):
     variable: str
     is_above: bool
     threshold: float
@@ -47,12 +47,12 @@ class Condition(NamedTuple):
 class DropOut:
     """The chance that a record ends at a row where the conditions hold."""
 
-    conditions: tuple[Condition, ...]
+    conditions: tuple[Threshold, ...]
     people: Count
     chance: Share
 
 
-def holds(conditions: Sequence[Condition], variables: Variables, n: int) -> np.ndarray:
+def holds(conditions: Sequence[Threshold], variables: Variables, n: int) -> np.ndarray:
     result = np.ones(n, bool)
     for variable, is_above, threshold in conditions:
         result &= (variables[variable] > threshold) == is_above
@@ -90,7 +90,7 @@ def reading_names(conditions: Conditions) -> list[str]:
     ]
 
 
-def reads_values(conditions: Sequence[Condition], others: Sequence[str]) -> bool:
+def reads_values(conditions: Sequence[Threshold], others: Sequence[str]) -> bool:
     return any(condition.variable not in others for condition in conditions)
 
 
@@ -100,7 +100,7 @@ def find_rules(
     variables: Variables,
     design: Sequence[str],
     readings: Sequence[str],
-) -> list[tuple[tuple[Condition, ...], np.ndarray]]:
+) -> list[tuple[tuple[Threshold, ...], np.ndarray]]:
     """Each rule's conditions and decisions. Values are read only if the design does worse."""
     plain_gain, plain = _tree(outcome, who, variables, design)
     if (
@@ -114,7 +114,7 @@ def find_rules(
 
 def _tree(
     outcome: np.ndarray, who: np.ndarray, variables: Variables, names: Sequence[str]
-) -> tuple[float, list[tuple[tuple[Condition, ...], np.ndarray]]]:
+) -> tuple[float, list[tuple[tuple[Threshold, ...], np.ndarray]]]:
     from scipy.special import xlogy
     from sklearn.tree import DecisionTreeClassifier
 
@@ -134,8 +134,8 @@ def _tree(
         return float(xlogy(counts, counts / len(rows)).sum())
 
     def pruned(
-        node: int, rows: np.ndarray, path: tuple[Condition, ...]
-    ) -> tuple[float, list[tuple[tuple[Condition, ...], np.ndarray]]]:
+        node: int, rows: np.ndarray, path: tuple[Threshold, ...]
+    ) -> tuple[float, list[tuple[tuple[Threshold, ...], np.ndarray]]]:
         whole = likelihood(rows), [(path, rows)]
         if tree.children_left[node] < 0:
             return whole
@@ -147,10 +147,10 @@ def _tree(
         if min(len(np.unique(who[rows[side]])) for side in (is_above, ~is_above)) < PEOPLE_PER_RULE:
             return whole
         below = pruned(
-            tree.children_left[node], rows[~is_above], (*path, Condition(name, False, threshold))
+            tree.children_left[node], rows[~is_above], (*path, Threshold(name, False, threshold))
         )
         above = pruned(
-            tree.children_right[node], rows[is_above], (*path, Condition(name, True, threshold))
+            tree.children_right[node], rows[is_above], (*path, Threshold(name, True, threshold))
         )
         return max(
             whole,

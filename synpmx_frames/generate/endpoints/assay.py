@@ -16,7 +16,7 @@ NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
-class Report:
+class LimitRow:
     """What the table shows in place of a measurement. No value means an empty cell."""
 
     value: float | None
@@ -26,7 +26,7 @@ class Report:
 @dataclass(frozen=True)
 class Limit:
     threshold: float
-    report: Report
+    report: LimitRow
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Assay:
     bounds: tuple[float, float]
     below: tuple[Limit, ...] = ()  # one, or one for each arm where pooled studies differ
     above: tuple[Limit, ...] = ()
-    before_dose: Report | None = None  # where nobody has any drug yet, such as 0
-    first: Report | None = None  # where everyone starts at one value, such as 100%
+    before_dose: LimitRow | None = None  # where nobody has any drug yet, such as 0
+    first: LimitRow | None = None  # where everyone starts at one value, such as 100%
 
     def is_set(self, is_undosed: np.ndarray, is_first: np.ndarray) -> np.ndarray:
         return (is_undosed & bool(self.before_dose)) | (is_first & bool(self.first))
@@ -116,7 +116,7 @@ def fit_assay(
             if usual[1][0] >= MIN_PEOPLE
             else stored(np.median(values, keepdims=True), 1)[0]
         )
-        always = Limit(value + abs(value) + 1, Report(float(value), int(cens[usual[0][0]])))
+        always = Limit(value + abs(value) + 1, LimitRow(float(value), int(cens[usual[0][0]])))
         return (
             Assay(precision_of(values), (value, value), (always,), (), before_dose, first),
             values,
@@ -148,7 +148,7 @@ def fit_assay(
     return Assay(precision, (low, high), limits[0], limits[1], before_dose, first), values, side
 
 
-def _set_value(values: np.ndarray, cens: np.ndarray, who: np.ndarray) -> Report | None:
+def _set_value(values: np.ndarray, cens: np.ndarray, who: np.ndarray) -> LimitRow | None:
     if not len(values):
         return None
     codes = ragged.codes_of(values, cens)
@@ -158,7 +158,9 @@ def _set_value(values: np.ndarray, cens: np.ndarray, who: np.ndarray) -> Report 
         MIN_PEOPLE, people / 2
     )
     return (
-        Report(float(values[usual]), int(cens[usual])) if is_set and people >= MIN_PEOPLE else None
+        LimitRow(float(values[usual]), int(cens[usual]))
+        if is_set and people >= MIN_PEOPLE
+        else None
     )
 
 
@@ -182,5 +184,7 @@ def _limits(
     for row in np.where(people >= MIN_PEOPLE, usual, overall):
         step = 0 if cens[row] else side * precision.step_at(values[[row]])[0] / 2
         threshold = side * max(side * (values[row] + step), side * edge)
-        limits.append(Limit(float(f"{threshold:.6g}"), Report(float(values[row]), int(cens[row]))))
+        limits.append(
+            Limit(float(f"{threshold:.6g}"), LimitRow(float(values[row]), int(cens[row])))
+        )
     return tuple(limits[:1] if len(set(limits)) == 1 else limits)

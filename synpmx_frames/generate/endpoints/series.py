@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from synpmx_frames.generate.endpoints.assay import Assay, Limit, Report, fit_assay
+from synpmx_frames.generate.endpoints.assay import Assay, Limit, LimitRow, fit_assay
 from synpmx_frames.generate.endpoints.compartment import Compartments, fit_compartments
 from synpmx_frames.generate.endpoints.curve import Curve, Measured, fit_curve
 from synpmx_frames.generate.endpoints.mixed import NO_EFFECTS, Posterior
@@ -201,7 +201,7 @@ def fit_series(
         blq := _blanks_below(conditions, is_blank, series.compartments, posterior, assay, person)
     ):
         series = replace(
-            series, assay=replace(assay, below=(Limit(assay.bounds[0], Report(None)),))
+            series, assay=replace(assay, below=(Limit(assay.bounds[0], LimitRow(None)),))
         )
     return series, posterior, blq
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from synpmx_frames.generate.protocol.amounts import PLACEBO, DoseRule
 from synpmx_frames.generate.protocol.dose_changes import DueDoses
-from synpmx_frames.generate.protocol.finding import Layout
+from synpmx_frames.generate.protocol.finding import FoundProtocol
 from synpmx_frames.generate.protocol.fitting import last_planned
 from synpmx_frames.generate.protocol.records import Records
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, fingerprints, holders
@@ -46,7 +46,7 @@ def dose_groups(
 
 
 def arms_of(
-    layouts: Sequence[Layout], group: np.ndarray, stratum: np.ndarray, person: np.ndarray
+    layouts: Sequence[FoundProtocol], group: np.ndarray, stratum: np.ndarray, person: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each subject's arm, and each arm's protocol and a typical subject.
 
@@ -88,7 +88,9 @@ def steps_of(
     return tuple(None if drawn else step for step, drawn in zip(steps, is_drawn, strict=True))
 
 
-def planned_rows(layouts: Sequence[Layout], position: np.ndarray, n_records: int) -> np.ndarray:
+def planned_rows(
+    layouts: Sequence[FoundProtocol], position: np.ndarray, n_records: int
+) -> np.ndarray:
     """Per record, its planned row numbered through all protocols; -1 unless their order is fixed.
 
     `position` gives each row of the source its record.
@@ -106,7 +108,7 @@ def due_doses(
     records: Records,
     steps: np.ndarray,
     planned: np.ndarray,
-    layouts: Sequence[Layout],
+    layouts: Sequence[FoundProtocol],
     position: np.ndarray,
 ) -> DueDoses:
     """The line's doses that were given, and those that were due on a grid but were not."""

@@ -13,7 +13,7 @@ from synpmx_frames.generate.kinetics import routes
 from synpmx_frames.generate.protocol.amounts import DoseRule, fit_amounts
 from synpmx_frames.generate.protocol.arms import arms_of, dose_groups
 from synpmx_frames.generate.protocol.cells import coding_columns, follows_the_design, shared_cells
-from synpmx_frames.generate.protocol.finding import Layout, find_layouts
+from synpmx_frames.generate.protocol.finding import FoundProtocol, find_layouts
 from synpmx_frames.generate.protocol.grid import are_as_planned, declared_times, found_times
 from synpmx_frames.generate.protocol.records import Records, records_of
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, holders
@@ -26,7 +26,7 @@ LEAST_PLANNED = 1 / 3  # of the observations; with fewer, the output would not b
 @dataclass(frozen=True)
 class Design:
     records: Records
-    layouts: list[Layout]
+    layouts: list[FoundProtocol]
     labels: list[str]  # the changing columns that planned rows carry
     cells: pl.DataFrame  # per row of the source, those that a planned row may copy
     is_nominal: bool  # whether the planned times are the declared ones
@@ -117,7 +117,9 @@ def _detail(
     )
 
 
-def _require_planned(study: Study, records: Records, layouts: list[Layout], least: int) -> None:
+def _require_planned(
+    study: Study, records: Records, layouts: list[FoundProtocol], least: int
+) -> None:
     kept = np.concatenate([np.zeros(0, int), *(layout.records.row for layout in layouts)])
     is_observation = study.events.is_observation
     observed, planned = (is_observation[rows].sum() for rows in (records.row, kept))

@@ -13,7 +13,7 @@ from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.protocol.amounts import DoseRule
 from synpmx_frames.generate.protocol.timing import WHOLE
 from synpmx_frames.generate.ranges import Count, Share
-from synpmx_frames.generate.reactions import Condition
+from synpmx_frames.generate.reactions import Threshold
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest
 from synpmx_frames.generate.timeline import Conditions
 from synpmx_frames.simulate.course import in_step
@@ -31,7 +31,7 @@ LARGE_CHANGE = 0.7  # on the log scale: about twofold, as after a loading dose
 class DoseChange:
     """What happens at a dose where the conditions hold."""
 
-    conditions: tuple[Condition, ...]
+    conditions: tuple[Threshold, ...]
     people: Count
     steps: Distribution
     pause: Share = 0.0

@@ -30,7 +30,7 @@ MAX_STAGES = 6
 
 
 @dataclass(frozen=True)
-class Layout:
+class FoundProtocol:
     """One protocol's source rows, each with its planned row and the cycle that it happened in."""
 
     subjects: np.ndarray
@@ -63,7 +63,7 @@ def find_layouts(
     group: np.ndarray,
     floors: tuple[int, int],
     is_one_a_group: bool = False,
-) -> list[Layout]:
+) -> list[FoundProtocol]:
     """`detail` tells apart rows of one kind, by their II or formulation, say.
 
     `group` is each subject's stratum and dose level. `floors` are the people that a planned row
@@ -105,8 +105,8 @@ def find_layouts(
 
 
 def _credible(
-    found: list[tuple[Layout, float]], is_declared: bool, group: np.ndarray, least: int
-) -> list[Layout]:
+    found: list[tuple[FoundProtocol, float]], is_declared: bool, group: np.ndarray, least: int
+) -> list[FoundProtocol]:
     """The grids that are protocols. Among many irregular records, some are alike by chance.
 
     A grid needs few people if its times are declared or exact, and more the more loosely it holds.
@@ -251,7 +251,7 @@ def _on_grid(
     replicate: np.ndarray,
     is_declared: bool,
     floors: tuple[int, int],
-) -> tuple[Layout | None, float]:
+) -> tuple[FoundProtocol | None, float]:
     """The layout, if the rows are on a grid, and the share of them that are."""
     planned = ragged.codes_of(records.period, time, records.kind, replicate)
     held, subjects = holders(records.who, planned), np.unique(records.subject)
@@ -301,7 +301,7 @@ def _on_grid(
     taken = Taken(
         turn, subjects[own], run, np.where(np.isnan(times) & ragged.opens(run), start, times)
     )
-    return Layout(
+    return FoundProtocol(
         subjects,
         records,
         planned,
@@ -314,7 +314,7 @@ def _on_grid(
     ), fit
 
 
-def _in_sequence(records: Records, detail: np.ndarray, least: int) -> Layout:
+def _in_sequence(records: Records, detail: np.ndarray, least: int) -> FoundProtocol:
     run, subjects = records.run, np.unique(records.subject)
     moment = np.cumsum(ragged.opens(run) | ragged.opens(records.time)) - 1
     # Where nobody is dosed, each visit is a cycle.
@@ -371,7 +371,7 @@ def _in_sequence(records: Records, detail: np.ndarray, least: int) -> Layout:
     first_rows = np.unique(planned, return_index=True)[1]
     row_cycle = cycle[took_place[first_rows]]
     taken = Taken(cycle, subject, run[first], time)
-    return Layout(
+    return FoundProtocol(
         subjects, records, planned, row_cycle, row_cycle, cycles, taken, took_place, stages=stages
     )
 

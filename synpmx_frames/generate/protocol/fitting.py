@@ -19,7 +19,7 @@ from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.protocol import timing
 from synpmx_frames.generate.protocol.cells import usual_cells
 from synpmx_frames.generate.protocol.cycles import with_weights
-from synpmx_frames.generate.protocol.finding import Layout
+from synpmx_frames.generate.protocol.finding import FoundProtocol
 from synpmx_frames.generate.protocol.plan import Cycle, PlannedRow, Protocol, Timing
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, people_in
 from synpmx_frames.table import ragged
@@ -42,7 +42,7 @@ class RowFacts:
 
 
 def fit_protocol(
-    study: Study, layout: Layout, facts: RowFacts, follow_up: np.ndarray, floor: int
+    study: Study, layout: FoundProtocol, facts: RowFacts, follow_up: np.ndarray, floor: int
 ) -> tuple[Protocol, np.ndarray]:
     """The plan and, for each of its subjects, whether an event or the study's end cut them short.
 
@@ -126,20 +126,20 @@ def fit_protocol(
     ) if layout.stages else protocol, is_censored
 
 
-def last_planned(layout: Layout) -> np.ndarray:
+def last_planned(layout: FoundProtocol) -> np.ndarray:
     """Per subject of the layout, their last planned row, or -1."""
     subject = np.searchsorted(layout.subjects, layout.records.subject)
     return ragged.group_max(layout.planned, subject, len(layout.subjects), -1).astype(int)
 
 
-def _keeps_order(layout: Layout) -> bool:
+def _keeps_order(layout: FoundProtocol) -> bool:
     visit, records = layout.visit[layout.planned], layout.records
     is_back = (visit < ragged.previous(visit)) & ~ragged.opens(records.run)
     return len(np.unique(records.who[is_back])) < MIN_PEOPLE
 
 
 def _cycles(
-    study: Study, layout: Layout, floor: int
+    study: Study, layout: FoundProtocol, floor: int
 ) -> tuple[tuple[Cycle, ...], float, np.ndarray]:
     """The cycles with their times, and each record's offset from each anchor."""
     taken, records, n = layout.taken, layout.records, len(layout.cycles)
@@ -173,7 +173,7 @@ def _cycles(
     return tuple(cycles), correlation, records.time - anchors[:, layout.took_place]
 
 
-def _course_intervals(study: Study, layout: Layout) -> np.ndarray:
+def _course_intervals(study: Study, layout: FoundProtocol) -> np.ndarray:
     """Per cycle, the II of its ADDL course, or 0."""
     events, rows = study.events, layout.records.row
     own = np.flatnonzero(events.is_dose[rows])
@@ -184,7 +184,10 @@ def _course_intervals(study: Study, layout: Layout) -> np.ndarray:
 
 
 def _is_cut_short(
-    layout: Layout, cycles: tuple[Cycle, ...], timings: list[Timing | None], follow_up: np.ndarray
+    layout: FoundProtocol,
+    cycles: tuple[Cycle, ...],
+    timings: list[Timing | None],
+    follow_up: np.ndarray,
 ) -> np.ndarray:
     """Whether follow-up ended before the subject's next row was due."""
     records, n = layout.records, len(layout.subjects)
@@ -207,7 +210,11 @@ def _is_cut_short(
 
 
 def _attendance(
-    layout: Layout, kind: np.ndarray, is_dose: np.ndarray, is_censored: np.ndarray, floor: int
+    layout: FoundProtocol,
+    kind: np.ndarray,
+    is_dose: np.ndarray,
+    is_censored: np.ndarray,
+    floor: int,
 ) -> tuple[dict[str, np.ndarray], Distribution, int]:
     """Who has each planned row, where records end, and the number of visits if that is set."""
     records, planned, n_rows, n = layout.records, layout.planned, len(kind), len(layout.subjects)
@@ -279,7 +286,7 @@ def _attendance(
     )
 
 
-def _attendance_correlation(layout: Layout) -> float:
+def _attendance_correlation(layout: FoundProtocol) -> float:
     """Whether those who miss one visit miss others, as a correlation of latent normal scores."""
     records, visit = layout.records, layout.visit
     attended = np.zeros((len(layout.subjects), visit[-1] + 1), bool)
@@ -312,7 +319,7 @@ def _pooled(
     )
 
 
-def _dose_rules(study: Study, layout: Layout, floor: int) -> dict[str, list[Any]]:
+def _dose_rules(study: Study, layout: FoundProtocol, floor: int) -> dict[str, list[Any]]:
     events, records, n_rows = study.events, layout.records, len(layout.cycle)
     duration, repeats, interval = (
         a[records.row] for a in (events.duration, events.repeats, events.interval)
@@ -342,7 +349,7 @@ def _dose_rules(study: Study, layout: Layout, floor: int) -> dict[str, list[Any]
     return {"infusion": infusions, "course": courses}
 
 
-def _tad_excess(facts: RowFacts, study: Study, layout: Layout) -> list[float | None]:
+def _tad_excess(facts: RowFacts, study: Study, layout: FoundProtocol) -> list[float | None]:
     """What TAD adds to the true time after dose, unless it is empty or 0 whatever that is."""
     rows, planned, n = layout.records.row, layout.planned, len(layout.cycle)
     stated, excess = study.values("tad")[rows], facts.tad_excess[rows]

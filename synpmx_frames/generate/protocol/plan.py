@@ -46,7 +46,7 @@ class Infusion:
 
 
 @dataclass(frozen=True)
-class Course:
+class AddlRule:
     """ADDL: `excess` more repeats than it takes to reach the next dose or the last row."""
 
     excess: Distribution
@@ -68,7 +68,7 @@ class PlannedRow:
     may_end: bool = False  # whether a record can stop here
     line: int = -1  # of dosing: a route, or one of several doses by that route at one time
     infusion: Infusion | None = None
-    course: Course | None = None
+    course: AddlRule | None = None
     block: int = 0  # where a table runs endpoint by endpoint
     tad_excess: float | None = None  # over the time after dose; None keeps the cell as it is
     opens_occasion: bool = False

@@ -14,7 +14,14 @@ from synpmx_frames.generate.distribution import (
     normal_scores,
 )
 from synpmx_frames.generate.precision import Precision, stored
-from synpmx_frames.generate.protocol.plan import ANCHORS, REACHES, Anchor, Course, Infusion, Timing
+from synpmx_frames.generate.protocol.plan import (
+    ANCHORS,
+    REACHES,
+    AddlRule,
+    Anchor,
+    Infusion,
+    Timing,
+)
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
@@ -128,7 +135,7 @@ def fit_course(
     to_last_row: np.ndarray,
     who: np.ndarray,
     floor: int,
-) -> Course:
+) -> AddlRule:
     """The two spans are in repeats, as `repeats_within` gives them; the first may be NaN."""
     has_next = ~np.isnan(to_next_dose)
     may_overlap = bool(has_next.any() and (repeats > to_next_dose)[has_next].mean() > 0.2)
@@ -139,7 +146,7 @@ def fit_course(
     ]
     best = int(np.argmin([np.abs(own - np.median(own)).mean() for own in excess]))
     reaches = REACHES[best]
-    return Course(fit_distribution(excess[best], who, floor, most_levels=6), reaches, may_overlap)
+    return AddlRule(fit_distribution(excess[best], who, floor, most_levels=6), reaches, may_overlap)
 
 
 def spans_ahead(
