@@ -12,7 +12,6 @@ from synpmx_frames.evaluate.audit import audit
 from synpmx_frames.evaluate.distributions import distributions
 from synpmx_frames.evaluate.features import features
 from synpmx_frames.evaluate.rare_levels import rare_levels
-from synpmx_frames.remediation import remediate
 from synpmx_frames.evaluate.scorecard import scorecard
 from synpmx_frames.evaluate.screening import flag_identifiable
 from synpmx_frames.evaluate.skeletons import skeleton_uniqueness, unmaskable_strata
@@ -29,6 +28,7 @@ from synpmx_frames.privacy import frame_release
 from synpmx_frames.privacy.calibrated import calibrated
 from synpmx_frames.privacy.empirical import empirical
 from synpmx_frames.privacy.planning import preflight_frame
+from synpmx_frames.remediation import remediate
 from synpmx_frames.report.plot import plot
 from synpmx_frames.report.report import report
 from synpmx_frames.schema import checks

@@ -72,6 +72,9 @@ def fit_compartments(
 ) -> CompartmentFit | None:
     """None if the values are no concentration of any drug that is given."""
     line = conditions.timeline
+    lowest, high = np.quantile(data.value, [0.01, 0.9])
+    if lowest < -high:  # an assay's noise takes a concentration only a little below 0
+        return None
     samples = Concentrations(
         line.segment[rows], data.subject, line.time[rows], line.follows[rows], data.value, data.side
     )

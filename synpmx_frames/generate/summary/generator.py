@@ -39,7 +39,9 @@ from synpmx_frames.table.roles import normalised
 from synpmx_frames.table.study import Study, open_study, require_output_size
 from synpmx_frames.threads import single_threaded
 
-UNCERTAINTY = 1.5
+# A summary is made to leave the locked environment, so its tables give up more accuracy than
+# avatars do: each run moves the parameters by this many standard errors.
+UNCERTAINTY = 1.9
 TRIAL_ROWS = 20_000  # at most, in the run that tests a file as it is opened
 # What a damaged file can make the draw raise. A sound one raises none of them.
 DAMAGE = (
