@@ -8,7 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
-from synpmx_frames.generate.precision import UNROUNDED, Precision, origin_of, stored
+from synpmx_frames.generate.precision import (
+    UNROUNDED,
+    Precision,
+    origin_of,
+    rounded_outwards,
+    stored,
+)
 from synpmx_frames.generate.ranges import Share
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
 from synpmx_frames.numeric import nearest_of
@@ -17,6 +23,7 @@ from synpmx_frames.table import ragged
 OUTERMOST = 2.5  # the normal score of the first and last quantile
 QUANTILE_COUNTS = (2, 3, 5, 9, 17, 33)  # each halves the spacing of the one before
 PEOPLE_PER_QUANTILE = 4
+PEOPLE_FOR_BOUNDS = 2 * MIN_PEOPLE  # with fewer, two bounds can be solved for a person's value
 # Quantiles are added until the misfit is under this many standard errors of the mean. A normal
 # sample misfits its own straight line by about 1, so more would describe these people only.
 MISFIT = 1.15
@@ -233,8 +240,11 @@ def _fit_quantiles(
         if misfit < MISFIT or (2 * count - 1) * PEOPLE_PER_QUANTILE > people + PEOPLE_PER_QUANTILE:
             break
     knots = np.maximum.accumulate(knots)
-    bounds = stored(np.array([low, high]) - origin)
-    return stored(np.exp(knots) if is_log else knots), is_log, bounds, origin
+    knots, limits = np.exp(knots) if is_log else knots, np.array([low, high]) - origin
+    if people >= PEOPLE_FOR_BOUNDS:
+        return stored(knots), is_log, stored(limits), origin
+    # The quantiles serve as bounds, within round limits that keep a sign or a cap of 100.
+    return stored(knots, 2), is_log, stored(knots.clip(*rounded_outwards(limits)), 2), origin
 
 
 def _straightness(ordered: np.ndarray, scores: np.ndarray) -> float:

@@ -112,6 +112,21 @@ def test_parameters_have_three_significant_figures(summary):
     assert long == {}
 
 
+@pytest.mark.parametrize(
+    "values", [(41.7, 63.9, 77.3), (0.13, 0.21, 5.37, 11.9), (71.3, 88.1, 97.7, 99.1, 99.6)]
+)
+def test_a_column_that_few_people_fill_has_two_digits_and_no_bounds_of_its_own(make, values):
+    few = col("ID").replace_strict(dict(enumerate(values, 1)), default=None)
+    source = make(STUDIES["oral"]().with_columns(WT=few))
+    saved = source.pmx.trial_summary().to_dict()["model"]["covariates"]
+    (path,) = {path[:-2] for path in leaves(saved) if "quantiles" in path}
+    stored = reduce(getitem, path, saved)
+    assert all(value == float(f"{value:.2g}") for value in stored["quantiles"])
+    for bound in stored["bounds"]:
+        assert 0 < bound <= 100
+        assert bound in stored["quantiles"] or bound == float(f"{bound:.1g}")
+
+
 def test_two_animals_a_time_show_in_the_inventory_unless_three_are_asked_for():
     source = known_studies.mice().filter(col("ID") <= 17).with_columns(NTIME="TIME")
     fewest = [
