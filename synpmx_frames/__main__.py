@@ -21,6 +21,7 @@ from synpmx_frames.report.study import StudyReport, report_on_study
 from synpmx_frames.schema.findings import described
 
 FAILED_CHECK, BAD_INPUT = 1, 3  # Typer exits with 2 on a wrong command line
+DEMO_ROWS = 10  # from the first dose to past the peak
 # Errors give their remedies in Python's terms.
 HINTS = {
     "=": "give a role or reading option as --set NAME=VALUE",
@@ -60,13 +61,24 @@ def main(
         raise typer.Exit
     if context.invoked_subcommand is None:
         with _plain_messages():
-            study = spx.pmx(spx.example(library="polars"))
-            synthetic = study.avatar(seed=1)
-            typer.echo(f"Synthetic data from spx.example(), {len(synthetic):,} rows:\n")
-            typer.echo(f"{synthetic.head(12).to_pandas().to_string(index=False, na_rep='.')}\n")
-            typer.echo(f"Rules: {_tally(spx.pmx(synthetic).check())}\n")
-            typer.echo(study.report(synthetic))
-            typer.echo("\nFor your own file, see: synpmx --help")
+            _show_example()
+
+
+def _show_example() -> None:
+    study = spx.pmx(spx.pmx(spx.example(library="polars", full=True)).with_roles(hide="SITEID"))
+    synthetic = study.avatar(seed=1)
+    table = synthetic.to_pandas()
+    # The highest dose shows a profile; placebo rows are all below the limit.
+    dosed = table[table["ID"] == table["ID"][table["AMT"].idxmax()]]
+    shown = dosed.head(DEMO_ROWS).set_index("ROW").rename_axis(index=None, columns="ROW")
+    typer.echo(
+        f"Synthetic data from spx.example(full=True): {len(table):,} rows, and all "
+        f"{table.shape[1]} columns.\nThe first rows of a subject on the highest dose:\n"
+    )
+    typer.echo(f"{shown.to_string(na_rep='.', line_width=100)}\n")
+    typer.echo(f"Rules: {_tally(spx.pmx(synthetic).check())}\n")
+    typer.echo(study.report(synthetic))
+    typer.echo("\nFor your own file, see: synpmx --help")
 
 
 @app.command()

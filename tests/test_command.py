@@ -28,7 +28,10 @@ def run(tmp_path, monkeypatch):
 def test_with_no_arguments_it_generates_from_the_example():
     done = subprocess.run([sys.executable, "-m", "synpmx_frames"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "Synthetic data from spx.example()" in done.stdout
+    table = done.stdout.split("Rules:")[0]
+    assert "Synthetic data from spx.example(full=True)" in table
+    assert set(spx.example(4, full=True).columns) <= set(table.split())
+    assert ("200 mg" in table, "Placebo" in table) == (True, False)
     assert "Rules: 0 errors" in done.stdout
     assert "FAIL" not in done.stdout
 
