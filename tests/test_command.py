@@ -149,3 +149,12 @@ def test_bad_input_gets_a_message_and_no_traceback(run, line, code, message):
     exit_code, output = run(line)
     assert (exit_code, message in output) == (code, True)
     assert os.listdir() == ["pk.csv"]
+
+
+@pytest.mark.parametrize(("line", "subject"), [(1, 7), (3, 7), (3, 999)])
+def test_a_row_commented_out_away_from_its_subject_is_left_out(run, line, subject):
+    lines = Path("pk.csv").read_text().splitlines()
+    lines.insert(line, f"#{subject}," + lines[2].partition(",")[2])
+    Path("pk.csv").write_text("\n".join(lines) + "\n")
+    code, output = run("generate pk.csv out.csv --set dv=Level --seed 1")
+    assert (code, "Left out 1 comment row" in output) == (0, True), output

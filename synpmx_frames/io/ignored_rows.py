@@ -35,6 +35,18 @@ def tidy_ignored_rows(draft: Draft, roles: Mapping[str, Any]) -> None:
         is_empty = draft.table[name].is_null() | draft.table[name].is_in(NUMBER_GAPS)
         if name != roles.get("evid") or not (is_empty & draft.is_used).any():
             draft.leave_out(is_empty & ~draft.is_used, "comment row")
+    if name := roles.get("id"):
+        draft.leave_out(_is_astray(draft.table[name], draft.is_used), "comment row")
+
+
+def _is_astray(ids: pl.Series, is_used: pl.Series) -> pl.Series:
+    """Ignored rows that would make an ID come back: apart from their subject, or inside another."""
+    own, used = pl.col("id"), pl.when("is_used").then("id")
+    before, after = used.forward_fill(), used.backward_fill()
+    is_apart = own.is_in(ids.filter(is_used).implode()) | (pl.col("run") > pl.min("run").over("id"))
+    is_astray = own.ne_missing(before) & own.ne_missing(after) & (is_apart | (before == after))
+    rows = pl.DataFrame({"id": ids, "is_used": is_used}).with_columns(run=own.rle_id())
+    return rows.select(is_astray).to_series()
 
 
 def _separate_marks(draft: Draft, ignored_by: pl.Series) -> None:
