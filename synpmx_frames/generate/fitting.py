@@ -101,7 +101,7 @@ def fit_model(
         fit_protocol(study, layout, facts, follow_up, sparse_floor) for layout in design.layouts
     ]
     no_rows = Protocol(len(np.unique(person)), (Cycle(),), (), constant(0))
-    lines, planned_changes, drop_out = _fit_reactions(study, design, conditions, fitted)
+    lines, planned_changes, drop_out = _fit_reactions(study, design, conditions, fitted, floor)
     found, ends = outcomes.fit_outcomes(
         study, event_rows, design.cells, facts.block, conditions, traits, follows_visits, floor
     )
@@ -175,7 +175,11 @@ def _subject_table(study: Study, design: Design, measured: list[str]) -> dict[st
 
 
 def _fit_reactions(
-    study: Study, design: Design, conditions: Conditions, fitted: list[tuple[Protocol, np.ndarray]]
+    study: Study,
+    design: Design,
+    conditions: Conditions,
+    fitted: list[tuple[Protocol, np.ndarray]],
+    floor: int,
 ) -> tuple[tuple[Line, ...], list[PlannedChange], tuple[reactions.DropOut, ...]]:
     records, layouts, person = design.records, design.layouts, study.people
     position = np.full(study.data.height, -1)
@@ -183,7 +187,7 @@ def _fit_reactions(
     planned, lines, planned_changes = planned_rows(layouts, position, len(records.row)), [], []
     for code, rule in enumerate(design.rules):
         due = due_doses(code, records, design.steps, planned, layouts, position)
-        changes, plan = fit_dose_changes(rule, due, conditions, person)
+        changes, plan = fit_dose_changes(rule, due, conditions, person, max(floor, MIN_PEOPLE))
         lines.append(Line(rule, changes))
         planned_changes += plan
 

@@ -230,16 +230,23 @@ def fit_outcomes(
     is_hidden = np.isnan(closed)
     for outcome, rows in zip(outcomes, found.values(), strict=True):
         is_hidden[events.subject[rows[(events.dv[rows] > 0) & outcome.is_terminal]]] = True
+    floor = max(floor, MIN_PEOPLE)
     if follows_visits and len(known := np.flatnonzero(~is_hidden & np.isfinite(last_visit))):
         waits = fit_distribution(
-            np.round(seen - last_visit, 6)[known].clip(0), person[known], most_levels=4, coverage=1
+            np.round(seen - last_visit, 6)[known].clip(0),
+            person[known],
+            floor,
+            most_levels=4,
+            coverage=1,
         )
         return tuple(outcomes), FollowUp(waits, after_last_visit=True)
     known = np.flatnonzero(seen > 0) if seen.any() else np.arange(n)
     ends = completed(drawn_in(seen[known], person[known]), is_hidden[known])
-    # A completed time is somebody else's, so all of them together count as one person.
-    who = np.where(is_hidden[known], -1, person[known]) + 1
-    return tuple(outcomes), FollowUp(fit_distribution(ends, who, most_levels=4, coverage=1))
+    # A completed time is somebody else's, and counts as theirs.
+    level, is_own = ragged.codes_of(ends), ~is_hidden[known]
+    owner = ragged.first_rows(is_own, level, level.max() + 1)[level]
+    who = np.where(is_own, person[known], ragged.pick(person[known], owner, -1)) + 1
+    return tuple(outcomes), FollowUp(fit_distribution(ends, who, floor, most_levels=4, coverage=1))
 
 
 def draw_outcomes(

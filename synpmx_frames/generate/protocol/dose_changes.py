@@ -14,7 +14,7 @@ from synpmx_frames.generate.protocol.amounts import DoseRule
 from synpmx_frames.generate.protocol.timing import WHOLE
 from synpmx_frames.generate.ranges import Count, Share
 from synpmx_frames.generate.reactions import Threshold
-from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest
+from synpmx_frames.generate.sharing import commonest
 from synpmx_frames.generate.timeline import Conditions
 from synpmx_frames.simulate.course import in_step
 from synpmx_frames.table import ragged
@@ -53,7 +53,7 @@ class DueDoses(ragged.Aligned):
 
 
 def fit_dose_changes(
-    rule: DoseRule, due: DueDoses, conditions: Conditions, person: np.ndarray
+    rule: DoseRule, due: DueDoses, conditions: Conditions, person: np.ndarray, floor: int
 ) -> tuple[tuple[DoseChange, ...], list[PlannedChange]]:
     """The rules for what is not planned, and the changes that are."""
     is_given = ~np.isnan(due.step)
@@ -74,7 +74,7 @@ def fit_dose_changes(
         place = ragged.codes_of(arm, due.planned)
         usual, people = commonest(place, place.max() + 1, ragged.codes_of(change), who)
         is_planned = (
-            (people >= np.maximum(PLANNED * np.bincount(place, is_given), MIN_PEOPLE))
+            (people >= np.maximum(PLANNED * np.bincount(place, is_given), floor))
             & (change[usual] != 0)
             & (due.planned[usual] >= 0)
         )
@@ -90,7 +90,7 @@ def fit_dose_changes(
         5 + np.sign(change) * (1 + (np.abs(change) > LARGE_CHANGE) * (not rule.levels)),
         fate,
     ).astype(int)
-    if len(np.unique(who[rows[outcome[rows] != 5]])) < MIN_PEOPLE:
+    if len(np.unique(who[rows[outcome[rows] != 5]])) < floor:
         return (), plan
 
     design = {
@@ -110,7 +110,7 @@ def fit_dose_changes(
     ):
         own = rows[own]
         given = own[is_given[own]]
-        steps, new_steps = _fit_steps(rule, change[given], due.step[given], who[given])
+        steps, new_steps = _fit_steps(rule, change[given], due.step[given], who[given], floor)
         rates = stored(np.bincount(fate[own], minlength=3)[1:] / len(own), 2)
         changes.append(
             DoseChange(path, len(np.unique(who[own])), steps, rates[0], rates[1], new_steps)
@@ -119,19 +119,19 @@ def fit_dose_changes(
 
 
 def _fit_steps(
-    rule: DoseRule, change: np.ndarray, step: np.ndarray, who: np.ndarray
+    rule: DoseRule, change: np.ndarray, step: np.ndarray, who: np.ndarray, floor: int
 ) -> tuple[Distribution, Distribution | None]:
     """A change is by so much or, as from any loading dose to one maintenance dose, to so much."""
     is_change = change != 0
-    if len(np.unique(who[is_change])) < MIN_PEOPLE:
+    if len(np.unique(who[is_change])) < floor:
         return constant(0), None
     most_levels, coverage = (12, 0) if rule.levels else (1, 1)
     if step[is_change].std() >= change[is_change].std():
-        return fit_distribution(change, who, most_levels=most_levels, coverage=coverage), None
+        return fit_distribution(change, who, floor, most_levels, coverage), None
     new_steps = fit_distribution(
-        step[is_change].round(6), who[is_change], most_levels=most_levels, coverage=coverage
+        step[is_change].round(6), who[is_change], floor, most_levels, coverage
     )
-    return fit_distribution(is_change * 1.0, who, coverage=0), new_steps
+    return fit_distribution(is_change * 1.0, who, floor, coverage=0), new_steps
 
 
 def reacts(changes: Sequence[DoseChange]) -> bool:

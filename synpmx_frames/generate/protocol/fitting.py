@@ -83,7 +83,8 @@ def fit_protocol(
         "block": usual(facts.block) if facts.block.any() else np.zeros(n_rows, int),
         "opens_occasion": _share(facts.opens_occasion[rows], planned, n_rows) > 0.5,
     }
-    attendance, length, visits = _attendance(layout, kind, is_dose, is_censored, floor)
+    person = study.people[layout.subjects]
+    attendance, length, visits = _attendance(layout, person, kind, is_dose, is_censored, floor)
     columns = {name: values.tolist() for name, values in (columns | attendance).items()}
     columns["cells"] = usual_cells(facts.cells, study.roles, rows, planned, who)
     columns["timing"] = [None if tied else own for own, tied in zip(timings, is_tied, strict=True)]
@@ -104,9 +105,8 @@ def fit_protocol(
         PlannedRow(**dict(zip(columns, own, strict=True)))
         for own in zip(*columns.values(), strict=True)
     )
-    people = len(np.unique(study.people[layout.subjects]))
     protocol = Protocol(
-        people=people,
+        people=len(np.unique(person)),
         cycles=cycles,
         rows=plan,
         length=length,
@@ -211,6 +211,7 @@ def _is_cut_short(
 
 def _attendance(
     layout: FoundProtocol,
+    person: np.ndarray,
     kind: np.ndarray,
     is_dose: np.ndarray,
     is_censored: np.ndarray,
@@ -222,9 +223,7 @@ def _attendance(
     ones = np.ones(n_rows)
     if layout.stages:
         turns = np.bincount(np.searchsorted(layout.subjects, taken.subject), minlength=n)
-        length = fit_distribution(
-            completed(turns, is_censored), layout.subjects, most_levels=4, coverage=1
-        )
+        length = fit_distribution(completed(turns, is_censored), person, most_levels=4, coverage=1)
         reach = np.bincount(taken.cycle[taken.cycle >= 0])[layout.cycle]
         return {"collected": np.where(is_dose, 1, stored(present / reach, 2))}, length, 0
     if not n_rows:
@@ -271,9 +270,7 @@ def _attendance(
     may_end = np.bincount(ending[left], minlength=ending.max() + 1)[ending] >= floor
     may_end |= (ending == ending[-1]) & ragged.closes(visit)
     rank = np.maximum(np.cumsum(may_end)[last], 1)
-    length = fit_distribution(
-        completed(rank, is_censored), layout.subjects, most_levels=4, coverage=1
-    )
+    length = fit_distribution(completed(rank, is_censored), person, most_levels=4, coverage=1)
     columns = {
         "attendance": 1 - np.array(stored(missed[visit], 2)),
         "collected": 1 - np.array(stored(lacking, 2)),

@@ -6,6 +6,8 @@ import polars as pl
 import pytest
 from known_studies import fitted
 
+from synpmx_frames.table.frames import to_polars
+
 col = pl.col
 
 
@@ -86,3 +88,45 @@ def test_no_reaction_is_found_where_decisions_ignore_the_values(seed):
     model, made = fitted(known_studies.tumours(seed=seed, reacts=False))
     assert model["drop_out"] == []
     assert departures(made) == pytest.approx(np.full(2, 0.1), abs=0.04)
+
+
+def test_a_dose_change_needs_as_many_people_as_are_asked_for(make):
+    is_cut = (col("ID") <= 4) & (col("TIME") >= 21 * (col("ID") + 1))
+    amount = pl.when(EVID=1).then(pl.when(is_cut).then(80.0).otherwise(100.0))
+    is_low = (col("ID") > 30) & (col("EVID") == 1)
+    source = known_studies.neutrophils(40).with_columns(
+        AMT=pl.when(is_low).then(80.0).otherwise(amount)
+    )
+
+    def changes_of_dose(share):
+        made = to_polars(make(source).pmx.pca(200, seed=1, min_pattern_share=share))
+        return (made.filter(EVID=1).group_by("ID").agg(pl.n_unique("AMT"))["AMT"] > 1).sum()
+
+    assert changes_of_dose(3) > 0 and changes_of_dose(5) == 0
+
+
+def test_so_does_an_end_of_follow_up(make):
+    is_end = col("DVID") == "event"
+    end = pl.when(col("ID") <= 4).then(417.3).when(col("ID") <= 20).then(365.0).otherwise(330.0)
+    source = known_studies.events(40).with_columns(
+        TIME=pl.when(is_end & ((col("DV") == 0) | (col("ID") <= 4))).then(end).otherwise("TIME"),
+        DV=pl.when(is_end & (col("ID") <= 4)).then(0.0).otherwise("DV"),
+    )
+
+    def ends(share):
+        model = make(source).pmx.trial_summary(min_pattern_share=share).to_dict()["model"]
+        return model["follow_up"]["time"].get("levels", [])
+
+    assert 417.3 in ends(3) and 417.3 not in ends(5)
+
+
+def test_one_person_under_three_ids_does_not_make_a_length_of_record(make):
+    source = known_studies.neutrophils(40).filter((col("ID") > 3) | (col("TIME") < 60))
+    source = source.with_columns(AMT=col("AMT") * 0 + 100, WHO=col("ID").clip(3))
+
+    def lengths(frame):
+        (protocol,) = frame.pmx.trial_summary().to_dict()["model"]["protocols"]
+        return protocol["length"]["levels"]
+
+    assert len(lengths(make(source.drop("WHO")))) == 2
+    assert len(lengths(make(source).pmx.with_roles(person="WHO"))) == 1
