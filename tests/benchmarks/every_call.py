@@ -26,16 +26,28 @@ import psutil
 import synpmx_frames as spx
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+import known_studies
 import oversized
 import shapes
+from sdtm_study import sdtm_study
 
-SHAPES = ["protocol", "individual", "long_courses", "five_endpoints", "many_covariates"]
+# Each shape's maker, and the endpoint that the private engines are given.
+SHAPES = {
+    "protocol": (shapes.protocol, "cp"),
+    "individual": (shapes.individual, None),
+    "long_courses": (shapes.long_courses, None),
+    "five_endpoints": (shapes.five_endpoints, 1),
+    "many_covariates": (shapes.many_covariates, "cp"),
+    "events": (known_studies.events, "marker"),
+    "reactions": (known_studies.neutrophils, None),
+    "whole_table": (lambda n, seed: spx.example(n, seed=seed, library="polars", full=True), "cp"),
+}
 MODEL = spx.StructuralModel(pk="1cmt_oral", typical={"cl": 5, "v": 70, "ka": 1}, source="-")
 DESIGN = spx.TrialDesign(dose_levels=[50, 100], sampling=[0, 1, 2, 4, 8, 24], source="-")
 PRIORS = spx.Priors(pk=spx.Prior((0.25, 4), source="-"))
 PLAIN = """check validate schema doses observations subjects with_tad sort_events expand_doses
 compress_doses summary features split endpoint_types flag_identifiable skeleton_uniqueness
-unmaskable_strata avatar trial_summary pca"""
+unmaskable_strata avatar trial_summary pca column_plan fit_pk"""
 PAIRED = """rare_levels distributions strata_sizes strata_endpoints compare_structure scorecard
 marginal prdc pmse discriminator_auc adversarial_accuracy dcr_ratio near_copies local_cloaking"""
 RELEASED = "regenerate privacy_report sampling_summary strata_summary"
@@ -71,6 +83,7 @@ CALLS = {
     "read csv": lambda c: spx.read(c.folder / "study.csv", c.library),
     "read parquet": lambda c: spx.read(c.folder / "study.parquet", c.library),
     "synthesize_table": lambda c: spx.synthesize_table(c.flat),
+    "synthesize_study": lambda c: spx.synthesize_study(c.tables),
     "example": lambda c: spx.example(c.n, library=c.library),
     "prior": lambda c: spx.prior(MODEL, DESIGN, n_subjects=c.n, library=c.library),
     "preflight": lambda c: c.study.pmx.preflight(1),
@@ -107,22 +120,24 @@ def measured(call, process):
     watcher, start = threading.Thread(target=watch), time.perf_counter()
     watcher.start()
     try:
-        with suppress(spx.GenerationError):  # a summary of a study that has no protocol
-            call()
-    finally:
+        call()
         seconds = time.perf_counter() - start
+    except spx.PmxError:  # a call that this shape is not for, such as fit_pk() with no drug
+        seconds = float("nan")
+    finally:
         done.set()
         watcher.join()
     return seconds, max(peak) / 2**30
 
 
 def case(shape, n, library, folder):
-    study, holdout = (getattr(shapes, shape)(size, seed) for size, seed in ((n, 11), (n // 2, 12)))
+    make, endpoint = SHAPES[shape]
+    study, holdout, tables = make(n, 11), make(n // 2, 12), sdtm_study(n)
     if library == "pandas":
         study, holdout = study.to_pandas(), holdout.to_pandas()
+        tables = {name: table.to_pandas() for name, table in tables.items()}
     flat = study.pmx.features(blocks=["covariates", "exposure"])
     names = [name for name in list(flat.columns)[1:] if str(flat[name].dtype).lower() == "float64"]
-    endpoint = {"five_endpoints": 1, "individual": None, "long_courses": None}.get(shape, "cp")
     syn = study.pmx.avatar(seed=1)
     names = [name for name in names if len(set(flat[name])) > 2]
     return SimpleNamespace(**locals())
@@ -175,7 +190,7 @@ def refusal_seconds(case):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[12, 200, 2000, 20_000])
-    parser.add_argument("--shapes", nargs="+", default=SHAPES, choices=SHAPES)
+    parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=list(SHAPES))
     parser.add_argument("--calls", nargs="+", default=list(CALLS), choices=list(CALLS))
     parser.add_argument("--csv", type=Path, help="keep every figure")
     arguments = parser.parse_args()
@@ -195,6 +210,8 @@ if __name__ == "__main__":
     ).max(axis=1)
     summary["peak GB"] = table.groupby("call").gb.max()
     print(summary.sort_values(max(arguments.sizes), ascending=False).round(2).to_string())
+    refused = table[table.seconds.isna()].groupby("call")["shape"].unique()
+    print(f"Refused, and so not timed:\n{refused.to_string()}")
     print(f"Import: {import_ratio():.2f} times that of pandas and Polars")
 
     for each in oversized.CASES:

@@ -1,7 +1,7 @@
 """In each run: the population is drawn once from its uncertainty.
 
 A study of 40 pins its mean down to a sixth of an SD. Drawing that error once, for all subjects of
-a run, means that an output of 4,000 tells no more about the 40 than an output of 40 does.
+a run, means that an output of 4,000 does not average it away.
 """
 
 from __future__ import annotations
