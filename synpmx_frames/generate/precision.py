@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 MAX_DECIMALS = 40
+SMALLEST = 10.0**-MAX_DECIMALS  # anything smaller counts as zero, so that no ratio overflows
+LARGEST = 1e100
 EXACT_POWERS = 22  # of ten; rounding by a higher one would add noise
 DECIMALS = np.arange(-4, MAX_DECIMALS + 1)
 POWERS = 10.0**DECIMALS
@@ -53,7 +55,7 @@ class Precision:
 
 
 def significant(digits: int) -> Precision:
-    return Precision(MAX_DECIMALS, 10.0**-MAX_DECIMALS, digits)
+    return Precision(MAX_DECIMALS, SMALLEST, digits)
 
 
 ROUGH = significant(2)  # for a figure that would otherwise be one subject's value

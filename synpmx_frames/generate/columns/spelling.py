@@ -12,9 +12,10 @@ import numpy as np
 import polars as pl
 from pydantic import Field, field_validator
 
-from synpmx_frames.errors import ValidationError
+from synpmx_frames.errors import ValidationError, listing
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.stored import Stored
+from synpmx_frames.generate.precision import LARGEST, SMALLEST
 from synpmx_frames.generate.ranges import Share
 from synpmx_frames.table.cells import (
     LOOKS_LIKE_NUMBER,
@@ -74,7 +75,8 @@ class Spelling(Stored):
         if column.dtype == pl.Duration:
             return column.dt.total_microseconds() / 1e6
         if self.holds == "number":
-            return finite_numbers(as_text(column).replace(self.zero, "0") if self.zero else column)
+            column = as_text(column).replace(self.zero, "0") if self.zero else column
+            return _within_range(finite_numbers(column))
         if self.counts:
             return finite_numbers(column) * self.counts / DAY
         if not column.dtype.is_temporal():
@@ -112,6 +114,18 @@ class Spelling(Stored):
             chosen = np.searchsorted(np.cumsum(shares)[:-1], lots * sum(shares))
             text = text.str.head(pl.Series(lengths).gather(chosen))
         return text.str.to_uppercase() if self.is_upper else text
+
+
+def _within_range(column: pl.Series) -> pl.Series:
+    """The squares and ratios of what is left cannot overflow."""
+    size = np.abs(column.to_numpy())
+    if len(rows := np.flatnonzero(size > LARGEST)):
+        raise ValidationError(
+            f"Column {column.name!r} holds numbers past {LARGEST:g} (rows {listing(rows)}). "
+            "If they are a code for a missing value, replace them with gaps."
+        )
+    is_tiny = (size > 0) & (size < SMALLEST)
+    return column.set(pl.Series(is_tiny), 0.0) if is_tiny.any() else column
 
 
 def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:

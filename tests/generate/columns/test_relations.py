@@ -284,6 +284,18 @@ def test_any_columns_come_back_with_their_names_and_dtypes(data, n, kinds):
     assert events.pmx.avatar(seed=0).schema == events.schema
 
 
+@pytest.mark.parametrize("column", ["DV", "IPRED"])
+def test_a_number_too_small_for_a_ratio_counts_as_zero(column):
+    values = np.resize([0.0, 1.0, 2.5, 3.0, 0.5, 0.25, 2.2e-311, 5e-324, 7.0, 1.5, 4.0], 9 * 13)
+    syn = visits(13).with_columns(pl.Series(column, values)).pmx.avatar(seed=0)
+    assert syn[column].is_finite().all() and 1 < syn[column].max() < 20
+
+
+def test_a_number_too_large_for_a_square_is_refused():
+    with pytest.raises(spx.ValidationError, match=r"'ALT' holds numbers past 1e\+100 \(rows 2\)"):
+        spx.synthesize_table(pl.DataFrame({"ALT": [20.0, 31.5, 1.79e308, 44.0]}))
+
+
 def test_a_formula_means_the_same_in_every_version_of_polars():
     table = pl.DataFrame({"mg/1e3": [7]})
     formulas = ['"mg/1e3" / 2', "4e-5 * 2.5e5", "'1e3/2'"]
