@@ -11,7 +11,9 @@ from synpmx_frames.generate.columns.rules import Constant, Elapsed, Formula
 from synpmx_frames.generate.columns.sheet import Column, Sheet
 from synpmx_frames.generate.columns.spelling import DAY
 from synpmx_frames.table import ragged
+from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.roles import sql_name
+from synpmx_frames.table.study import Study
 
 # A second, minute, hour, day, week, month and year: the units that TIME may be in.
 UNITS = np.array([1, 60, 3600, DAY, 7 * DAY, 30.4375 * DAY, 365.25 * DAY])
@@ -19,6 +21,37 @@ MIN_COVER = 0.97  # of a date's rows, on which the date that it is counted from 
 # Each day that is drawn is first moved by up to this many days, if possible to one that nobody
 # has. The generator repeats values that many share, and a cohort's dosing day must not be one.
 MAX_SHIFT = 21
+# A study's days lie in this range whether they count from 1900, 1960 or 1970. Days, hours, minutes
+# and seconds then give ranges that do not overlap, so that the size of TIME tells its unit.
+EARLIEST_DAY, LATEST_DAY = 5000, 100_000
+NEAR_DAYS = 90  # screening and follow-up lie this close to a record, and no measurement does
+
+
+def moved_calendar(
+    study: Study, columns: dict[str, pl.Series], rng: np.random.Generator
+) -> dict[str, pl.Series]:
+    """Where TIME counts from an epoch it is a date, so each record is moved by whole days.
+
+    The result has TIME and those of `columns` that are on its calendar, as a day of consent is.
+    """
+    time, subject, n = study.events.time, study.events.subject, study.events.n_subjects
+    entry, end = ragged.group_min(time, subject, n), ragged.group_max(time, subject, n)
+    days = np.median(entry) * UNITS[:4] / DAY
+    is_unit = (days >= EARLIEST_DAY) & (days < LATEST_DAY)
+    # A late part of a long study starts far from 0 too, but not by much more than it lasts.
+    if not is_unit.any() or np.median(entry) < 2 * np.median(end - entry):
+        return {}
+    per_day = DAY / UNITS[is_unit.argmax()]
+    first_day = np.floor(entry / per_day)
+    shift = ((_moved_days(first_day, rng) - first_day) * per_day).astype(int)[subject]
+    earliest, latest = (entry - NEAR_DAYS * per_day)[subject], (end + NEAR_DAYS * per_day)[subject]
+    moved = {}
+    for name, column in columns.items():
+        values = column.cast(pl.Float64).to_numpy()
+        is_day = (values >= earliest) & (values <= latest) & ~np.isin(values, study.events.amount)
+        if name == study.roles.time or is_day.sum() > 0.9 * column.count():
+            moved[name] = (column + pl.Series(shift)).round(TIME_DECIMALS)
+    return moved
 
 
 def reduce_dates(sheet: Sheet) -> None:
@@ -210,12 +243,16 @@ def _count_from(y: Column, x: Column) -> None:
     return _make_from(y, f"FLOOR({sql_name(x.name)})", days, f"days from {x.name} to {y.name}")
 
 
-def _draw_day(y: Column) -> None:
-    rng, days = y.sheet.rows.rng, np.floor(y.x)
+def _moved_days(days: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Equal days stay equal."""
     real, day = np.unique(days, return_inverse=True)
     shifts = np.setdiff1d(np.arange(-MAX_SHIFT, MAX_SHIFT + 1), 0)
     tries = real[:, None] + rng.choice(shifts, (len(real), 8))
-    moved = tries[np.arange(len(real)), np.isin(tries, real).argmin(axis=1)][day]
+    return tries[np.arange(len(real)), np.isin(tries, real).argmin(axis=1)][day]
+
+
+def _draw_day(y: Column) -> None:
+    moved = _moved_days(np.floor(y.x), y.sheet.rows.rng)
     helper = y.sheet.helper(f"day of {y.name}", moved, is_date=True)
     y.make(Formula(sql=sql_name(helper.name) + _time_of_day(y)))
 

@@ -28,10 +28,14 @@ WITH_MONTH = (  # 2021-05, 03MAY21 or May 2021
 )
 NUMBER = r"(?:\B-)?\d+\.?\d*(?:e[-+]\d+)?"
 TITLE = r"(?i)^(dr|prof|mr|mrs|ms)\.? \p{L}"
+WORD = r"(?:^|\s)\p{L}{2}"
+WORDS_IN_A_REMARK = 3
 YEAR_2000 = 10_957  # days since 1970
 
 
-def replace_labels(sheet: Sheet, declared: Collection[str], hidden: Collection[str]) -> bool:
+def replace_labels(
+    sheet: Sheet, declared: Collection[str], hidden: Collection[str], strata: Collection[str] = ()
+) -> bool:
     """Apply the rules in `docs/columns.md`, in their order. True if any column changed."""
     undecided, withheld = [], []
     for variable in (v for v in sheet.columns if v.labels == "real"):
@@ -66,7 +70,12 @@ def replace_labels(sheet: Sheet, declared: Collection[str], hidden: Collection[s
             twins = [v for v in twins if variable.name in hidden or not _is_coded_term(v)]
             for twin in dict.fromkeys([variable, *twins]):
                 sheet.variables[twin.name] = replace(twin, **stand_ins)
-    return bool(withheld)
+    texts = [v for v in sheet.others if v.is_text and v.labels == "real" and v.name not in strata]
+    remarks = {v: is_remark for v in texts if (is_remark := _remarks_of_two(v)).any()}
+    for variable, is_remark in remarks.items():
+        text = variable.series.set(is_remark, PLACEHOLDER)
+        sheet.variables[variable.name] = replace(variable, series=text)
+    return bool(withheld or remarks)
 
 
 def _is_harmless(variable: Column) -> bool:
@@ -78,6 +87,17 @@ def _is_free_text(variable: Column) -> bool:
     rows = np.flatnonzero(variable.is_filled)
     own = holders(variable.sheet.person[rows], variable.codes[rows]) < 2
     return own.sum() > len(rows) / 2
+
+
+def _remarks_of_two(variable: Column) -> pl.Series:
+    """Per row, whether it has free text that two people share, and that would pass for a level."""
+    name, text = variable.name, variable.series
+    if _is_harmless(variable) and not names.suggests(names.REASON, name):
+        return pl.Series([False])  # its words are a protocol's or a dictionary's
+    is_of_two = pl.Series(variable.holders == 2) & text.is_not_null()
+    if names.is_verbatim(name) or not is_of_two.any():
+        return is_of_two
+    return is_of_two & (text.str.count_matches(WORD) >= WORDS_IN_A_REMARK)
 
 
 def _is_coded_term(variable: Column) -> bool:

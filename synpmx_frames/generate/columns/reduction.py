@@ -13,7 +13,7 @@ import polars as pl
 
 from synpmx_frames.errors import GenerationError, LimitError, ValidationError, listing
 from synpmx_frames.generate.columns import structure
-from synpmx_frames.generate.columns.dates import reduce_dates
+from synpmx_frames.generate.columns.dates import moved_calendar, reduce_dates
 from synpmx_frames.generate.columns.declared import apply_derived, require_usable
 from synpmx_frames.generate.columns.history import COUNTERS, DOSE_COUNTERS, EVENT_COUNTERS, Rows
 from synpmx_frames.generate.columns.identifiers import find_identifiers, find_person, people_by
@@ -117,7 +117,7 @@ def _reduce(
         variable.labels, variable.is_input = "none", False
     formulas = [pl.sql_expr(sql).meta.root_names() for sql in roles.derived.values()]
     released = declared.union(marks, roles.derived, *formulas, (v.name for v in conditions(sheet)))
-    if replace_labels(sheet, released, roles.hide):
+    if replace_labels(sheet, released, roles.hide, roles.strata):
         sheet = sheet.reopened()
     if differing := apply_derived(sheet, roles.derived):
         notes.append(f"The source does not keep the derived formula of {listing(differing, 60)}.")
@@ -203,6 +203,9 @@ def open_sheet(
             spellings[column.name] = spelling_of(column, name in categories)
             columns[column.name] = spellings[column.name].read(column)
     rng = np.random.default_rng(source_secret(pl.DataFrame(columns)))
+    if study:
+        numeric = [n for n, own in spellings.items() if own.holds == "number" and n != roles.id]
+        columns |= moved_calendar(study, {name: columns[name] for name in numeric}, rng)
     rows = Rows(columns, structural, len(frame), rng)
     if study:
         vars(rows).update(subject=study.events.subject)

@@ -263,3 +263,60 @@ def test_a_note_among_numbers_is_not_copied_with_a_planned_row(make):
     )
     syn = to_polars(spx.synthesize_study({"lb": make(lb)}, seed=1)["lb"])
     assert syn["LBORNRHI"].count() == 180 and MARKER not in syn["LBORNRHI"]
+
+
+@pytest.mark.parametrize("method", ["avatar", "pca"])
+@pytest.mark.parametrize("per_day", [1, 86_400])
+@pytest.mark.parametrize("cohorts", [1, 4])
+@pytest.mark.parametrize("is_dosed", [True, False])
+def test_a_shared_start_on_a_calendar_clock_is_moved(make, method, per_day, cohorts, is_dosed):
+    start, week = (18_700 + ID % cohorts * 9) * per_day, (TIME // 168).cast(int)
+    source = visits(40).with_columns(
+        TIME=start + (TIME / 24).ceil().cast(int) * per_day,
+        ENROLLED=start - 5 * per_day,
+        VISIT=pl.format("week {}", week),
+    )
+    source = source if is_dosed else source.filter(EVID=0).drop("AMT")
+    syn = to_polars(getattr(make(source).pmx, method)(seed=1))
+    real, made = (
+        table.group_by("ID").agg(TIME.min(), pl.first("ENROLLED"), days=TIME - TIME.min())
+        for table in (source, syn)
+    )
+    for name in ("TIME", "ENROLLED"):
+        assert not set(made[name]) & set(real[name])
+        assert abs(made[name].mean() - real[name].mean()) <= 22 * per_day
+    assert made["days"].to_list() == real["days"].to_list()
+    assert syn["VISIT"].equals(source["VISIT"]) and syn["TIME"].dtype == pl.Int64
+
+
+@pytest.mark.parametrize("start", [8, 8736])
+def test_a_start_on_the_studys_own_clock_stays(make, start):
+    source = visits(40).with_columns(TIME=TIME * 5 + start)
+    assert set(to_polars(make(source).pmx.avatar(seed=1))["TIME"]) == set(source["TIME"])
+
+
+@pytest.mark.parametrize(
+    ("name", "keep"), [("COMMENT", ["COMMENT"]), ("WHY", ["WHY"]), ("DCSREAS", [])]
+)
+def test_free_text_that_two_people_share_is_a_placeholder(make, name, keep):
+    remark = pl.lit(f"{MARKER} fell at their wedding")
+    usual = pl.when(ID % 3 == 0).then(pl.lit("lost to follow up")).otherwise(pl.lit("none"))
+    source = visits(40).with_columns(pl.when(ID <= 2).then(remark).otherwise(usual).alias(name))
+    flat = make(source.filter(EVID=1).select("WT", name))
+    for syn in (
+        make(source).pmx.with_roles(keep=keep).pmx.avatar(400, seed=1),
+        spx.synthesize_table(flat, 400, seed=1, keep=keep),
+    ):
+        assert set(to_polars(syn)[name]) - {"text withheld"} == {"none", "lost to follow up"}
+
+
+def test_the_words_for_a_race_or_a_stratum_of_two_are_no_free_text(make):
+    def words(rare, usual):
+        return pl.when(ID <= 2).then(pl.lit(rare)).otherwise(pl.lit(usual))
+
+    source = visits(40).with_columns(
+        RACE=words("American Indian or Alaska Native", "White"),
+        PANEL=words("sentinel pair on drug", "main"),
+    )
+    syn = to_polars(make(source).pmx.with_roles(strata="PANEL").pmx.avatar(400, seed=1))
+    assert "text withheld" not in syn["RACE"] and set(syn["PANEL"]) == set(source["PANEL"])
