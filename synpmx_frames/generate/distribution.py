@@ -8,13 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
-from synpmx_frames.generate.precision import (
-    UNROUNDED,
-    Precision,
-    origin_of,
-    rounded_outwards,
-    stored,
-)
+from synpmx_frames.generate.disclosure.few import ENOUGH_PEOPLE, rough
+from synpmx_frames.generate.precision import UNROUNDED, Precision, origin_of, stored
 from synpmx_frames.generate.ranges import Share
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
 from synpmx_frames.numeric import nearest_of
@@ -23,7 +18,6 @@ from synpmx_frames.table import ragged
 OUTERMOST = 2.5  # the normal score of the first and last quantile
 QUANTILE_COUNTS = (2, 3, 5, 9, 17, 33)  # each halves the spacing of the one before
 PEOPLE_PER_QUANTILE = 4
-PEOPLE_FOR_BOUNDS = 2 * MIN_PEOPLE  # with fewer, two bounds can be solved for a person's value
 # Quantiles are added until the misfit is under this many standard errors of the mean. A normal
 # sample misfits its own straight line by about 1, so more would describe these people only.
 MISFIT = 1.15
@@ -181,17 +175,24 @@ def folded(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return (inside + (inside - values) / 2).clip(low, high)
 
 
-def completed(lengths: np.ndarray, is_censored: np.ndarray) -> np.ndarray:
-    """Each censored length replaced by a longer one, spread as Kaplan and Meier would have it."""
-    if is_censored.all() or not is_censored.any():
-        return np.full(len(lengths), lengths.max()) if is_censored.any() else lengths
+def completed(
+    lengths: np.ndarray, is_censored: np.ndarray, who: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each censored length replaced by a longer one, spread as Kaplan and Meier would have it.
+
+    Then whose each length is: a borrowed one counts as its owner's, so that it is no more shared
+    than before. Past the last known length, the three longest records stand for all.
+    """
+    if not is_censored.any():
+        return lengths, who
     order = np.lexsort((is_censored, lengths))
-    ordered, cut = lengths[order], np.flatnonzero(is_censored[order])
+    cut = np.flatnonzero(is_censored[order])
     survival = np.cumprod(1 - ~is_censored[order] / np.arange(len(order), 0, -1))
     wanted = survival[cut] * ragged.evenly_spread(len(cut))
-    result = lengths.copy()
-    result[order[cut]] = ordered[np.searchsorted(-survival, -wanted).clip(cut, len(order) - 1)]
-    return result
+    lender, source = np.searchsorted(-survival, -wanted), np.arange(len(order))
+    lender = np.where(lender < len(order), lender, len(order) - 1 - cut % MIN_PEOPLE)
+    source[order[cut]] = order[np.maximum(lender, cut)]
+    return lengths[source], who[source]
 
 
 def stands_out(levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -216,13 +217,15 @@ def _fit_quantiles(
     """Least squares on the normal Q-Q plot, with as few knots as describe it."""
     from scipy.special import ndtri
 
+    if (people := len(np.unique(who))) < ENOUGH_PEOPLE:
+        return _rough_quantiles(values, who)
     values = drawn_in(values, who)
-    origin, people = origin_of(values), len(np.unique(who))
+    origin = origin_of(values)
     low, high = plausible_range(values, who)
     ordered = np.sort(values)[:: len(values) // 2000 + 1] - origin
     scores = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
-    if people < MIN_PEOPLE or ordered[0] == ordered[-1]:
-        centre = stored(ordered.mean(keepdims=True), 2 if people < MIN_PEOPLE else 3)
+    if ordered[0] == ordered[-1]:
+        centre = stored(ordered[:1])
         return centre, False, centre * 2, origin
     # Stretched to unit variance, so that a small sample keeps its standard deviation.
     scores /= scores.std(ddof=1)
@@ -241,10 +244,19 @@ def _fit_quantiles(
             break
     knots = np.maximum.accumulate(knots)
     knots, limits = np.exp(knots) if is_log else knots, np.array([low, high]) - origin
-    if people >= PEOPLE_FOR_BOUNDS:
-        return stored(knots), is_log, stored(limits), origin
-    # The quantiles serve as bounds, within round limits that keep a sign or a cap of 100.
-    return stored(knots, 2), is_log, stored(knots.clip(*rounded_outwards(limits)), 2), origin
+    return stored(knots), is_log, stored(limits), origin
+
+
+def _rough_quantiles(
+    values: np.ndarray, who: np.ndarray
+) -> tuple[tuple[float, ...], bool, tuple[float, ...], float]:
+    """The quantiles serve as bounds too."""
+    own, ends = rough(values, who), np.array([-OUTERMOST, OUTERMOST])
+    if not own.sd:
+        centre = stored(values[:1], 1 if len(np.unique(who)) < MIN_PEOPLE else 3)
+        return centre, False, centre * 2, 0.0
+    origin = origin_of(own.at(ends))
+    return stored(own.at(ends) - origin), own.is_log, stored(own.bounded(ends) - origin), origin
 
 
 def _straightness(ordered: np.ndarray, scores: np.ndarray) -> float:

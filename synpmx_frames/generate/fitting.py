@@ -50,14 +50,12 @@ class Fit:
     changing: list[str]  # the further columns that change within subjects and are drawn
 
 
-def fit_model(
-    source: Study, floor: int, sparse_floor: int, arms_known: np.ndarray | None = None
-) -> Fit:
-    """A level needs `floor` people, and a planned time of a sparse design `sparse_floor`.
+def fit_model(source: Study, floor: int, arms_known: np.ndarray | None = None) -> Fit:
+    """A level needs `floor` people, and so does a planned time of a sparse design.
 
     `arms_known` gives each subject an arm that has a protocol of its own; otherwise they are found.
     """
-    cohort, sparse_floor = screen(source, floor), max(sparse_floor, 2)
+    cohort, sparse_floor = screen(source, floor), max(floor, 2)
     study, sampled, weight = _sample(cohort.study)
     study = with_levels_drawn_in(study)
     events, person = study.events, study.people

@@ -67,13 +67,6 @@ def stored(values: np.ndarray, digits: int = 3) -> tuple[float, ...]:
     return tuple(float(f"{value:.{digits}g}") + 0.0 for value in values.tolist())
 
 
-def rounded_outwards(limits: np.ndarray) -> tuple[float, float]:
-    """A lower and an upper limit, widened to one significant digit."""
-    unit = 10.0 ** _magnitude(limits)
-    low, high = np.round(limits / unit, 9)
-    return float(np.floor(low) * unit[0]), float(np.ceil(high) * unit[1])
-
-
 def origin_of(values: np.ndarray) -> float:
     """Zero or, where three digits would not tell the values apart, a round number just below."""
     spread, lowest = float(values.std()), float(values.min())

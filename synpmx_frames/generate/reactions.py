@@ -16,6 +16,7 @@ import numpy as np
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.ranges import Count, Share
 from synpmx_frames.generate.regression import Lazy, Variables
+from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.generate.timeline import Conditions
 from synpmx_frames.table import ragged
 
@@ -139,11 +140,9 @@ def _tree(
         whole = likelihood(rows), [(path, rows)]
         if tree.children_left[node] < 0:
             return whole
-        name, (threshold,) = (
-            names[tree.feature[node]],
-            stored(tree.threshold[[node]], 4 if abs(tree.threshold[node]) % 1 == 0.5 else 3),
-        )
-        is_above = table[rows, tree.feature[node]] > threshold
+        name, values = names[tree.feature[node]], table[rows, tree.feature[node]]
+        threshold = _round_threshold(float(tree.threshold[node]), values, who[rows])
+        is_above = values > threshold
         if min(len(np.unique(who[rows[side]])) for side in (is_above, ~is_above)) < PEOPLE_PER_RULE:
             return whole
         below = pruned(
@@ -159,6 +158,23 @@ def _tree(
         )
 
     return pruned(0, np.arange(len(outcome)), ())
+
+
+def _round_threshold(cut: float, values: np.ndarray, who: np.ndarray) -> float:
+    """The roundest number with under three people between it and the cut.
+
+    The tree cuts halfway between two people's values, which would all but state them both.
+    """
+    reach = []
+    for side, distance in ((values <= cut, cut - values), (values > cut, values - cut)):
+        order = np.flatnonzero(side)[np.argsort(distance[side], kind="stable")]
+        nearest = order[ragged.first_of_each(who[order])][:MIN_PEOPLE]
+        reach.append(values[nearest[-1]] if len(nearest) else cut)
+    candidates = (stored(np.array([cut]), digits)[0] for digits in range(1, 13))
+    threshold = next((own for own in candidates if reach[0] < own < reach[1]), cut)
+    if threshold > cut and threshold in values:  # as in "under 100", which spares 100 itself
+        threshold -= 10.0 ** (np.floor(np.log10(abs(threshold) or 1)) - 4)
+    return stored(np.array([threshold]), 12)[0]
 
 
 def fit_drop_out(

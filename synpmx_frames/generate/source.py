@@ -89,6 +89,6 @@ def fit_source(frame: Frame | Study, min_pattern_share: int, floor: int) -> Fitt
         return FittedSource(
             study,
             reduction,
-            fit_model(reduction.study, floor, min_pattern_share),
+            fit_model(reduction.study, floor),
             min_pattern_share,
         )

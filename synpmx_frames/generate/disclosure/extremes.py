@@ -30,10 +30,13 @@ def plausible_range(values: np.ndarray, who: np.ndarray) -> tuple[float, float]:
     )
     low = _keeping_sign(low, lowest[:n].mean()) if lowest[0] >= 0 else low
     high = -_keeping_sign(-high, -highest[:n].mean()) if highest[0] <= 0 else high
-    for cap in (1.0, 100.0):  # fractions and percentages
-        if lowest[0] >= 0 and 0.9 * cap <= highest[0] <= cap:
-            high = min(high, cap)
-    return float(low), float(high)
+    return float(low), float(min(high, cap_of(lowest[0], highest[0])))
+
+
+def cap_of(lowest: float, highest: float) -> float:
+    """1 for what look like fractions, 100 for percentages, and otherwise infinity."""
+    caps = (cap for cap in (1.0, 100.0) if lowest >= 0 and 0.9 * cap <= highest <= cap)
+    return next(caps, np.inf)
 
 
 def _extremes(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
+from synpmx_frames.generate.disclosure.few import ENOUGH_PEOPLE, rough_range, with_rough_levels
 from synpmx_frames.generate.distribution import folded, stands_out
 from synpmx_frames.generate.precision import Precision, origin_of, precision_of, stored
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, holders
@@ -124,17 +125,8 @@ def fit_assay(
         )
 
     values = values.copy()
-    precision, values[is_measured] = (
-        precision_of(values[is_measured]),
-        drawn_in(values[is_measured], who[is_measured]),
-    )
-    origin = origin_of(values[is_measured])
-    low, high = (
-        origin + bound
-        for bound in stored(
-            np.array(plausible_range(values[is_measured], who[is_measured])) - origin
-        )
-    )
+    precision = precision_of(values[is_measured])
+    values[is_measured], (low, high) = _screened(values[is_measured], who[is_measured])
     limits = []
     for direction, edge in ((1, low), (-1, high)):
         rows = np.flatnonzero(side == direction)
@@ -146,6 +138,18 @@ def fit_assay(
         thresholds = np.array([limit.threshold for limit in limits[-1]])
         values[rows] = thresholds[arm[rows] * (len(thresholds) > 1)]
     return Assay(precision, (low, high), limits[0], limits[1], before_dose, first), values, side
+
+
+def _screened(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, list[float]]:
+    """The values that the model is fitted to, and the bounds of those that it draws."""
+    if len(np.unique(who)) < ENOUGH_PEOPLE:
+        values = with_rough_levels(values, who)
+        bounds = rough_range(values)
+    else:
+        values = drawn_in(values, who)
+        bounds = plausible_range(values, who)
+    origin = origin_of(values)
+    return values, [origin + bound for bound in stored(np.array(bounds) - origin)]
 
 
 def _set_value(values: np.ndarray, cens: np.ndarray, who: np.ndarray) -> LimitRow | None:

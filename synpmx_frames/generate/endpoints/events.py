@@ -241,11 +241,7 @@ def fit_outcomes(
         )
         return tuple(outcomes), FollowUp(waits, after_last_visit=True)
     known = np.flatnonzero(seen > 0) if seen.any() else np.arange(n)
-    ends = completed(drawn_in(seen[known], person[known]), is_hidden[known])
-    # A completed time is somebody else's, and counts as theirs.
-    level, is_own = ragged.codes_of(ends), ~is_hidden[known]
-    owner = ragged.first_rows(is_own, level, level.max() + 1)[level]
-    who = np.where(is_own, person[known], ragged.pick(person[known], owner, -1)) + 1
+    ends, who = completed(drawn_in(seen[known], person[known]), is_hidden[known], person[known])
     return tuple(outcomes), FollowUp(fit_distribution(ends, who, floor, most_levels=4, coverage=1))
 
 

@@ -223,7 +223,7 @@ def _attendance(
     ones = np.ones(n_rows)
     if layout.stages:
         turns = np.bincount(np.searchsorted(layout.subjects, taken.subject), minlength=n)
-        length = fit_distribution(completed(turns, is_censored), person, most_levels=4, coverage=1)
+        length = _fit_length(turns, is_censored, person, floor)
         reach = np.bincount(taken.cycle[taken.cycle >= 0])[layout.cycle]
         return {"collected": np.where(is_dose, 1, stored(present / reach, 2))}, length, 0
     if not n_rows:
@@ -270,7 +270,7 @@ def _attendance(
     may_end = np.bincount(ending[left], minlength=ending.max() + 1)[ending] >= floor
     may_end |= (ending == ending[-1]) & ragged.closes(visit)
     rank = np.maximum(np.cumsum(may_end)[last], 1)
-    length = fit_distribution(completed(rank, is_censored), person, most_levels=4, coverage=1)
+    length = _fit_length(rank, is_censored, person, floor)
     columns = {
         "attendance": 1 - np.array(stored(missed[visit], 2)),
         "collected": 1 - np.array(stored(lacking, 2)),
@@ -281,6 +281,13 @@ def _attendance(
         length,
         0,
     )
+
+
+def _fit_length(
+    lengths: np.ndarray, is_censored: np.ndarray, person: np.ndarray, floor: int
+) -> Distribution:
+    lengths, who = completed(lengths, is_censored, person)
+    return fit_distribution(lengths, who, max(floor, MIN_PEOPLE), most_levels=4, coverage=1)
 
 
 def _attendance_correlation(layout: FoundProtocol) -> float:

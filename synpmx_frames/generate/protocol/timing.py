@@ -22,7 +22,7 @@ from synpmx_frames.generate.protocol.plan import (
     Infusion,
     Timing,
 )
-from synpmx_frames.generate.sharing import MIN_PEOPLE
+from synpmx_frames.generate.sharing import MIN_PEOPLE, people_in
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
@@ -44,9 +44,10 @@ def fit_timings(
     """A timing for each group of times, and the correlation of offsets that go `together`.
 
     `offsets` has a row for each of the anchors, with NaN where a subject lacks it. `interval` is
-    that of the ADDL course which a group lies in, or 0.
+    that of the ADDL course which a group lies in, or 0. A group under `floor` people gets none.
     """
     offsets, sizes = np.round(offsets, TIME_DECIMALS), np.bincount(group, minlength=n_groups)
+    needed = people_in(group, n_groups, who).clip(1, max(floor, MIN_PEOPLE))
     scatter = np.full((len(offsets), n_groups), np.inf)
     for anchor, own in enumerate(offsets):
         rows = np.flatnonzero(~np.isnan(own))
@@ -54,7 +55,7 @@ def fit_timings(
             own[rows] - ragged.group_mean(own[rows], group[rows], n_groups)[group[rows]]
         )
         known = np.bincount(group[rows], minlength=n_groups)
-        is_usable = (known >= 0.6 * sizes) & (known > 0)
+        is_usable = (known >= 0.6 * sizes) & (people_in(group[rows], n_groups, who[rows]) >= needed)
         scatter[anchor, is_usable] = ragged.group_mean(deviation, group[rows], n_groups)[
             is_usable
         ].round(7)
@@ -66,9 +67,9 @@ def fit_timings(
         ragged.members(group, n_groups), best, scatter.min(axis=0), interval, strict=True
     ):
         own = own[~np.isnan(values[own])]
-        if not len(own):
+        if len(np.unique(who[own])) < floor:
             timings.append(None)
-        elif least == 0 and len(own) >= floor:
+        elif least == 0:
             timings.append(Timing(constant(values[own[0]]), ANCHORS[anchor]))
         else:
             timings.append(
@@ -173,5 +174,6 @@ def _fit_timing(
         phase = fit_times(
             np.round(offsets - whole * interval, TIME_DECIMALS), who, max(floor, MIN_PEOPLE)
         )
-        return Timing(fit_distribution(whole, who), anchor, float(interval), phase)
+        intervals = fit_distribution(whole, who, max(floor, MIN_PEOPLE))
+        return Timing(intervals, anchor, float(interval), phase)
     return Timing(fit_times(offsets, who, floor), anchor)

@@ -235,8 +235,8 @@ def trial_summary(frame: Frame | Study, *, min_pattern_share: int = 2) -> TrialS
     Parameters
     ----------
     min_pattern_share : int
-        A level that fewer people hold is left out. Under 3 it counts only for the planned times
-        of a sparse design, since every other number of a summary rests on at least 3 people.
+        A level that fewer people hold is left out. Under 3 it makes no difference, since every
+        number of a summary rests on at least 3 people.
 
     Returns
     -------

@@ -65,7 +65,7 @@ def migrated(saved: Saved) -> Saved:
     study = open_study(frames.marked(cohort, metadata))
     reduction = reduce_study(study, floor)
     stored_arm = np.repeat(np.arange(len(drawn)), drawn)[reduction.subjects]
-    fit = fit_model(reduction.study, floor, floor, stored_arm)
+    fit = fit_model(reduction.study, floor, stored_arm)
     contents = stored.contents_of(FittedSource(study, reduction, fit, floor))
 
     prefix = (Part(text=PREFIX),) * numbering.is_text

@@ -57,9 +57,9 @@ def test_two_animals_a_time_keep_the_protocols_times(make, generate, has_nominal
 
 
 @pytest.mark.parametrize("roles", [{}, {"strata": "GROUP"}])
-def test_so_do_two_animals_in_the_whole_study(generate, roles):
+def test_so_do_avatars_of_two_animals_in_the_whole_study(roles):
     source = known_studies.mice().filter(col("ID") <= 14).with_columns(GROUP=1)
-    samples = generate(source, 140, **roles).filter(EVID=0)
+    samples = source.pmx.with_roles(**roles).pmx.avatar(140, seed=1).filter(EVID=0)
     assert len(samples) == 140 and set(samples["TIME"]) == set(known_studies.SACRIFICES)
 
 

@@ -5,12 +5,16 @@ from functools import reduce
 from operator import getitem
 
 import known_studies
+import numpy as np
 import polars as pl
 import pytest
 import shapes
+import whole_tables
 from damage import paths
 
 import synpmx_frames as spx
+from synpmx_frames.generate.distribution import completed, fit_distribution
+from synpmx_frames.generate.reactions import find_rules
 
 col = pl.col
 ONE = col("ID") == 7
@@ -112,28 +116,82 @@ def test_parameters_have_three_significant_figures(summary):
     assert long == {}
 
 
-@pytest.mark.parametrize(
-    "values", [(41.7, 63.9, 77.3), (0.13, 0.21, 5.37, 11.9), (71.3, 88.1, 97.7, 99.1, 99.6)]
-)
-def test_a_column_that_few_people_fill_has_two_digits_and_no_bounds_of_its_own(make, values):
-    few = col("ID").replace_strict(dict(enumerate(values, 1)), default=None)
-    source = make(STUDIES["oral"]().with_columns(WT=few))
-    saved = source.pmx.trial_summary().to_dict()["model"]["covariates"]
-    (path,) = {path[:-2] for path in leaves(saved) if "quantiles" in path}
-    stored = reduce(getitem, path, saved)
-    assert all(value == float(f"{value:.2g}") for value in stored["quantiles"])
-    for bound in stored["bounds"]:
-        assert 0 < bound <= 100
-        assert bound in stored["quantiles"] or bound == float(f"{bound:.1g}")
+# Two groups of people with no value in common, not even the middle one.
+ALIKE = [
+    [(41.7, 63.9, 77.3), (46.2, 60.4, 81.9)],
+    [(63.9, 64.3, 77.3), (62.2, 70.6, 78.1)],
+    [(36.6, 36.9, 37.2), (36.7, 37.0, 37.3)],
+    [(61.3, 66.1, 72.9, 80.2), (63.0, 69.4, 74.5, 82.7)],
+    [(91.3, 94.1, 97.7, 99.1, 99.6), (90.8, 93.3, 95.2, 98.5, 99.9)],
+]
 
 
-def test_two_animals_a_time_show_in_the_inventory_unless_three_are_asked_for():
-    source = known_studies.mice().filter(col("ID") <= 17).with_columns(NTIME="TIME")
-    fewest = [
-        source.pmx.trial_summary(min_pattern_share=share).inventory()["fewest_subjects"].min()
-        for share in (2, 3)
-    ]
-    assert fewest == [2, 3]
+@pytest.mark.parametrize("groups", ALIKE)
+def test_a_column_that_few_people_fill_cannot_be_solved_for_their_values(make, groups):
+    def stored(values):
+        few = col("ID").replace_strict(dict(enumerate(values, 1)), default=None)
+        source = make(STUDIES["oral"]().with_columns(WT=few))
+        return source.pmx.trial_summary().to_dict()["model"]["covariates"]["numbers"]
+
+    first, second = map(stored, groups)
+    assert first == second
+    own = first[0]["distribution"]
+    low, high = (own.get("origin", 0) + bound for bound in own["bounds"])
+    assert 0 < low <= min(groups[0]) and max(groups[0]) <= high
+    assert high <= 100 or max(groups[0]) < 90
+
+
+@pytest.mark.parametrize("groups", ALIKE)
+def test_nor_can_an_endpoint_that_few_people_have(groups):
+    def stored(values):
+        few = known_studies.visits([5], np.array(values)[:, None], DVID="few")
+        source = known_studies.joined(STUDIES["oral"]().with_columns(DVID=pl.lit("pk")), few)
+        return source.pmx.trial_summary().to_dict()["model"]
+
+    first, second = map(stored, groups)
+    assert first == second and "few" in [series["name"] for series in first["series"]]
+
+
+def test_nor_can_the_levels_of_few_people_who_are_measured_often():
+    levels, wobble = np.array([[63.9], [64.3], [77.3]]), np.array([0.1, -0.1, -0.1, 0.1])
+    source = known_studies.joined(known_studies.visits([1, 2, 3, 4], levels + wobble))
+    (series,) = source.pmx.trial_summary().to_dict()["model"]["series"]
+    low, high = series["assay"]["bounds"]
+    assert 0 < low < 60 and 80 < high < 100  # not 63.5 and 65.1, around the two who are alike
+    assert source.pmx.trial_summary().generate(300, seed=1)["DV"].std() > 3
+
+
+@pytest.mark.parametrize("n", [14, 17])
+@pytest.mark.parametrize("has_nominal_time", [False, True])
+def test_no_planned_row_of_a_summary_rests_on_two_animals(n, has_nominal_time):
+    source = known_studies.mice().filter(col("ID") <= n)
+    summary = (
+        source.with_columns(NTIME="TIME") if has_nominal_time else source
+    ).pmx.trial_summary()
+    assert summary.inventory()["fewest_subjects"].min() >= 3
+    assert summary.generate(50, seed=1).filter(EVID=0)["ID"].n_unique() == 50
+
+
+@pytest.mark.parametrize(("share", "is_stored"), [(4, True), (5, False)])
+def test_the_length_of_a_record_needs_as_many_people_as_any_level(share, is_stored):
+    source = whole_tables.visits(40).filter((col("ID") > 4) | (col("TIME") < 400))
+    source = source.filter((col("ID") < 30) | (col("TIME") < 900))
+    (protocol,) = source.pmx.trial_summary(min_pattern_share=share).to_dict()["model"]["protocols"]
+    assert (3 in protocol["length"]["levels"]) == is_stored
+
+
+def test_a_length_that_censored_records_borrow_is_still_one_persons():
+    lengths = np.array([3, 4, 5, 6, 7, 8, 9, 10, 11, 37.0])
+    filled, who = completed(lengths, (lengths > 4) & (lengths < 37), np.arange(10))
+    assert (filled == 37).sum() == 8 and set(who[filled == 37]) == {9}
+    assert fit_distribution(filled, who, most_levels=4, coverage=1).levels == ()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cut_point_of_a_rule_does_not_state_the_values_beside_it(seed):
+    counts = np.random.default_rng(seed).lognormal(0.4, 0.4, 300).round(4)
+    rules = find_rules((counts < 1.5) * 1, np.arange(300), {"count": counts}, ["count"], [])
+    assert {path[0].threshold for path, _ in rules} == {1.5}
 
 
 def test_a_study_of_one_drug_is_short_enough_to_read(tmp_path):

@@ -29,7 +29,8 @@ def test_output_has_the_columns_dtypes_size_and_rules_of_its_source(make, shape)
     assert [(c, syn[c].dtype) for c in syn.columns] == [
         (c, source[c].dtype) for c in source.columns
     ]
-    assert len(syn) == pytest.approx(len(source), rel=0.1)
+    # Individual records differ in length, so that one run's size has an SD of a tenth.
+    assert len(syn) == pytest.approx(len(source), rel=0.3 if shape is shapes.individual else 0.1)
     assert broken_rules(open_study(syn)) <= broken_rules(open_study(source))
     assert syn.pmx.provenance.unchanged and syn.pmx.roles == source.pmx.roles
 
