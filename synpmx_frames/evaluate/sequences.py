@@ -22,6 +22,7 @@ from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
 ABOUT = 10  # the factor by which estimated chances are taken to be alike
+MANY_VALUES = 30  # with fewer, as on a scale of scores, no one value singles anybody out
 SURPRISE = 0.05  # the chance that any two of the source's patients would share a sequence
 
 
@@ -73,13 +74,18 @@ def _matches(
     examples = examples[real[examples] != 0]
     rare, shared = examples[held[examples] < floor], examples[held[examples] >= floor]
     is_matched = np.isin(real[rare], made)
-    if not (count := int(is_matched.sum())):
+    if not is_matched.any():
         return NO_COPIES, rare, is_matched, shared
     # Either of two patients who share a sequence would have matched the other by chance. So each
-    # such pair in the source stands for this many chance matches (Good, 1953).
-    odds, pairs = floor * len(made) / len(real), int((held[shared] == floor).sum())
-    p_value = bdtrc(count - 1, count + pairs, odds / (1 + odds))
-    copies = Copies(np.flatnonzero(np.isin(made, real[rare])), float(p_value), odds * pairs)
+    # such pair in the source stands for two chance matches of a sequence that one person has, each
+    # group of three for three matches of one that two have, and so on (Good, 1953).
+    p_value, expected = 1.0, 0.0
+    for size in range(2, floor + 1):
+        odds, groups = size * len(made) / len(real), int((held[examples] == size).sum())
+        count = int(is_matched[held[rare] == size - 1].sum())
+        tail = bdtrc(count - 1, count + groups, odds / (1 + odds)) if count else 1.0
+        p_value, expected = min(p_value, (size - 1) * tail), expected + odds * groups
+    copies = Copies(np.flatnonzero(np.isin(made, real[rare])), float(p_value), expected)
     return copies, rare, is_matched, shared
 
 
@@ -107,6 +113,12 @@ def _chances(
         # Beside the last value that is not 0, so that a dose is compared with the dose before.
         last = ragged.pick(before, ragged.latest(before != 0, subject))
         moves.append(pl.Series(values / last - 1).round_sig_figs(2).to_numpy())
+
+    if len(np.unique(values)) >= MANY_VALUES:
+        # A laboratory table repeats each visit's day for every test, and only new days say much.
+        is_return = ~ragged.is_new(ragged.codes_of(subject, values))
+        situations.append(ragged.previous(is_return) & ~is_first)
+        moves.append(np.where(is_return, 1, np.nan))
 
     def others(codes: np.ndarray) -> np.ndarray:
         same = ragged.codes_of(codes, own)

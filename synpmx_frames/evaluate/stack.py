@@ -117,7 +117,9 @@ class Stack:
         elif is_fixed:
             is_counter = _are_serial(own[ragged.opens(subject)])
         else:
-            is_counter = bool((steps == 1).mean() >= NEARLY_ALL)
+            # A pointer to row numbers, as IDVARVAL is, counts on from one subject to the next.
+            counts_on = np.isin(np.diff(own), (0, 1)).all() and len(np.unique(own)) > subject.max()
+            is_counter = bool((steps == 1).mean() >= NEARLY_ALL or counts_on)
         return StackedColumn(name, kind, values, levels, is_fixed, is_counter and kind != DATE)
 
 

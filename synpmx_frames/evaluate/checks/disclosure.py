@@ -23,7 +23,7 @@ from synpmx_frames.evaluate.checks.case import (
 from synpmx_frames.evaluate.metrics.base import ALPHA
 from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR, recorded_floor
 from synpmx_frames.evaluate.screening import screen
-from synpmx_frames.evaluate.sequences import Copies, copied_records, copied_sequences
+from synpmx_frames.evaluate.sequences import MANY_VALUES, Copies, copied_records, copied_sequences
 from synpmx_frames.evaluate.stack import DATE, LABEL, NUMBER, StackedColumn, serial_stems
 from synpmx_frames.evaluate.strata import stratum_of
 from synpmx_frames.evaluate.subject_metrics import PROFILE
@@ -38,7 +38,7 @@ from synpmx_frames.table.study import Study
 COPY_ALPHA, DOUBT_ALPHA = 5e-4, 5e-3
 ECHO = 0.15  # the relative gap within which one outlier resembles another
 MIN_CURVE_POINTS = 5
-END_LENGTH, MANY_VALUES = 6, 30  # six values single someone out only if there are many to choose
+END_LENGTH = 6  # so few values single someone out only if there are many to choose
 MIN_IDENTIFIERS = 5
 MIN_FOR_RARITY = 30  # among fewer patients, common countries and races have one holder too
 AXIS_NAMES = {
