@@ -75,6 +75,7 @@ def report_on_study(
     reports = {}
     for name, frame in real.frames.items():
         if made[name].height:
+            frame = real.tables[name] if name in real.unowned else frame
             # What repeats the subject table is judged there.
             given = _agreeing(real, real.tables, name) if real.main not in (None, name) else ()
             reduction = reduce_table(frame, Roles(id=real.key), given=sorted(given))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from synpmx_frames.generate.columns.names import suggests
 
 SUBJECT_TABLES = ("ADSL", "DM")
-TRIAL_DESIGN_TABLES = ("TA", "TD", "TE", "TI", "TM", "TS", "TV")
+TRIAL_DESIGN_TABLES = ("TA", "TD", "TE", "TI", "TM", "TS", "TV", "TX")
+# A table with one of these may have rows about a cage of animals, or about a whole table.
+OTHER_OWNERS = ("POOLID", "RDOMAIN")
 KEYS = ("USUBJID", "SUBJID", "ID")
 FIRST_DOSE = ("TRTSDTM", "TRTSDT", "RFXSTDTC", "RFSTDTC", "RANDDT")
 LAST_DOSE = ("TRTEDT", "TRTEDTM", "RFXENDTC", "RFENDTC", "EOSDT")
@@ -17,15 +19,18 @@ BIRTH = re.compile(r"BRTH.*|.*BIRTH.*|DOB")
 PARAMETER = re.compile(r"PARAM(?:CD|ETER)?|(?:..)?TEST(?:CD)?|QNAM|ANALYTE|DVID")
 SPECIMEN = re.compile(r"..SPEC|PARCAT1|SPECIMEN|MATRIX|PPCAT")
 VARIANT = re.compile(r"DTYPE|BASETYPE|..POS|..LAT")  # tells apart a parameter's rows at one visit
-VISIT = re.compile(r"A?VISIT(?:N|NUM)?|APERIODC?")
+VISIT = re.compile(r"A?VISIT(?:N|NUM)?|APERIODC?|ETCD")
 TIME_POINT = re.compile(r"(?:A|..)TPT(?:N|NUM|REF)?|TIMEPOINT")
+STUDY_DAY = re.compile(r"VISITDY|..(?:NOM|ST|EN)?DY")
 # Controlled terminology that only linked tables have. Its labels leave, if enough people hold them.
-CONTROLLED = re.compile(
-    r"RDOMAIN|IDVAR|QNAM|QLABEL|QORIG|ARMNRS|SHIFT\d|AVALC|BASEC"
-    r"|(?:AE|CE|CM|DA|DS|DV|EC|EG|EX|FA|FT|IE|IS|LB|MB|MH|MI|OE|PC|PE|PP|PR|QS|RS|SC|SU|TR|TU|VS)"
-    r"(?:STRESC|SPEC|TPT|STAT|BDAGNT|DECOD|ROUTE"
-    r"|TESTCD|TEST|S?CAT|NRIND|POS|LOC|LAT|SEV|LLT|HLT|HLGT|SOC|CLAS|TOXGR|METHOD|ELTM|TPTREF"
-    r"|(?:ST|EN)(?:RF|RTPT|TPT))"
+CONTROLLED = (
+    r"RDOMAIN|IDVAR|QNAM|QLABEL|QORIG|RELTYPE|ARMNRS|ETCD|ELEMENT|SETCD|SPECIES|STRAIN|ATPT"
+    r"|SHIFT\d|AVALC|BASEC"
+)
+DOMAINS = "AE|CE|CM|DA|DS|DV|EC|EG|EX|FA|FT|IE|IS|LB|MB|MH|MI|OE|PC|PE|PP|PR|QS|RS|SC|SU|TR|TU|VS"
+AFTER_DOMAIN = (
+    r"STRESC|SPEC|TPT|STAT|BDAGNT|DECOD|ROUTE|TESTCD|TEST|S?CAT|RESCAT|NRIND|POS|LOC|LAT|DIR|SEV"
+    r"|LLT|HLT|HLGT|SOC|CLAS|TOXGR|METHOD|ELTM|TPTREF|(?:ST|EN)(?:RF|RTPT|TPT)"
 )
 # An evaluator's role may leave, and a name may not.
 EVALUATOR = (
@@ -33,13 +38,17 @@ EVALUATOR = (
     r"|subject|vendor|radiologist|caregiver|parent)\b ?)+$"
 )
 SEQUENCE = re.compile(r"(?:A|..)SEQ")
+GROUP = re.compile(r"..(?:GRPID|LNKID|LNKGRP|SPID)|RELID")
 TERM = re.compile(r"(?!DS)..(?:TERM|DECOD)|CMTRT")
 VERBATIM = re.compile(r"..TERM|..MODIFY|CMTRT")
 DECODED = re.compile(r"(?!DS)..DECOD")
 LOWEST_TERM = re.compile(r"..LLT(?:CD)?")
 BODY_SYSTEM = re.compile(r"..(?:BODSYS|SOC|CLAS)")
 CODED = re.compile(r"..(?:DECOD|PTCD|BODSYS|BDSYCD|(?:LLT|HLT|HLGT|SOC|CLAS)(?:CD)?)")
+WORDING = re.compile(f"{CODED.pattern}|{VERBATIM.pattern}")
 RESULT = re.compile(r"..(?:ORRES|STRESC|ORNRLO|ORNRHI)|AVALC")
+VALUE = re.compile(r"AVAL|..STRESN|VALUE|RESULT|DV")
+ORIGINAL_RESULT = re.compile(r"..ORRES")
 TEXT_RESULT, NUMERIC_RESULT = re.compile(r"..STRESC"), re.compile(r"..STRESN")
 START = re.compile(r"(?:A|..)STDT[CM]?|.*START.*|ONSET.*")
 END = re.compile(r"(?:A|..)ENDT[CM]?|(?:.*_)?(?:END|STOP).*")
@@ -48,6 +57,13 @@ COLLECTED = re.compile(r"ADTM?|..DTC|DATE(?:TIME)?")
 
 def named(pattern: re.Pattern[str], columns: Iterable[str]) -> list[str]:
     return [name for name in columns if suggests(pattern, name)]
+
+
+def controlled(columns: Collection[str]) -> list[str]:
+    """A table's own domain is known by its sequence number: BWSEQ makes BWTEST a test's name."""
+    own = (re.escape(name.upper()[:2]) for name in named(re.compile("..SEQ"), columns))
+    domains = "|".join([DOMAINS, *own])
+    return named(re.compile(f"{CONTROLLED}|(?:{domains})(?:{AFTER_DOMAIN})"), columns)
 
 
 def among(wanted: Iterable[str], columns: Iterable[str]) -> list[str]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from synpmx_frames.generate.columns.sheet import MAX_CODES
 from synpmx_frames.generate.columns.spelling import ISO_START, spelling_of
 from synpmx_frames.generate.linked import cdisc
-from synpmx_frames.generate.linked.sides import Run, as_stamps
+from synpmx_frames.generate.linked.sides import Run, as_stamps, days_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
@@ -86,17 +87,66 @@ def with_shared_terms(table: pl.DataFrame, subject: np.ndarray, run: Run) -> pl.
     for name in lowest:
         own = None if name.upper().endswith("CD") else term
         table = table.with_columns(pl.when(stands_alone).then(own).otherwise(name).alias(name))
-    combination, source = ragged.codes_of(*table.select(coded)), np.arange(table.height)
-    shared = np.flatnonzero(is_shared() & term.is_not_null().to_numpy())
-    shared = shared[ragged.first_of_each(combination[shared])] if len(shared) else shared
-    # Each shared term is as likely, so that the commonest keep their rates.
+    return _with_terms_of(table, ~is_shared(), subject, run)
+
+
+def _with_terms_of(
+    table: pl.DataFrame, is_rare: np.ndarray, subject: np.ndarray, run: Run
+) -> pl.DataFrame:
+    """The rare rows take the terms of others, and no cell that their new term never has."""
+    coded, verbatim = (cdisc.named(own, table.columns) for own in (cdisc.CODED, cdisc.VERBATIM))
+    term = table[cdisc.named(cdisc.DECODED, coded)[0]]
+    combination = ragged.codes_of(*table.select(coded))
+    wording = holders(subject, ragged.codes_of(combination, *table.select(verbatim)))
+    shared = np.flatnonzero(~is_rare & term.is_not_null().to_numpy())
+    if not (len(shared) and is_rare.any()):
+        return table
+    donors = shared[np.argsort(-wording[shared], kind="stable")]
+    donors = donors[ragged.first_of_each(combination[donors])]
+
+    others = table.drop(*coded, *verbatim).select(pl.col(pl.String))
+    optional = [c.name for c in others if c.has_nulls() and days_of(c) is None]
+    is_filled = np.array([table[name].is_not_null() for name in optional], bool)
+    is_filled = is_filled.reshape(-1, table.height).T
+    code = ragged.codes_of(term)
+    may_have = np.zeros((code.max() + 1, len(optional)), bool)
+    np.logical_or.at(may_have, code[shared], is_filled[shared])
+    system = ragged.codes_of(0 * code, *table.select(cdisc.named(cdisc.BODY_SYSTEM, coded)[:1]))
+
+    # Each term that fits is as likely, so that the commonest keep their rates.
     lot = run.rng.random(table.height)[ragged.codes_of(subject, combination)]
-    systems = [ragged.codes_of(table[n]) for n in cdisc.named(cdisc.BODY_SYSTEM, coded)[:1]]
-    for group in (np.zeros(table.height, int), *systems, code):
-        ordered = shared[np.argsort(group[shared], kind="stable")]
-        low, high = (np.searchsorted(group[ordered], group, side) for side in ("left", "right"))
-        rows = np.flatnonzero((high > low) & ~is_shared())
-        source[rows] = ordered[(low + lot * (high - low)).astype(int)[rows]]
-    return table.with_columns(
-        table.select(*coded, *cdisc.named(cdisc.VERBATIM, table.columns))[source]
+    rare, source = np.flatnonzero(is_rare), np.arange(table.height)
+    kind = ragged.codes_of(combination[rare], *is_filled[rare].T)
+    for rows in (rare[own] for own in ragged.members(kind, kind.max() + 1)):
+        fits = donors
+        for is_alike in (
+            code[donors] == code[rows[0]],
+            system[donors] == system[rows[0]],
+            (may_have[code[donors]] >= is_filled[rows[0]]).all(axis=1),
+        ):
+            fits = better if len(better := np.intersect1d(fits, donors[is_alike])) else fits
+        source[rows] = fits[(lot[rows] * len(fits)).astype(int)]
+
+    is_moved = source != np.arange(table.height)
+    rest = table.drop(*coded, *verbatim)
+    emptied = (
+        table[name].set(pl.Series(is_moved & ~may_have[code[source], index]), None)
+        for index, name in enumerate(optional)
+        if not _has_tied_gaps(table[name], rest.drop(name))
     )
+    table = table.with_columns(*table.select(*coded, *verbatim)[source], *emptied)
+    # One patient's own words would seem to be shared, once others had them too.
+    is_own = pl.Series(is_moved & (wording[source] < run.floor))
+    return table.with_columns(
+        table[term.name]
+        .cast(table[name].dtype, strict=False)
+        .zip_with(is_own, table[name])
+        .alias(name)
+        for name in verbatim
+    )
+
+
+def _has_tied_gaps(column: pl.Series, others: pl.DataFrame) -> bool:
+    """Whether another column says where it is filled, as an end date does for its flag."""
+    keys = (ragged.codes_of(c if c.n_unique() <= MAX_CODES else c.is_null()) for c in others)
+    return any(ragged.codes_of(key, column.is_null()).max() == key.max() for key in keys)

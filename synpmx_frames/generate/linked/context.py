@@ -82,11 +82,20 @@ def with_dates(real: KnownRows, made: KnownRows) -> tuple[KnownRows, KnownRows]:
 def with_date(side: KnownRows, name: str, days: np.ndarray, mark: np.ndarray) -> KnownRows:
     """Labels may depend on which other date it falls on, and on whether it is before the study."""
     codes = {f"(day of {name})": mark, f"(period of {name})": period(side, days)}
-    return side.knowing({name: as_stamps(days)}, **codes)
+    # SDTM leaves the study day of a partial date empty, so no other may be made from that one.
+    day = np.floor(days) - np.floor(side.subjects.dates[ORIGIN][side.subject])
+    study_day = pl.Series(day + (day >= 0), nan_to_null=True)
+    return side.knowing({name: as_stamps(days), f"(study day of {name})": study_day}, **codes)
 
 
 def period(side: KnownRows, days: np.ndarray) -> np.ndarray:
     return np.digitize(days - side.subjects.dates[ORIGIN][side.subject], PERIODS)
+
+
+def with_label(real: KnownRows, made: KnownRows, name: str) -> tuple[KnownRows, KnownRows]:
+    """So that what is drawn later can depend on a given column, as severity does on the term."""
+    first, second = joint_codes([real.given[name]], [made.given[name]])
+    return real.knowing({}, **{f"({name})": first}), made.knowing({}, **{f"({name})": second})
 
 
 def with_ending(side: KnownRows, end: np.ndarray) -> KnownRows:

@@ -168,6 +168,11 @@ def _spread(values: np.ndarray) -> float:
     return round(float(np.abs(known - np.median(known)).mean()), 7)
 
 
+def follows_another(y: np.ndarray, others: Dates) -> bool:
+    """Whether its days from some other date vary no more than it does in the calendar."""
+    return min(_spread(np.floor(y) - np.floor(x)) for x in others.values()) <= _spread(np.floor(y))
+
+
 def _is_timed(y: np.ndarray, others: Dates) -> bool:
     """Whether the time since another date says more than the time of day does."""
     return min(_spread(y - values) for values in others.values()) < _spread(y % 1) < np.inf

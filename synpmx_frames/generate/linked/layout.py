@@ -1,7 +1,8 @@
 """How a table's rows are arranged: in visits, each with a row for each of some parameters.
 
 A visit here is any group of rows that share their dates and labels: a clinic visit, a sampling
-time or a period of exposure. In a table of events each row stands alone, and none is planned.
+time or a period of exposure. In a table of events none is planned, and an event has a row for each
+time that it was recorded.
 """
 
 from __future__ import annotations
@@ -49,6 +50,9 @@ def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Table
     is_finding = bool(cdisc.named(cdisc.PARAMETER, sheet.variables))
     if is_finding:
         parameters += named(cdisc.SPECIMEN)
+        days = named(cdisc.STUDY_DAY) * (not named(cdisc.VISIT))
+        if _regularity(subject, [*parameters, *visits, *days], _many(sheet)) >= REGULAR:
+            visits += days  # animal studies name their visits by the day
     elif kind != "events" and (kind or not cdisc.named(cdisc.TERM, sheet.variables)):
         if _regularity(subject, visits, sheet.floor) < 0.9:
             visits = _design_labels(sheet, labels)
@@ -58,7 +62,10 @@ def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Table
         visits = []
     if kind == "events" or not (is_finding or parameters or visits or kind):
         nothing = np.zeros(n, int)
-        return TableLayout(start, end, False, nothing, np.arange(n), nothing, nothing)
+        terms = [v for v in changing if names.suggests(cdisc.WORDING, v.name)]
+        event = ragged.codes_of(subject, _codes([*terms, *filter(None, (start, end))], n))
+        block = event if terms and start else np.arange(n)
+        return TableLayout(start, end, False, nothing, block, nothing, nothing)
 
     parameter, label = _codes(parameters, n), _codes(visits, n)
     if not visits and start and _regularity(subject, parameters, 0) == 1:
@@ -144,10 +151,14 @@ def _regularity(subject: np.ndarray, columns: list[Column], people: float) -> fl
     return float(np.mean(is_first & (holders(subject, cell) >= people)))
 
 
+def _many(sheet: Sheet) -> float:
+    return max(sheet.floor, (sheet.rows.subject.max() + 1) / 3)
+
+
 def _design_labels(sheet: Sheet, labels: list[Column]) -> list[Column]:
     """The fewest columns that name planned rows, which many of the subjects have once each."""
     subject, chosen = sheet.rows.subject, list[Column]()
-    people = max(sheet.floor, (subject.max() + 1) / 3)
+    people = _many(sheet)
     reached = _regularity(subject, [], people)
     while labels and reached < 1:
         gains = [_regularity(subject, [*chosen, v], people) for v in labels]

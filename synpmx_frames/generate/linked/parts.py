@@ -15,7 +15,8 @@ import polars as pl
 from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
 from synpmx_frames.generate.columns.plan import ColumnPlan, Heading, Step
 from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, Sporadic, entry_of
-from synpmx_frames.generate.columns.sheet import MAX_CODES, SHARED_NUMBERS
+from synpmx_frames.generate.columns.sheet import MAX_CODES, SHARED_NUMBERS, needed, surprise
+from synpmx_frames.generate.columns.spelling import spelling_of
 from synpmx_frames.generate.covariates import (
     Traits,
     draw_covariates,
@@ -24,13 +25,16 @@ from synpmx_frames.generate.covariates import (
 )
 from synpmx_frames.generate.disclosure.uncertainty import subject_scores
 from synpmx_frames.generate.distribution import correlation_within
+from synpmx_frames.generate.linked import context
+from synpmx_frames.generate.linked.dates import draw_dates, follows_another
 from synpmx_frames.generate.linked.measurements import draw_measurement
-from synpmx_frames.generate.linked.sides import KnownRows, Run
+from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Run, days_of, joint_codes
 from synpmx_frames.generate.sharing import commonest, holders
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
 
 SUBJECT = "(subject)"
+MAX_REDRAWS = 100  # of a label; enough to find one that a twentieth of the rows have
 
 
 @dataclass(frozen=True)
@@ -48,17 +52,21 @@ class DrawnColumns:
 def draw_part(
     table: pl.DataFrame, real: KnownRows, made: KnownRows, run: Run, released: Collection[str] = ()
 ) -> DrawnColumns:
-    """`table` has a row for each of `real`. The labels of the `released` columns may leave."""
+    """`table` has a row for each of `real`. The labels of the `released` columns may leave, or are
+    stand-ins already.
+    """
     key = run.key if run.key in table.columns else SUBJECT
     given = {name: column for name, column in real.given.items() if name not in table.columns}
+    if cohort_dates := _dates_of_cohorts(table, real, made, run):
+        given, made = given | table.select(*cohort_dates).to_dict(), made.knowing(cohort_dates)
     frame = pl.DataFrame({key: real.subject} | table.to_dict() | given)
-    own, declared = set(table.columns), run.declared
+    own, declared = set(table.columns) - set(given), run.declared
     derived = {
         name: sql
         for name, sql in declared.derived.items()
         if name in own and set(pl.sql_expr(sql).meta.root_names()) <= set(frame.columns)
     }
-    hide = tuple(name for name in declared.hide if name in own)
+    hide = tuple(name for name in declared.hide if name in own and name not in released)
     keep = tuple(sorted(own.intersection([*released, *declared.keep]) - {*hide, *derived, key}))
     roles = Roles(id=key, keep=keep, hide=hide, derived=derived)
     reduction = reduce_table(frame, roles, run.floor, given)
@@ -74,6 +82,35 @@ def draw_part(
     run.stand_ins += [n for n, h in headings.items() if h.labels == "stand-ins" and n not in hide]
     run.placeholders += [n for n, h in headings.items() if h.labels == "placeholder"]
     return DrawnColumns({name: whole[name] for name in table.columns}, headings, traits)
+
+
+def _dates_of_cohorts(
+    table: pl.DataFrame, real: KnownRows, made: KnownRows, run: Run
+) -> dict[str, pl.Series]:
+    """Dates that many share because they started together, drawn from their subjects' dates.
+
+    The column plan would take each for a day of its own, such as a site's opening.
+    """
+    if ORIGIN not in made.subjects.dates:
+        return {}
+    others, found = context.landmarks(real, made), {}
+    for column in table.drop(*run.declared.hide, *run.declared.derived, strict=False):
+        if (days := days_of(column)) is None or not len(rows := np.flatnonzero(~np.isnan(days))):
+            continue
+        is_shared = np.mean(holders(real.subject[rows], days[rows]) >= run.floor) >= SHARED_NUMBERS
+        if is_shared and follows_another(days[rows], {n: x[rows] for n, x in others[0].items()}):
+            visits = joint_codes(
+                *(
+                    [np.zeros(len(s), int)] if s.planned is None else [s.planned]
+                    for s in (real, made)
+                )
+            )
+            drawn, *_ = draw_dates(days, (real, made), others, (visits[0], visits[1]), run)
+            written = spelling_of(column).write(
+                pl.Series(drawn, nan_to_null=True), run.rng.random(len(made))
+            )
+            found[column.name] = written
+    return found
 
 
 def _with_drawn_gaps(plan: ColumnPlan, table: pl.DataFrame) -> tuple[ColumnPlan, list[pl.Series]]:
@@ -154,11 +191,61 @@ def _draw_changing(
     of_row = run.rng.standard_normal((len(made), model.size))
     scores = np.sqrt(shared) * of_subject + np.sqrt(1 - shared) * of_row
     drawn, _ = draw_covariates(model, made.arm, scores, 0, run.rng, made.traits(of_subjects=False))
-    for own in model.categories:
-        if len(own.levels) <= MAX_CODES and not own.marks_gaps:
-            name = own.column
-            drawn[name] = _possible(drawn[name], table[name], real, made, run.floor)
+    known = [(real.codes[name], made.codes[name]) for name in real.codes]
+    for own in (own for own in model.categories if not own.marks_gaps):
+        column = table[name := own.column]
+        drawn[name] = drawn[name].cast(column.dtype, strict=False)
+        level, made_level = joint_codes([column], [drawn[name]])
+        source = _consistent(level, made_level, known, real.subject, run)
+        drawn[name] = drawn[name].gather(source)
+        if len(own.levels) <= MAX_CODES:
+            drawn[name] = _possible(drawn[name], column, real, made, run.floor)
+        known.append((level, made_level[source]))
     return drawn
+
+
+def _consistent(
+    level: np.ndarray,
+    drawn: np.ndarray,
+    known: list[tuple[np.ndarray, np.ndarray]],
+    who: np.ndarray,
+    run: Run,
+) -> np.ndarray:
+    """Per synthetic row, the one whose label it takes: its own, unless a known code rules it out.
+
+    Two columns may be free and still be tied at one level, as only the primary diagnosis has the
+    study's disease for its term. `known` has each code on the real and on the synthetic rows.
+    """
+    n_levels, ties = max(level.max(), drawn.max()) + 1, []
+    for code, made_code in known:
+        n_codes = max(code.max(), made_code.max()) + 1
+        least = needed(len(known) * (n_codes + n_levels))
+        forward = _implied(code, level, n_codes, who, run.floor, least)
+        backward = _implied(level, code, n_levels, who, run.floor, least)
+        ties.append((made_code, forward[made_code], backward))
+    source, rows = np.arange(len(drawn)), np.arange(len(drawn))
+    for _ in range(MAX_REDRAWS):
+        own, is_wrong = drawn[source[rows]], np.zeros(len(rows), bool)
+        for code, due, backward in ties:
+            is_wrong |= (due[rows] >= 0) & (due[rows] != own)
+            is_wrong |= (backward[own] >= 0) & (backward[own] != code[rows])
+        if not len(rows := rows[is_wrong]):
+            break
+        source[rows] = run.rng.integers(len(drawn), size=len(rows))
+    source[rows] = rows
+    return source
+
+
+def _implied(
+    first: np.ndarray, second: np.ndarray, n: int, who: np.ndarray, floor: int, least: float
+) -> np.ndarray:
+    """Per level of `first`, the one of `second` that it always has beyond chance, or -1."""
+    units = ragged.first_of_each(who, first, second)
+    first, second = first[units], second[units]
+    low, high = (extreme(second, first, n) for extreme in (ragged.group_min, ragged.group_max))
+    people, evidence = np.bincount(first, minlength=n), np.bincount(first, surprise(second), n)
+    is_clear = (people >= floor) & (evidence * (1 - 1 / people.clip(1)) > least)
+    return np.where(is_clear & (low == high), low, -1).astype(int)
 
 
 def _possible(
@@ -168,7 +255,6 @@ def _possible(
 
     A rare combination of the two is drawn from all rows' shares, which could dose a placebo arm.
     """
-    drawn = drawn.cast(column.dtype, strict=False)
     for group, made_group in ((real.planned, made.planned), (real.arm, made.arm)):
         if group is not None and made_group is not None:
             n = max(group.max(), made_group.max()) + 1

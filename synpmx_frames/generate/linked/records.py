@@ -6,6 +6,7 @@ subject, those of the planned rows, those that a visit's rows share, and each pa
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,7 +19,8 @@ from synpmx_frames.generate.columns.labels import replace_labels
 from synpmx_frames.generate.columns.reduction import open_sheet
 from synpmx_frames.generate.columns.rules import Identifier
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS, Column, Sheet
-from synpmx_frames.generate.columns.spelling import BELOW
+from synpmx_frames.generate.columns.spelling import BELOW, ISO, spelling_of
+from synpmx_frames.generate.identifiers import first_above
 from synpmx_frames.generate.linked import baselines, cdisc, cells, context
 from synpmx_frames.generate.linked.dates import START, draw_dates, draw_starts
 from synpmx_frames.generate.linked.layout import TableLayout, find_layout, usual_order
@@ -26,8 +28,9 @@ from synpmx_frames.generate.linked.parts import SUBJECT, draw_part
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_members, draw_visits
 from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
 from synpmx_frames.generate.linked.subjects import add_columns
+from synpmx_frames.generate.linked.totals import Totals
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import as_text, same_cells
+from synpmx_frames.table.cells import as_text, numbers, same_cells
 from synpmx_frames.table.roles import Roles
 
 PLANNED = "(planned row)"
@@ -58,7 +61,7 @@ def draw_table(
     )
     if len(heads) == len(subject):
         owner = members[1].subject
-        drawn.columns = {v.name: pl.ones(len(owner), pl.Int64, eager=True) for v in columns}
+        drawn.columns = {v.name: pl.Series(_counted(v, owner)) for v in columns}
     else:
         owner = drawn.draw_rows([v for v in columns if v.name not in fixed], kind, *members)
     position = np.searchsorted(members[1].subject, owner)
@@ -87,21 +90,48 @@ def _labelled(table: pl.DataFrame, subject: np.ndarray, run: Run) -> tuple[Sheet
     sheet, ids = open_sheet(frame, Roles(id=SUBJECT), run.floor)
     hidden = tuple(name for name in run.declared.hide if name in table.columns)
     find_identifiers(sheet, ids, hidden)
-    replace_labels(
-        sheet, [*run.declared.keep, *cdisc.named(cdisc.CONTROLLED, frame.columns)], hidden
-    )
+    replace_labels(sheet, [*run.declared.keep, *cdisc.controlled(frame.columns)], hidden)
     return sheet, [v.name for v in sheet.others if v.labels == "real" and v.is_text]
 
 
+def _results_in_words(table: pl.DataFrame, hidden: Collection[str]) -> list[str]:
+    """Of one test: its standard result, such as NEGATIVE, and a reported one that equals it."""
+    columns = [name for name in table.columns if name not in hidden]
+    found = cdisc.named(cdisc.TEXT_RESULT, columns)
+    found = [name for name in found if spelling_of(table[name]).holds == "text"]
+    reported = cdisc.named(cdisc.ORIGINAL_RESULT, columns)
+    return found + [n for n in reported if any(same_cells(table[n], table[x]).all() for x in found)]
+
+
+def _is_sample_number(v: Column) -> bool:
+    """As an identifier that the tests of one sample share, and no other subject has."""
+    is_named = any(names.suggests(own, v.name) for own in (names.IDENTIFIER, cdisc.GROUP))
+    return is_named and v.is_whole and not v.is_date and v.share_held_by(2) < 0.5
+
+
+def _replaced(column: pl.Series, v: Column, is_hidden: bool) -> pl.Series:
+    """Its stand-ins. Among results in words, those of other tests are numbers or dates."""
+    assert v.spelling
+    labels = v.spelling.write(v.series, np.zeros(len(column)))
+    if not names.suggests(cdisc.RESULT, v.name) or is_hidden:
+        return labels
+    is_value = numbers(column).is_not_null() | column.str.contains(f"{BELOW}|{ISO}")
+    return column.zip_with(is_value.fill_null(False), labels)
+
+
 def _is_counter(v: Column) -> bool:
-    """Whether it numbers each subject's rows, in whatever order."""
-    subject = v.sheet.rows.subject
-    if v.is_date or v.labels != "real" or not (v.is_whole and v.is_filled.all()):
+    """Whether it numbers each subject's rows or the whole table's, in whatever order."""
+    subject, is_named = v.sheet.rows.subject, names.suggests(cdisc.SEQUENCE, v.name)
+    if v.is_date or not (v.labels == "real" or (is_named and v.labels == "fresh")):
         return False
-    if ragged.nth_of_each(subject, v.codes).any():
+    if not (v.is_whole and v.is_filled.all()) or ragged.nth_of_each(subject, v.codes).any():
         return False
-    is_named = names.suggests(cdisc.SEQUENCE, v.name)
     return is_named or bool(((v.x >= 1) & (v.x <= np.bincount(subject)[subject])).all())
+
+
+def _counted(counter: Column, subject: np.ndarray) -> np.ndarray:
+    is_of_table = counter.codes.max() + 1 == len(counter.codes)
+    return 1 + (np.arange(len(subject)) if is_of_table else ragged.position_in_run(subject))
 
 
 def _is_often_below(result: pl.Series) -> bool:
@@ -124,8 +154,10 @@ class Drawing:
     ) -> np.ndarray:
         """Fills `columns`, and returns the subject of each row."""
         counters = [v for v in changing if _is_counter(v)]
-        fresh = [v for v in changing if v.labels == "fresh"]
-        changing = [v for v in changing if v not in counters + fresh]
+        fresh = [v for v in changing if v.labels == "fresh" and v not in counters]
+        samples = [v for v in changing if v not in counters + fresh and _is_sample_number(v)]
+        changing = [v for v in changing if v not in counters + fresh + samples]
+        self._replace_labels(changing)
         layout = find_layout(self.sheet, changing, kind)
         rows, made_rows = self._schedule(layout, members, made_members)
         source = rows["row"].to_numpy()
@@ -145,12 +177,17 @@ class Drawing:
                 self._draw_parameters(layout, waiting, (rows, made_rows), sides)
         for v in changing:
             self.columns.setdefault(v.name, self.table[v.name].clear(len(made_rows)))
+        for v in samples:
+            block = made_rows["block"].cast(pl.Int64).to_numpy()
+            is_empty = self.run.rng.random(block.max(initial=0) + 1) >= v.is_filled.mean()
+            ids = pl.Series(first_above(v.series) + block).set(pl.Series(is_empty[block]), None)
+            self.columns[v.name] = self._written(v, ids)
 
         made = sides[1]
         order = self._order(layout, np.arange(len(self.subject)), made)
         for v in counters:
             number = np.zeros(len(made), int)
-            number[self._order(layout, v.x, made)] = ragged.position_in_run(made.subject) + 1
+            number[self._order(layout, v.x, made)] = _counted(v, made.subject)
             self.columns[v.name] = self._written(v, pl.Series(number))
         self.columns = {name: column.gather(order) for name, column in self.columns.items()}
         for v in fresh:
@@ -161,6 +198,19 @@ class Drawing:
             is_empty = self.run.rng.random(len(made)) >= v.is_filled.mean()
             self.columns[v.name] = ids.set(pl.Series(is_empty), None)
         return made.subject
+
+    def _replace_labels(self, columns: list[Column]) -> None:
+        """Once for the whole table, so that a stand-in means the same under every parameter."""
+        run, told = (
+            self.run,
+            {"stand-ins": self.run.stand_ins, "placeholder": self.run.placeholders},
+        )
+        for v in (v for v in columns if v.is_text and v.labels in told):
+            is_hidden = v.name in run.declared.hide
+            labels = _replaced(as_text(self.table[v.name]), v, is_hidden)
+            self.table = self.table.with_columns(labels.alias(v.name))
+            self.released = [*self.released, v.name]
+            told[v.labels] += [v.name] * (not is_hidden)
 
     def _written(self, v: Column, values: pl.Series) -> pl.Series:
         assert v.spelling
@@ -175,11 +225,13 @@ class Drawing:
             {"subject": self.subject, "start": start}
             | {name: getattr(layout, name) for name in ("visit", "planned", "block")}
         ).with_row_index("row")
-        rows = rows.filter(pl.col("planned") >= 0).sort("subject", "visit", "planned", "start")
+        rows = rows.filter(pl.col("planned") >= 0)
+        rows = rows.sort("subject", "visit", "planned", "start", "block", maintain_order=True)
         if not layout.is_planned:
-            subject = draw_events(self.subject, real, made, self.run)
-            made_rows = pl.DataFrame({"subject": subject}).with_row_index("block")
-            return rows, made_rows.with_columns(visit=0, planned=0)
+            made_rows = draw_events(self.subject, layout.block, real, made, self.run)
+            is_repeat = (~pl.col("block").is_first_distinct()).cast(pl.Int64)
+            first, second = (own.with_columns(pattern=is_repeat) for own in (rows, made_rows))
+            return first, second
         ends = context.last_dates(real.subjects) if layout.start else []
         made_rows, pattern = draw_visits(rows, real, made, ends, self.run)
         block = pl.struct("subject", "visit").rle_id()
@@ -194,13 +246,13 @@ class Drawing:
         example = source[
             ragged.first_rows(np.ones(len(real), bool), real.planned, real.planned.max() + 1)
         ]
-        for v in [v for v in waiting if not v.is_date and v.labels != "placeholder"]:
+        for v in [v for v in waiting if not v.is_date]:
             # Cells are copied as written, and a note among numbers is a gap in `v.codes`.
-            codes = ragged.codes_of(self.table[v.name]) if v.labels == "real" else v.codes
+            is_real = v.labels == "real" or v.is_text
+            codes = ragged.codes_of(self.table[v.name]) if is_real else v.codes
             if (codes[source] != codes[example[real.planned]]).any():
                 continue
             waiting.remove(v)
-            is_real = v.labels == "real"
             column = self.table[v.name] if is_real else self._written(v, v.series)
             self.columns[v.name] = column.gather(example[made.planned])
             if not is_real and v.name not in self.run.declared.hide:
@@ -229,11 +281,12 @@ class Drawing:
             events.append(context.described(side, visit if layout.is_planned else None))
         real, made = context.with_dates(*events)
         if layout.start and ORIGIN in real.subjects.dates:
+            carried = set(self.columns)
             real, made = self._draw_dates(
                 layout, (source[first], heads[1]), (real, made), (visits[0], visits[1])
             )
-            for v in filter(None, (layout.start, layout.end)):
-                self.columns[v.name] = self.columns[v.name].gather(blocks[1])
+            for name in set(self.columns) - carried:
+                self.columns[name] = self.columns[name].gather(blocks[1])
         else:
             real, made = context.dosed((real, made), [np.full(len(own), -np.inf) for own in heads])
 
@@ -255,6 +308,10 @@ class Drawing:
             waiting[:] = [v for v in waiting if v.name not in alike]
             real = real.knowing({name: table[name] for name in part.comparable})
             made = made.knowing({name: part.columns[name] for name in part.comparable})
+            if waiting and not layout.is_planned:
+                labels = [self.sheet[name] for name in part.comparable if self.sheet[name].is_label]
+                for v in {v.signature: v for v in labels}.values():
+                    real, made = context.with_label(real, made, v.name)
         # Each row keeps the cells of its own planned row, and not those of its visit's first.
         return [
             replace(event.of(block), planned=side.planned).knowing(side.given)
@@ -361,6 +418,7 @@ class Drawing:
             sides[index] = side.knowing({PLANNED: "row " + label}, **codes)
             parameters.append(of_planned[planned])
         own = [v.name for v in waiting]
+        dates = [v.name for v in (layout.start, layout.end) if v and v.name in sides[0].given]
         found = baselines.find_baselines(self.sheet, self.table, layout.parameter)
         found = [name for name in found if name in own and name not in self.run.declared.hide]
         later = cdisc.named(baselines.FROM_BASELINE, own) if found else []
@@ -368,7 +426,9 @@ class Drawing:
             n for n in cdisc.named(cdisc.TEXT_RESULT, own) if _is_often_below(self.table[n])
         ]
         later += cdisc.named(cdisc.NUMERIC_RESULT, own) if censored else []
-        self._draw_each([n for n in own if n not in found + later], source, parameters, sides)
+        self._draw_each(
+            [n for n in own if n not in found + later], source, parameters, sides, dates
+        )
         for name in found:
             self.columns[name] = baselines.at_baseline(
                 self.columns[baselines.SOURCES[name]], self.columns, sides[1].subject, parameters[1]
@@ -380,7 +440,7 @@ class Drawing:
                 sides[index] = sides[index].knowing({name: columns[name] for name in known})
                 for name in censored[:1]:
                     sides[index] = context.with_limit(sides[index], PLANNED, columns[name])
-            self._draw_each(later, source, parameters, sides)
+            self._draw_each(later, source, parameters, sides, [])
 
     def _draw_each(
         self,
@@ -388,17 +448,24 @@ class Drawing:
         source: np.ndarray,
         parameters: list[np.ndarray],
         sides: list[KnownRows],
+        dates: list[str],
     ) -> None:
         if not columns:
             return
-        table, parts, filled = self.table.select(columns), [], []
-        members = (ragged.members(own, parameters[0].max() + 1) for own in parameters)
-        for rows, made_rows in zip(*members, strict=True):
-            if len(made_rows):
-                real, made = context.trimmed(sides[0].of(rows), sides[1].of(made_rows))
-                part = draw_part(table[source[rows]], real, made, self.run, self.released)
-                parts.append(pl.DataFrame(part.columns))
-                filled.append(made_rows)
+        table, parts, filled = self.table.select(columns)[source], [], []
+        members = [ragged.members(own, parameters[0].max() + 1) for own in parameters]
+        totals = Totals(table, members, sides, dates, self.run)
+        for index in totals.order:
+            rows, made_rows = (own[index] for own in members)
+            if not len(made_rows):
+                continue
+            real, made = totals.known(index)
+            own = table[rows]
+            released = self.released + _results_in_words(own, self.run.declared.hide)
+            part = draw_part(own, *context.trimmed(real, made), self.run, released)
+            totals.remember(index, part.columns)
+            parts.append(pl.DataFrame(part.columns))
+            filled.append(made_rows)
         self.columns |= pl.concat(parts, how="vertical_relaxed")[
             np.argsort(np.concatenate(filled))
         ].to_dict()

@@ -30,18 +30,35 @@ def draw_members(name: str, held: np.ndarray, real: Roster, made: Roster, run: R
     return np.flatnonzero(made_in)
 
 
-def draw_events(subject: np.ndarray, real: KnownRows, made: KnownRows, run: Run) -> np.ndarray:
-    """The subject of each synthetic event. `real` and `made` have a row a member."""
-    counts = np.bincount(subject)[real.subject].astype(float)
+def draw_events(
+    subject: np.ndarray, event: np.ndarray, real: KnownRows, made: KnownRows, run: Run
+) -> pl.DataFrame:
+    """The subject and the event (block) of each synthetic row. The sides have a row a member."""
+    heads = ragged.first_of_each(event)
+    owner = made.subject.repeat(
+        _draw_counts(np.bincount(subject[heads])[real.subject], real, made, run)
+    )
+    sizes = np.ones(len(owner), int)
+    if len(heads) < len(event):
+        events = real.subjects.rows(subject[heads]), made.subjects.rows(owner)
+        sizes = _draw_counts(np.bincount(event)[event[heads]], *events, run)
+    block = np.arange(len(owner)).repeat(sizes)
+    return pl.DataFrame({"subject": owner[block], "block": block}).with_columns(visit=0, planned=0)
+
+
+def _draw_counts(counts: np.ndarray, real: KnownRows, made: KnownRows, run: Run) -> np.ndarray:
+    """Of at least 1."""
+    counts = counts.astype(float)
     drawn = draw_measurement(counts, real, made, run, by_arm=True)
     further = drawn.clip(1) - 1
     # The highest counts are drawn in, which would lower the rate. It keeps its standard error.
     for arm in np.flatnonzero(np.bincount(real.arm) >= MIN_FOR_OWN_TERMS):
         own, rows = counts[real.arm == arm] - 1, made.arm == arm
-        if rows.sum() >= MIN_FOR_OWN_TERMS and further[rows].any():
+        is_shared = len(np.unique(real.subject[real.arm == arm][own > 0])) >= run.floor
+        if is_shared and rows.sum() >= MIN_FOR_OWN_TERMS and further[rows].any():
             rate = own.mean() + own.std() / np.sqrt(len(own)) * run.rng.standard_normal()
             further[rows] *= max(rate, 0) / further[rows].mean()
-    return made.subject.repeat(1 + (further + run.rng.random(len(made))).astype(int))
+    return 1 + (further + run.rng.random(len(made))).astype(int)
 
 
 def draw_visits(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -106,12 +107,15 @@ def draw_codes(
     return drawn["code"].to_numpy().copy()
 
 
-def joint_codes(real: list[np.ndarray], made: list[np.ndarray]) -> list[np.ndarray]:
+def joint_codes(
+    real: Sequence[np.ndarray | pl.Series], made: Sequence[np.ndarray | pl.Series]
+) -> list[np.ndarray]:
     """The combinations of values, numbered alike on both sides."""
-    codes = ragged.codes_of(
-        *(pl.Series(np.concatenate(pair)) for pair in zip(real, made, strict=True))
+    frames = (
+        pl.DataFrame({str(at): pl.Series(own) for at, own in enumerate(side)})
+        for side in (real, made)
     )
-    return np.split(codes, [len(real[0])])
+    return np.split(ragged.codes_of(*pl.concat(frames, how="vertical_relaxed")), [len(real[0])])
 
 
 def days_of(column: pl.Series) -> np.ndarray | None:

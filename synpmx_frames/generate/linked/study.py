@@ -104,7 +104,7 @@ def synthesize_study(
     run = Run(study.key, min_pattern_share, declared, release.streams(1, seed, *secrets)[0])
 
     drawn = _draw(study, n, kinds or {}, run)
-    _warn_of_omissions(run)
+    _warn_of_omissions(run, study.unowned)
     options, made = {"n_subjects": n, "min_pattern_share": min_pattern_share}, {}
     for name, source in study.frames.items():
         frame = frames.like(drawn[name], source)
@@ -167,7 +167,7 @@ def _spans(tables: dict[str, pl.DataFrame], owners: dict[str, np.ndarray], n: in
     return pl.DataFrame(spans, nan_to_null=True)
 
 
-def _warn_of_omissions(run: Run) -> None:
+def _warn_of_omissions(run: Run, unowned: list[str]) -> None:
     notes = []
     if replaced := list(dict.fromkeys(run.stand_ins)):
         notes.append(
@@ -178,5 +178,7 @@ def _warn_of_omissions(run: Run) -> None:
         notes.append(f"Free text is replaced by a placeholder: {listing(withheld, 60)}.")
     if run.emptied:
         notes.append(f"Tables that few people are in are left empty: {listing(run.emptied, 60)}.")
+    if unowned:
+        notes.append(f"Rows that are no one subject's are left out of {listing(unowned, 60)}.")
     if notes:
         warn(" ".join(notes))

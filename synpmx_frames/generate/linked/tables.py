@@ -28,6 +28,7 @@ class Linked:
     key: str
     main: str | None  # the table of subjects
     keys: pl.Series  # of all subjects
+    unowned: list[str]  # `tables` that lack some rows of `frames`, which are no subject's
 
     def subject(self, name: str) -> np.ndarray:
         """The position of each row's subject."""
@@ -41,6 +42,10 @@ def positions(column: pl.Series, keys: pl.Series) -> np.ndarray:
 
 def _text(keys: pl.Series) -> pl.Series:
     return as_text(keys).str.strip_chars()
+
+
+def _is_blank(keys: pl.Series) -> pl.Series:
+    return blanks(_text(keys)).fill_null(True)
 
 
 @contextmanager
@@ -76,14 +81,22 @@ def open_tables(
         raise ValidationError(f"There are no rows in {listing(map(repr, tables), 30)}.")
 
     key = _find_key(filled) if key is None else key
-    for name, table in filled.items():
+    unowned = []
+    for name, table in list(filled.items()):
+        if key in table.columns and cdisc.among(cdisc.OTHER_OWNERS, table.columns):
+            tables[name] = filled[name] = table.filter(~_is_blank(table[key]))
+            unowned += [name] * (tables[name].height < table.height)
         with naming(name):
-            _require_key(table, key)
+            _require_key(tables[name], key)
+    filled = {name: table for name, table in filled.items() if table.height}
+    if not filled:
+        raise ValidationError(f"No row of {listing(map(repr, tables), 30)} is a subject's.")
     main = _find_main(filled, key, kinds)
     every = [tables[main][key]] if main else [table[key] for table in filled.values()]
     is_alike = len({column.dtype for column in every}) == 1
     keys = pl.concat(every if is_alike else map(_text, every))
-    linked = Linked(collected, tables, key, main, keys.filter(_text(keys).is_first_distinct()))
+    keys = keys.filter(_text(keys).is_first_distinct())
+    linked = Linked(collected, tables, key, main, keys, unowned)
     for name in filled:
         if len(rows := np.flatnonzero(linked.subject(name) < 0)):
             raise ValidationError(
@@ -125,7 +138,7 @@ def _require_key(table: pl.DataFrame, key: str) -> None:
             f"It has no column {key!r}, so its rows belong to no subject. Leave the table out, "
             "or name the column that links the tables with key=."
         )
-    if len(rows := blanks(_text(table[key])).fill_null(True).arg_true()):
+    if len(rows := _is_blank(table[key]).arg_true()):
         raise ValidationError(
             f"Column {key!r} is empty in {counted(len(rows), 'row')} (at {listing(rows)}). "
             "Fill it, or drop those rows."

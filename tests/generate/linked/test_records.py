@@ -1,0 +1,149 @@
+"""Relations between a table's rows, in the shapes that SDTM, SEND and ADaM give them."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sdtm_study import numbered, sdtm_study, text
+
+import synpmx_frames as spx
+
+col = pl.col
+pytestmark = pytest.mark.filterwarnings("ignore::synpmx_frames.PmxWarning")
+REAL = sdtm_study(120)
+DM = REAL["dm"]
+DOSED = DM.drop_nulls("RFXSTDTC")
+
+
+def generated(name, table, dm=DM, **options):
+    return spx.synthesize_study({"dm": dm, name: table}, seed=1, **options)[name]
+
+
+def day(days):
+    return (col("RFXSTDTC").str.to_date() + pl.duration(days=days)).cast(pl.String)
+
+
+def test_a_total_and_an_average_follow_the_subjects_own_rows():
+    rng = np.random.default_rng(0)
+    periods = DOSED.join(pl.DataFrame({"VISITNUM": [1, 2, 3]}), how="cross")
+    periods = periods.with_columns(DAYS=rng.integers(5, 20, len(periods)).astype(float))
+    periods = periods.with_columns(DOSE=col("DAYS") * rng.choice([10, 25, 40], len(periods)))
+    periods = periods.with_columns(ASTDT=day(20 * col("VISITNUM")))
+    periods = periods.with_columns(AENDT=day(20 * col("VISITNUM") + col("DAYS") - 1))
+    sums = {
+        "TOTAL": col("DOSE").sum(),
+        "AVERAGE": (col("DOSE").sum() / col("DAYS").sum()).round(1),
+        "LATE": col("DOSE").filter(col("VISITNUM") > 1).sum(),
+    }
+    index, names = ["USUBJID", "VISITNUM", "ASTDT", "AENDT"], ("PARAMCD", "AVAL")
+    parts = [periods.unpivot(["DAYS", "DOSE"], index=index).rename({"variable": names[0]})]
+    for name, value in sums.items():
+        start = col("ASTDT").sort().get(int(name == "LATE"))
+        own = periods.group_by("USUBJID").agg(ASTDT=start, AENDT=col("AENDT").max(), value=value)
+        parts.append(own.with_columns(PARAMCD=pl.lit(name)))
+    adex = pl.concat(parts, how="diagonal").rename({"value": names[1]})
+    made = generated("adex", adex.sort("USUBJID", maintain_order=True))
+
+    own = made.drop_nulls("VISITNUM").pivot("PARAMCD", index=index, values="AVAL")
+    totals = made.filter(col("VISITNUM").is_null()).pivot("PARAMCD", index="USUBJID", values="AVAL")
+    both = totals.join(own.group_by("USUBJID").agg(**sums), "USUBJID", suffix=" due")
+    assert len(both) == made["USUBJID"].n_unique()
+    for name in sums:
+        assert both[name].to_list() == pytest.approx(both[f"{name} due"].to_list(), abs=0.11)
+
+
+def medications():
+    """Each is recorded at several visits, and only vitamins have a reason."""
+    rng = np.random.default_rng(0)
+    cm = DOSED.sample(240, with_replacement=True, seed=0).sort("USUBJID")
+    drugs = [*rng.choice([f"DRUG {k}" for k in range(12)], 180), *["VITAMIN"] * 40]
+    drugs = rng.permutation([*drugs, *(f"VITAMIN {k}" for k in range(20))])
+    cm = cm.select(
+        "USUBJID",
+        CMTRT=pl.Series([f"brand {k}" for k in range(240)]),
+        CMDECOD=pl.Series(drugs),
+        CMCLAS=pl.lit("ANY"),
+        CMSTDTC=day(pl.Series(rng.integers(-90, 0, 240))),
+    ).with_columns(CMCAT=pl.when(col("CMDECOD").str.starts_with("VIT")).then(pl.lit("DIET")))
+    return numbered(cm[np.arange(240).repeat(rng.integers(3, 9, 240))], "CMSEQ")
+
+
+def test_an_event_that_is_recorded_again_stays_one_event():
+    real = medications()
+    made = generated("cm", real)
+    records = [t.height / t.n_unique(["USUBJID", "CMDECOD"]) for t in (real, made)]
+    assert records[1] == pytest.approx(records[0], rel=0.15)
+
+
+def test_a_rare_term_gives_way_to_one_that_fits_its_row():
+    made = generated("cm", medications())
+    assert set(made.drop_nulls("CMCAT")["CMDECOD"]) == {"VITAMIN"}
+
+
+def test_one_patients_words_do_not_leave_with_the_term_that_others_take():
+    ae = REAL["ae"].with_row_index()
+    is_rare = col("index") % 3 == 0
+    ae = ae.with_columns(
+        AEDECOD=pl.when(is_rare).then("RARE " + col("index").cast(pl.String)).otherwise("AEDECOD")
+    ).with_columns(AETERM=pl.when(col("index") < 40).then("AETERM").otherwise("AEDECOD"))
+    made = generated("ae", ae.drop("index"), keep="AETERM")
+    assert "NAUSEA" in made["AETERM"] and not made["AETERM"].str.contains("meal|RARE").any()
+
+
+def test_a_level_that_goes_with_one_term_stays_with_it():
+    rng = np.random.default_rng(0)
+    mh = DOSED.sample(600, with_replacement=True, seed=0).sort("USUBJID")
+    terms = np.where(rng.random(600) < 0.15, "ASTHMA", rng.integers(0, 70, 600).astype(str))
+    mh = mh.select(
+        "USUBJID",
+        MHDECOD="TERM " + pl.Series(terms),
+        MHCAT=pl.Series(np.where(terms == "ASTHMA", "PRIMARY", rng.choice(["PAST", "NOW"], 600))),
+    )
+    made = generated("mh", mh)
+    assert set(made.filter(MHCAT="PRIMARY")["MHDECOD"]) == {"TERM ASTHMA"}
+    assert set(made.filter(MHDECOD="TERM ASTHMA")["MHCAT"]) == {"PRIMARY"}
+
+
+def test_an_imputed_date_has_a_study_day_where_the_partial_one_has_none():
+    ae = REAL["ae"].join(DM.select("USUBJID", "RFXSTDTC"), "USUBJID").with_row_index()
+    is_cut = col("index") % 20 == 0
+    ae = ae.with_columns(ASTDT=pl.when(is_cut).then(pl.lit("2001-05-01")).otherwise("AESTDTC"))
+    days = (col("ASTDT").str.to_date() - col("RFXSTDTC").str.to_date()).dt.total_days()
+    ae = ae.with_columns(
+        AESTDTC=pl.when(is_cut).then(pl.lit("2001-05")).otherwise("AESTDTC"),
+        ASTDY=days + (days >= 0),
+        AESTDY=pl.when(~is_cut).then(days + 1),
+    )
+    made = generated("ae", ae.drop("index", "AEENDTC"))
+    assert made["AESTDY"].has_nulls()
+    assert made.select((col("ASTDY") == days + (days >= 0)).all(ignore_nulls=False)).item()
+
+
+def animals():
+    """All start on one day. Sequence numbers run through the table, and days name the visits."""
+    rng, keys = np.random.default_rng(0), [f"T-{101 + k}" for k in range(30)]
+    ends = text(19_000.0 + np.resize([28, 42], 30))
+    dm = pl.DataFrame({"USUBJID": keys, "RFSTDTC": text([19_000.0])[0], "RFENDTC": ends})
+    ds = dm.select("USUBJID", DSSEQ=pl.int_range(1, 31), DSSTDTC="RFENDTC")
+    tests = pl.DataFrame({"UATESTCD": ["COLOR", "KETONES"] * 2, "UADY": [1, 1, 28, 28]})
+    ua = dm.select("USUBJID").join(tests, how="cross").with_row_index("UASEQ", 1)
+    result = pl.when(UATESTCD="COLOR").then(pl.Series(rng.choice(["PALE", "DARK"], 120)))
+    ua = ua.with_columns(
+        UASTRESC=result.otherwise(pl.lit("NEG")),
+        UAGRPID=7301 + 3 * pl.struct("USUBJID", "UADY").rle_id().cast(pl.Int64),
+        UANAM=pl.lit("A laboratory"),
+    )
+    pool = pl.DataFrame({"POOLID": ["CAGE 1"], "UATESTCD": ["COLOR"], "UADY": [1]})
+    return {"dm": dm, "ds": ds, "ua": pl.concat([ua, pool], how="diagonal")}
+
+
+def test_an_animal_study():
+    real = animals()
+    with pytest.warns(spx.PmxWarning, match="no one subject's are left out of ua"):
+        dm, ds, ua = spx.synthesize_study(real, seed=1).values()
+    assert dm["RFSTDTC"].n_unique() == 1 and dm["RFSTDTC"][0] != real["dm"]["RFSTDTC"][0]
+    assert ds["DSSTDTC"].equals(dm["RFENDTC"])
+    assert (ds["DSSEQ"].to_list(), ua["UASEQ"].to_list()) == ([*range(1, 31)], [*range(1, 121)])
+    results = {("COLOR", "PALE"), ("COLOR", "DARK"), ("KETONES", "NEG")}
+    assert set(ua.select("UATESTCD", "UASTRESC").rows()) == results
+    assert ua["UANAM"].n_unique() == 1 and "A laboratory" not in ua["UANAM"]
+    assert ua["UAGRPID"].n_unique() == 60 and set(ua["UAGRPID"]).isdisjoint(real["ua"]["UAGRPID"])
