@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
+import polars as pl
+
+from synpmx_frames.generate.columns.labels import TITLE
 from synpmx_frames.generate.columns.names import suggests
 
 SUBJECT_TABLES = ("ADSL", "DM")
@@ -59,8 +62,12 @@ def named(pattern: re.Pattern[str], columns: Iterable[str]) -> list[str]:
     return [name for name in columns if suggests(pattern, name)]
 
 
-def controlled(columns: Collection[str]) -> list[str]:
-    """A table's own domain is known by its sequence number: BWSEQ makes BWTEST a test's name."""
+def controlled(table: pl.DataFrame) -> list[str]:
+    """A table's own domain is known by its sequence number: BWSEQ makes BWTEST a test's name.
+
+    A result can be anything, so a column that names a Dr or a Mrs is no terminology.
+    """
+    columns = [c.name for c in table if c.dtype != pl.String or not c.str.contains(TITLE).any()]
     own = (re.escape(name.upper()[:2]) for name in named(re.compile("..SEQ"), columns))
     domains = "|".join([DOMAINS, *own])
     return named(re.compile(f"{CONTROLLED}|(?:{domains})(?:{AFTER_DOMAIN})"), columns)

@@ -44,7 +44,9 @@ def draw_dates(
     """
     (real, made), (visit, made_visit) = sides, visits
     n_visits = max(visit.max(), made_visit.max()) + 1
-    everywhere = _bounds(days, others[0], real.subject, 1)
+    everywhere = tuple(
+        _bounds(days, others[0], real.subject, 1, share) for share in (EXCEPTIONS, 0)
+    )
     usual = np.nan_to_num(ragged.lower_median(days - others[0][ORIGIN], visit, n_visits))
     drawn, marks = np.full(len(made), np.nan), (np.zeros(len(real), int), np.zeros(len(made), int))
     pairs = zip(ragged.members(visit, n_visits), ragged.members(made_visit, n_visits), strict=True)
@@ -75,18 +77,16 @@ def _draw_at_visit(
     real: KnownRows,
     made: KnownRows,
     bases: tuple[Dates, Dates],
-    bounds: set[tuple[str, int]],
+    everywhere: tuple[set[tuple[str, int]], ...],
     run: Run,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`everywhere` are the bounds that nearly all subjects keep at every visit, and that all do."""
     near, made_near = ({n: days for n, days in dates.items() if n != DUE} for dates in bases)
-    bounds = bounds | _bounds(y, near, real.subject, run.floor)
+    bounds = everywhere[0] | _bounds(y, near, real.subject, run.floor, EXCEPTIONS)
     # A sample that is moved no longer fits its nominal time, so its bounds have no exceptions.
     if min(_spread(y - days) for days in near.values()) <= _spread(y % 1):
-        bounds = {
-            (n, sign)
-            for n, sign in bounds
-            if not (sign * (np.floor(y) - np.floor(near[n])) < 0).any()
-        }
+        before = {name: near[name] for name in near if name == PREVIOUS}
+        bounds = everywhere[1] | _bounds(y, before, real.subject, run.floor, 0)
     limits, mark = _limits(bounds, made_near), _marks(y, near, real.subject, run.floor)
     free = mark == 0
     if len(np.unique(real.subject[free])) < run.floor:
@@ -227,14 +227,16 @@ def _draw_clock(y: np.ndarray, who: np.ndarray, made: KnownRows, run: Run) -> np
     return (np.round(drawn) * step).clip(0, DAY - step) / DAY
 
 
-def _bounds(y: np.ndarray, others: Dates, who: np.ndarray, fewest: int) -> set[tuple[str, int]]:
-    """The dates that it never falls before (1) or after (-1), by the day and but for a rare few."""
+def _bounds(
+    y: np.ndarray, others: Dates, who: np.ndarray, fewest: int, exceptions: float
+) -> set[tuple[str, int]]:
+    """The days that it never falls before (1) or after (-1), but for a share of the people."""
     found = set()
     for name, values in others.items():
         days = np.floor(y) - np.floor(values)
         people = len(np.unique(who[~np.isnan(days)]))
         for sign in (1, -1):
-            if people >= fewest and len(np.unique(who[sign * days < 0])) <= EXCEPTIONS * people:
+            if people >= fewest and len(np.unique(who[sign * days < 0])) <= exceptions * people:
                 found.add((name, sign))
     return found
 

@@ -39,7 +39,8 @@ class TableLayout:
 def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> TableLayout:
     """`changing` are the columns that differ between a subject's rows, without counters."""
     subject, n = sheet.rows.subject, sheet.rows.height
-    start, end = _main_dates([v for v in changing if v.spelling and v.spelling.holds == "date"])
+    dated = [v for v in changing if v.spelling and v.spelling.holds == "date"]
+    start, end = _main_dates([v for v in dated if not names.suggests(cdisc.RESULT, v.name)])
     labels = [v for v in changing if not v.is_date and v.n_levels <= MAX_KEYS]
     labels = [v for v in labels if v.share_held_by(sheet.floor) >= MIN_PLANNED]
 

@@ -90,14 +90,14 @@ def _labelled(table: pl.DataFrame, subject: np.ndarray, run: Run) -> tuple[Sheet
     sheet, ids = open_sheet(frame, Roles(id=SUBJECT), run.floor)
     hidden = tuple(name for name in run.declared.hide if name in table.columns)
     find_identifiers(sheet, ids, hidden)
-    replace_labels(sheet, [*run.declared.keep, *cdisc.controlled(frame.columns)], hidden)
+    replace_labels(sheet, [*run.declared.keep, *cdisc.controlled(frame)], hidden)
     return sheet, [v.name for v in sheet.others if v.labels == "real" and v.is_text]
 
 
 def _results_in_words(table: pl.DataFrame, hidden: Collection[str]) -> list[str]:
     """Of one test: its standard result, such as NEGATIVE, and a reported one that equals it."""
     columns = [name for name in table.columns if name not in hidden]
-    found = cdisc.named(cdisc.TEXT_RESULT, columns)
+    found = cdisc.controlled(table.select(cdisc.named(cdisc.TEXT_RESULT, columns)))
     found = [name for name in found if spelling_of(table[name]).holds == "text"]
     reported = cdisc.named(cdisc.ORIGINAL_RESULT, columns)
     return found + [n for n in reported if any(same_cells(table[n], table[x]).all() for x in found)]

@@ -99,9 +99,7 @@ def add_columns(
         side.knowing({name: c.gather(side.subject) for name, c in side.subjects.given.items()})
         for side in (real, made)
     ]
-    released = released or [
-        n for n in cdisc.controlled(table.columns) if n not in run.declared.hide
-    ]
+    released = released or [n for n in cdisc.controlled(table) if n not in run.declared.hide]
     part = draw_part(table, known[0], known[1], run, released)
     for name in (name for name in table.columns if name not in real.subjects.columns):
         heading = part.headings[name]

@@ -147,3 +147,18 @@ def test_an_animal_study():
     assert set(ua.select("UATESTCD", "UASTRESC").rows()) == results
     assert ua["UANAM"].n_unique() == 1 and "A laboratory" not in ua["UANAM"]
     assert ua["UAGRPID"].n_unique() == 60 and set(ua["UAGRPID"]).isdisjoint(real["ua"]["UAGRPID"])
+
+
+def test_results_of_every_kind_share_a_column():
+    rng = np.random.default_rng(0)
+    answers = {
+        "YEARS": rng.integers(8, 20, 120).astype(str),
+        "SINCE": text(12_000.0 + rng.integers(0, 4000, 120)),
+        "DOCTOR": rng.choice(["Dr Alba", "Dr Berg"], 120),
+    }
+    sc = DM.select("USUBJID").with_columns(**answers)
+    sc = sc.unpivot(index="USUBJID", variable_name="SCTESTCD", value_name="SCSTRESC")
+    made = generated("sc", sc).pivot("SCTESTCD", index="USUBJID")
+    assert made["YEARS"].cast(pl.Int64).is_between(5, 25).all()
+    assert made["SINCE"].str.to_date().dt.year().is_between(2000, 2016).all()
+    assert made["DOCTOR"].n_unique() == 2 and not made["DOCTOR"].str.contains("Dr").any()
