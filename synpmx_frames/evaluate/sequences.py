@@ -65,14 +65,14 @@ def copied_records(stack: Stack, columns: list[np.ndarray], floor: int) -> Copie
 def _matches(
     stack: Stack, keys: np.ndarray, floor: int
 ) -> tuple[Copies, np.ndarray, np.ndarray, np.ndarray]:
-    """Also a real subject for each rare key, whether it is matched, and one for each other key."""
+    """Also a real subject for each rare key, whether it is matched, and one for each shared key."""
     from scipy.special import bdtrc
 
     real, made = np.split(keys, [stack.n_real])
     held = holders(stack.people[: stack.n_real], real)
     examples = ragged.first_of_each(real)
     examples = examples[real[examples] != 0]
-    rare, shared = examples[held[examples] < floor], examples[held[examples] >= floor]
+    rare, shared = examples[held[examples] < floor], examples[held[examples] > 1]
     is_matched = np.isin(real[rare], made)
     if not is_matched.any():
         return NO_COPIES, rare, is_matched, shared

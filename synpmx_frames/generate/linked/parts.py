@@ -34,7 +34,7 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
 
 SUBJECT = "(subject)"
-MAX_REDRAWS = 100  # of a label; enough to find one that a twentieth of the rows have
+MAX_REDRAWS = 20  # of a label; if half of the rows' labels fit, one in a million stays wrong
 
 
 @dataclass(frozen=True)
@@ -196,11 +196,12 @@ def _draw_changing(
         column = table[name := own.column]
         drawn[name] = drawn[name].cast(column.dtype, strict=False)
         level, made_level = joint_codes([column], [drawn[name]])
-        source = _consistent(level, made_level, known, real.subject, run)
-        drawn[name] = drawn[name].gather(source)
+        made_level = _consistent(level, made_level, known, real.subject, run)
+        both = pl.concat([column, drawn[name]], rechunk=True)
+        drawn[name] = both.gather(ragged.first_of_each(both)[made_level])
         if len(own.levels) <= MAX_CODES:
             drawn[name] = _possible(drawn[name], column, real, made, run.floor)
-        known.append((level, made_level[source]))
+        known.append((level, made_level))
     return drawn
 
 
@@ -211,29 +212,28 @@ def _consistent(
     who: np.ndarray,
     run: Run,
 ) -> np.ndarray:
-    """Per synthetic row, the one whose label it takes: its own, unless a known code rules it out.
+    """The drawn levels, with those drawn again that a known code rules out.
 
     Two columns may be free and still be tied at one level, as only the primary diagnosis has the
     study's disease for its term. `known` has each code on the real and on the synthetic rows.
     """
-    n_levels, ties = max(level.max(), drawn.max()) + 1, []
+    n_levels, made = max(level.max(), drawn.max()) + 1, drawn.copy()
+    is_due, ties = np.zeros(len(made), bool), []
     for code, made_code in known:
         n_codes = max(code.max(), made_code.max()) + 1
         least = needed(len(known) * (n_codes + n_levels))
-        forward = _implied(code, level, n_codes, who, run.floor, least)
-        backward = _implied(level, code, n_levels, who, run.floor, least)
-        ties.append((made_code, forward[made_code], backward))
-    source, rows = np.arange(len(drawn)), np.arange(len(drawn))
+        due = _implied(code, level, n_codes, who, run.floor, least)[made_code]
+        made, is_due = np.where(due >= 0, due, made), is_due | (due >= 0)
+        ties.append((made_code, _implied(level, code, n_levels, who, run.floor, least)))
+    rows = np.flatnonzero(~is_due)
     for _ in range(MAX_REDRAWS):
-        own, is_wrong = drawn[source[rows]], np.zeros(len(rows), bool)
-        for code, due, backward in ties:
-            is_wrong |= (due[rows] >= 0) & (due[rows] != own)
-            is_wrong |= (backward[own] >= 0) & (backward[own] != code[rows])
+        is_wrong = np.zeros(len(rows), bool)
+        for made_code, needs in ties:
+            is_wrong |= (needs[made[rows]] >= 0) & (needs[made[rows]] != made_code[rows])
         if not len(rows := rows[is_wrong]):
             break
-        source[rows] = run.rng.integers(len(drawn), size=len(rows))
-    source[rows] = rows
-    return source
+        made[rows] = run.rng.choice(drawn, len(rows))
+    return made
 
 
 def _implied(
