@@ -8,11 +8,9 @@ import polars as pl
 from synpmx_frames.generate.columns.sheet import MAX_CODES
 from synpmx_frames.generate.columns.spelling import ISO_START, spelling_of
 from synpmx_frames.generate.linked import cdisc
-from synpmx_frames.generate.linked.sides import Run, as_stamps, days_of
+from synpmx_frames.generate.linked.sides import DAY_LENGTH, Run, as_stamps, days_of
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
-
-DAY_LENGTH = len("2013-07-19")
 
 
 def _length_of(name: str) -> str:

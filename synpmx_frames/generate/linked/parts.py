@@ -28,7 +28,14 @@ from synpmx_frames.generate.distribution import correlation_within
 from synpmx_frames.generate.linked import context
 from synpmx_frames.generate.linked.dates import draw_dates, follows_another
 from synpmx_frames.generate.linked.measurements import draw_measurement
-from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Run, days_of, joint_codes
+from synpmx_frames.generate.linked.sides import (
+    ORIGIN,
+    KnownRows,
+    Run,
+    days_of,
+    joint_codes,
+    written,
+)
 from synpmx_frames.generate.sharing import commonest, holders
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
@@ -106,10 +113,7 @@ def _dates_of_cohorts(
                 )
             )
             drawn, *_ = draw_dates(days, (real, made), others, (visits[0], visits[1]), run)
-            written = spelling_of(column).write(
-                pl.Series(drawn, nan_to_null=True), run.rng.random(len(made))
-            )
-            found[column.name] = written
+            found[column.name] = written(spelling_of(column), drawn, run)
     return found
 
 

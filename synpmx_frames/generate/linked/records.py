@@ -6,32 +6,31 @@ subject, those of the planned rows, those that a visit's rows share, and each pa
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.columns import names
-from synpmx_frames.generate.columns.history import Rows
-from synpmx_frames.generate.columns.identifiers import find_identifiers
-from synpmx_frames.generate.columns.labels import replace_labels
-from synpmx_frames.generate.columns.reduction import open_sheet
-from synpmx_frames.generate.columns.rules import Identifier
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS, Column, Sheet
-from synpmx_frames.generate.columns.spelling import BELOW, ISO, spelling_of
-from synpmx_frames.generate.identifiers import first_above
-from synpmx_frames.generate.linked import baselines, cdisc, cells, context
+from synpmx_frames.generate.columns.spelling import BELOW
+from synpmx_frames.generate.linked import baselines, cdisc, cells, context, labels
 from synpmx_frames.generate.linked.dates import START, draw_dates, draw_starts
 from synpmx_frames.generate.linked.layout import TableLayout, find_layout, usual_order
-from synpmx_frames.generate.linked.parts import SUBJECT, draw_part
+from synpmx_frames.generate.linked.parts import draw_part
 from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_members, draw_visits
-from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
+from synpmx_frames.generate.linked.sides import (
+    DAY_LENGTH,
+    ORIGIN,
+    KnownRows,
+    Roster,
+    Run,
+    draw_codes,
+    written,
+)
 from synpmx_frames.generate.linked.subjects import add_columns
 from synpmx_frames.generate.linked.totals import Totals
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import as_text, numbers, same_cells
-from synpmx_frames.table.roles import Roles
+from synpmx_frames.table.cells import as_text, same_cells
 
 PLANNED = "(planned row)"
 
@@ -51,9 +50,9 @@ def draw_table(
         return table.clear()
     shared = [c.name for c in table if c.name == run.key or _agrees(c, real, subject)]
     own = table.drop(shared)
-    sheet, released = _labelled(own, subject, run)
+    sheet, released = labels.labelled(own, subject, run)
     heads, columns = sheet.heads, [sheet[column] for column in own.columns]
-    fixed = [v.name for v in columns if v.is_fixed and not _is_counter(v)]
+    fixed = [v.name for v in columns if v.is_fixed and not labels.is_counter(v)]
 
     drawn = Drawing(own, subject, sheet, released, run)
     of_members = (
@@ -61,7 +60,7 @@ def draw_table(
     )
     if len(heads) == len(subject):
         owner = members[1].subject
-        drawn.columns = {v.name: pl.Series(_counted(v, owner)) for v in columns}
+        drawn.columns = {v.name: pl.Series(labels.counted(v, owner)) for v in columns}
     else:
         owner = drawn.draw_rows([v for v in columns if v.name not in fixed], kind, *members)
     position = np.searchsorted(members[1].subject, owner)
@@ -84,56 +83,6 @@ def _like(column: pl.Series, template: pl.Series) -> pl.Series:
     return as_text(column) if template.dtype == pl.String else column
 
 
-def _labelled(table: pl.DataFrame, subject: np.ndarray, run: Run) -> tuple[Sheet, list[str]]:
-    """The whole table settles which labels leave: within one test, its name follows nothing."""
-    frame = pl.DataFrame({SUBJECT: subject} | table.to_dict())
-    sheet, ids = open_sheet(frame, Roles(id=SUBJECT), run.floor)
-    hidden = tuple(name for name in run.declared.hide if name in table.columns)
-    find_identifiers(sheet, ids, hidden)
-    replace_labels(sheet, [*run.declared.keep, *cdisc.controlled(frame)], hidden)
-    return sheet, [v.name for v in sheet.others if v.labels == "real" and v.is_text]
-
-
-def _results_in_words(table: pl.DataFrame, hidden: Collection[str]) -> list[str]:
-    """Of one test: its standard result, such as NEGATIVE, and a reported one that equals it."""
-    columns = [name for name in table.columns if name not in hidden]
-    found = cdisc.controlled(table.select(cdisc.named(cdisc.TEXT_RESULT, columns)))
-    found = [name for name in found if spelling_of(table[name]).holds == "text"]
-    reported = cdisc.named(cdisc.ORIGINAL_RESULT, columns)
-    return found + [n for n in reported if any(same_cells(table[n], table[x]).all() for x in found)]
-
-
-def _is_sample_number(v: Column) -> bool:
-    """As an identifier that the tests of one sample share, and no other subject has."""
-    is_named = any(names.suggests(own, v.name) for own in (names.IDENTIFIER, cdisc.GROUP))
-    return is_named and v.is_whole and not v.is_date and v.share_held_by(2) < 0.5
-
-
-def _replaced(column: pl.Series, v: Column, is_hidden: bool) -> pl.Series:
-    """Its stand-ins. Among results in words, those of other tests are numbers or dates."""
-    assert v.spelling
-    labels = v.spelling.write(v.series, np.zeros(len(column)))
-    if not names.suggests(cdisc.RESULT, v.name) or is_hidden:
-        return labels
-    is_value = numbers(column).is_not_null() | column.str.contains(f"{BELOW}|{ISO}")
-    return column.zip_with(is_value.fill_null(False), labels)
-
-
-def _is_counter(v: Column) -> bool:
-    """Whether it numbers each subject's rows or the whole table's, in whatever order."""
-    subject, is_named = v.sheet.rows.subject, names.suggests(cdisc.SEQUENCE, v.name)
-    if v.is_date or not (v.labels == "real" or (is_named and v.labels == "fresh")):
-        return False
-    if not (v.is_whole and v.is_filled.all()) or ragged.nth_of_each(subject, v.codes).any():
-        return False
-    return is_named or bool(((v.x >= 1) & (v.x <= np.bincount(subject)[subject])).all())
-
-
-def _counted(counter: Column, subject: np.ndarray) -> np.ndarray:
-    is_of_table = counter.codes.max() + 1 == len(counter.codes)
-    return 1 + (np.arange(len(subject)) if is_of_table else ragged.position_in_run(subject))
-
-
 def _is_often_below(result: pl.Series) -> bool:
     return result.dtype == pl.String and result.str.contains(BELOW).sum() > EXCEPTIONS * len(result)
 
@@ -153,11 +102,13 @@ class Drawing:
         self, changing: list[Column], kind: str | None, members: KnownRows, made_members: KnownRows
     ) -> np.ndarray:
         """Fills `columns`, and returns the subject of each row."""
-        counters = [v for v in changing if _is_counter(v)]
-        fresh = [v for v in changing if v.labels == "fresh" and v not in counters]
-        samples = [v for v in changing if v not in counters + fresh and _is_sample_number(v)]
-        changing = [v for v in changing if v not in counters + fresh + samples]
-        self._replace_labels(changing)
+        counters = [v for v in changing if labels.is_counter(v)]
+        changing = [v for v in changing if v not in counters]
+        fresh = [v for v in changing if v.labels == "fresh" or labels.is_sample_number(v)]
+        changing = [v for v in changing if v not in fresh]
+        replaced = labels.stand_ins(self.table, changing, self.run)
+        self.table = self.table.with_columns(replaced)
+        self.released = self.released + [column.name for column in replaced]
         layout = find_layout(self.sheet, changing, kind)
         rows, made_rows = self._schedule(layout, members, made_members)
         source = rows["row"].to_numpy()
@@ -177,44 +128,17 @@ class Drawing:
                 self._draw_parameters(layout, waiting, (rows, made_rows), sides)
         for v in changing:
             self.columns.setdefault(v.name, self.table[v.name].clear(len(made_rows)))
-        for v in samples:
-            block = made_rows["block"].cast(pl.Int64).to_numpy()
-            is_empty = self.run.rng.random(block.max(initial=0) + 1) >= v.is_filled.mean()
-            ids = pl.Series(first_above(v.series) + block).set(pl.Series(is_empty[block]), None)
-            self.columns[v.name] = self._written(v, ids)
 
         made = sides[1]
         order = self._order(layout, np.arange(len(self.subject)), made)
         for v in counters:
             number = np.zeros(len(made), int)
-            number[self._order(layout, v.x, made)] = _counted(v, made.subject)
-            self.columns[v.name] = self._written(v, pl.Series(number))
+            number[self._order(layout, v.x, made)] = labels.counted(v, made.subject)
+            self.columns[v.name] = written(v.spelling, number, self.run)
         self.columns = {name: column.gather(order) for name, column in self.columns.items()}
-        for v in fresh:
-            assert v.step and isinstance(v.step.rule, Identifier)
-            parts = tuple(p for p in v.step.rule.parts if not p.column)
-            rule = v.step.rule.model_copy(update={"parts": parts})
-            ids = rule.values(Rows({}, Roles(), len(made), self.run.rng), v.name)
-            is_empty = self.run.rng.random(len(made)) >= v.is_filled.mean()
-            self.columns[v.name] = ids.set(pl.Series(is_empty), None)
+        block = ragged.codes_of(made_rows["block"].gather(order))
+        self.columns |= {v.name: labels.fresh_ids(v, block, self.run) for v in fresh}
         return made.subject
-
-    def _replace_labels(self, columns: list[Column]) -> None:
-        """Once for the whole table, so that a stand-in means the same under every parameter."""
-        run, told = (
-            self.run,
-            {"stand-ins": self.run.stand_ins, "placeholder": self.run.placeholders},
-        )
-        for v in (v for v in columns if v.is_text and v.labels in told):
-            is_hidden = v.name in run.declared.hide
-            labels = _replaced(as_text(self.table[v.name]), v, is_hidden)
-            self.table = self.table.with_columns(labels.alias(v.name))
-            self.released = [*self.released, v.name]
-            told[v.labels] += [v.name] * (not is_hidden)
-
-    def _written(self, v: Column, values: pl.Series) -> pl.Series:
-        assert v.spelling
-        return v.spelling.write(values, self.run.rng.random(len(values)))
 
     def _schedule(
         self, layout: TableLayout, real: KnownRows, made: KnownRows
@@ -253,7 +177,7 @@ class Drawing:
             if (codes[source] != codes[example[real.planned]]).any():
                 continue
             waiting.remove(v)
-            column = self.table[v.name] if is_real else self._written(v, v.series)
+            column = self.table[v.name] if is_real else written(v.spelling, v.x, self.run)
             self.columns[v.name] = column.gather(example[made.planned])
             if not is_real and v.name not in self.run.declared.hide:
                 self.run.stand_ins.append(v.name)
@@ -309,8 +233,8 @@ class Drawing:
             real = real.knowing({name: table[name] for name in part.comparable})
             made = made.knowing({name: part.columns[name] for name in part.comparable})
             if waiting and not layout.is_planned:
-                labels = [self.sheet[name] for name in part.comparable if self.sheet[name].is_label]
-                for v in {v.signature: v for v in labels}.values():
+                drawn = [self.sheet[name] for name in part.comparable]
+                for v in {v.signature: v for v in drawn if v.is_label}.values():
                     real, made = context.with_label(real, made, v.name)
         # Each row keeps the cells of its own planned row, and not those of its visit's first.
         return [
@@ -327,10 +251,10 @@ class Drawing:
     ) -> tuple[KnownRows, KnownRows]:
         """`rows` are each visit's first, in the real table and among the synthetic rows."""
         assert layout.start
-        others, start, labels = context.landmarks(*sides), layout.start.x[rows[0]], []
+        others, start, named = context.landmarks(*sides), layout.start.x[rows[0]], []
         for name in cdisc.among(["VISIT"], self.columns):
-            labels = [self.table[name].gather(rows[0]), self.columns[name].gather(rows[1])]
-            for side, dates, label in zip(sides, others, labels, strict=True):
+            named = [self.table[name].gather(rows[0]), self.columns[name].gather(rows[1])]
+            for side, dates, label in zip(sides, others, named, strict=True):
                 dates |= context.same_visit(side, label)
         if layout.is_planned:
             for dates, more in zip(
@@ -347,7 +271,7 @@ class Drawing:
             drawn, made_mark, sides = self._in_order(start, drawn, made_mark, rows[0], sides)
         sides = self._with_date(layout.start, sides, (start, drawn), (mark, made_mark))
         sides = context.dosed(sides, (start, drawn))
-        for side, label, days in zip(sides, labels, (start, drawn), strict=False):
+        for side, label, days in zip(sides, named, (start, drawn), strict=False):
             context.remember_visits(side, label, days)
         if not layout.end:
             return sides
@@ -375,16 +299,16 @@ class Drawing:
                 s.knowing({}, period=context.period(s, d))
                 for s, d in ((real, start), (made, drawn))
             ]
-            cut = draw_codes(cells.DAY_LENGTH - lengths, asked[0], asked[1], self.run)
-            first = cells.first_days(drawn, cells.DAY_LENGTH - cut)
+            cut = draw_codes(DAY_LENGTH - lengths, asked[0], asked[1], self.run)
+            first = cells.first_days(drawn, DAY_LENGTH - cut)
             # An event on treatment must not move to before it.
             origin = np.floor(made.subjects.dates[ORIGIN][made.subject])
             cut[(first < origin) & (drawn >= origin)] = 0
             drawn = np.where(cut > 0, first, drawn)
         order = np.lexsort((drawn, made.subject))
         if name:
-            self.columns[name] = pl.Series(cells.DAY_LENGTH - cut[order])
-            real = real.knowing({name: pl.Series(lengths)}, **{name: cells.DAY_LENGTH - lengths})
+            self.columns[name] = pl.Series(DAY_LENGTH - cut[order])
+            real = real.knowing({name: pl.Series(lengths)}, **{name: DAY_LENGTH - lengths})
             made = made.knowing({name: self.columns[name]}, **{name: cut[order]})
         return drawn[order], mark[order], (real, made)
 
@@ -395,7 +319,7 @@ class Drawing:
         days: tuple[np.ndarray, np.ndarray],
         marks: tuple[np.ndarray, np.ndarray],
     ) -> tuple[KnownRows, KnownRows]:
-        self.columns[column.name] = self._written(column, pl.Series(days[1], nan_to_null=True))
+        self.columns[column.name] = written(column.spelling, days[1], self.run)
         real, made = map(context.with_date, sides, [column.name] * 2, days, marks)
         return real, made
 
@@ -461,7 +385,7 @@ class Drawing:
                 continue
             real, made = totals.known(index)
             own = table[rows]
-            released = self.released + _results_in_words(own, self.run.declared.hide)
+            released = self.released + labels.results_in_words(own, self.run.declared.hide)
             part = draw_part(own, *context.trimmed(real, made), self.run, released)
             totals.remember(index, part.columns)
             parts.append(pl.DataFrame(part.columns))

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from synpmx_frames.generate.columns.spelling import DAY, spelling_of
+from synpmx_frames.generate.columns.spelling import DAY, Spelling, spelling_of
 from synpmx_frames.generate.covariates import ARM, Traits, draw_covariates, fit_covariates
 from synpmx_frames.generate.disclosure.uncertainty import even_scores
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
 
+DAY_LENGTH = len("2013-07-19")
 ORIGIN = "(origin)"  # the first dose or, for a subject without one, the date that stands in for it
 
 
@@ -122,6 +123,16 @@ def days_of(column: pl.Series) -> np.ndarray | None:
     """Days since 1970, if the column holds dates."""
     spelling = spelling_of(column)
     return spelling.read(column).to_numpy() if spelling.holds == "date" else None
+
+
+def written(spelling: Spelling | None, values: np.ndarray, run: Run) -> pl.Series:
+    """Where the source has dates with and without a time, those drawn at midnight have none."""
+    assert spelling
+    lots = run.rng.random(len(values))
+    if len(spelling.lengths) > 1 and spelling.lengths[0][0] == DAY_LENGTH:
+        untimed = spelling.lengths[0][1] / sum(share for _, share in spelling.lengths)
+        lots = np.where(values % 1 == 0, 0, 1 - lots * (1 - untimed))
+    return spelling.write(pl.Series(values, nan_to_null=True), lots)
 
 
 def as_stamps(days: np.ndarray) -> pl.Series:

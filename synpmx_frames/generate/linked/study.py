@@ -127,8 +127,9 @@ def _draw(study: Linked, n: int, kinds: Mapping[str, str], run: Run) -> dict[str
         name: study.subject(name) for name, t in tables.items() if t.height and name != study.main
     }
     main = tables[study.main] if study.main else study.keys.alias(run.key).to_frame()
+    spans = _spans(tables, owners, main.height)
     with naming(study.main or listing(owners)):
-        real, made = draw_subjects(main, _spans(tables, owners, main.height), n, run)
+        real, made = draw_subjects(main, spans, n, run)
     if study.main:
         drawn[study.main] = pl.DataFrame({name: made.columns[name] for name in main.columns})
 
@@ -160,7 +161,9 @@ def _spans(tables: dict[str, pl.DataFrame], owners: dict[str, np.ndarray], n: in
     first, last = np.full(n, np.nan), np.full(n, np.nan)
     for name, subject in owners.items():
         for column in tables[name]:
-            if not suggests(cdisc.BIRTH, column.name) and (days := days_of(column)) is not None:
+            with naming(name):
+                days = days_of(column)
+            if days is not None and not suggests(cdisc.BIRTH, column.name):
                 first = np.fmin(first, ragged.group_min(days, subject, n))
                 last = np.fmax(last, ragged.group_max(days, subject, n))
     spans = {"(first date)": np.floor(first), "(last date)": np.floor(last)}

@@ -21,6 +21,7 @@ from synpmx_frames.generate.linked.sides import (
     as_stamps,
     days_of,
     joint_codes,
+    written,
 )
 from synpmx_frames.generate.release import source_secret
 from synpmx_frames.numeric import nearest_of
@@ -162,8 +163,7 @@ def _draw_last_date(column: pl.Series, real: KnownRows, made: KnownRows, run: Ru
 
 def _add_date(column: pl.Series, drawn: np.ndarray, real: Roster, made: Roster, run: Run) -> None:
     spelling = spelling_of(column)
-    written = spelling.write(pl.Series(drawn, nan_to_null=True), run.rng.random(len(drawn)))
-    for side, cells in ((real, column), (made, written)):
+    for side, cells in ((real, column), (made, written(spelling, drawn, run))):
         side.columns[column.name] = side.given[column.name] = cells
         side.dates[column.name] = spelling.read(cells).to_numpy()
 

@@ -162,3 +162,10 @@ def test_results_of_every_kind_share_a_column():
     assert made["YEARS"].cast(pl.Int64).is_between(5, 25).all()
     assert made["SINCE"].str.to_date().dt.year().is_between(2000, 2016).all()
     assert made["DOCTOR"].n_unique() == 2 and not made["DOCTOR"].str.contains("Dr").any()
+
+
+def test_only_the_samples_that_had_no_time_have_none():
+    untimed = pl.when(col("PCTPTNUM") < 0).then(col("PCDTC").str.head(10))
+    pc = REAL["pc"].with_columns(PCDTC=untimed.otherwise("PCDTC"))
+    made = generated("pc", pc)
+    assert ((made["PCDTC"].str.len_chars() == 10) == (made["PCTPTNUM"] < 0)).all()

@@ -240,6 +240,7 @@ def test_empty_and_nearly_empty_tables_come_back_empty():
         ({"dm": SMALL["dm"][1:]}, {}, "Table 'ex' has 1 row whose USUBJID is not in 'dm'"),
         ({"dm": SMALL["dm"][[0, *range(40)]]}, {}, "Table 'dm' lists.*repeated in 2 rows"),
         ({"ex": SMALL["ex"].with_columns(col("USUBJID").shift())}, {}, "'ex'.*empty in 1 row"),
+        ({"ex": SMALL["ex"].with_columns(L=pl.concat_list("EXDOSE"))}, {}, "^Table 'ex': Col"),
         ({"ex": "ex.csv"}, {}, "Table 'ex': Expected a pandas or Polars frame"),
         ({}, {"kinds": {"ae": "findings"}}, "Table 'ae'"),
         ({}, {"kinds": {"lb": "visits"}}, "kinds takes"),
