@@ -51,6 +51,7 @@ CODED = re.compile(r"..(?:DECOD|PTCD|BODSYS|BDSYCD|(?:LLT|HLT|HLGT|SOC|CLAS)(?:C
 WORDING = re.compile(f"{CODED.pattern}|{VERBATIM.pattern}")
 RESULT = re.compile(r"..(?:ORRES|STRESC|ORNRLO|ORNRHI)|AVALC")
 VALUE = re.compile(r"AVAL|..STRESN|VALUE|RESULT|DV")
+REPORTED, STANDARD = re.compile(f"{VERBATIM.pattern}|..ORRES"), re.compile(r"..(?:DECOD|STRESC)")
 ORIGINAL_RESULT = re.compile(r"..ORRES")
 TEXT_RESULT, NUMERIC_RESULT = re.compile(r"..STRESC"), re.compile(r"..STRESN")
 START = re.compile(r"(?:A|..)STDT[CM]?|.*START.*|ONSET.*")

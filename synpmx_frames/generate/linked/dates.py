@@ -27,7 +27,7 @@ START, PREVIOUS, DUE = "(start)", "(previous start)", "(due)"
 SAME_VISIT = "(same visit, first)", "(same visit, latest)"
 MIN_COINCIDING = 0.1  # of the dates; fewer fall on another date by chance
 MIN_TELLING = 2  # different days
-REDRAWS = 4  # of a date outside its bounds, before it is moved onto one
+REDRAWS = 4  # of a copy; or of a date outside its bounds, before it is moved onto one
 
 
 def draw_dates(

@@ -65,10 +65,15 @@ def fresh_ids(v: Column, block: np.ndarray, run: Run) -> pl.Series:
 
 def stand_ins(table: pl.DataFrame, columns: list[Column], run: Run) -> list[pl.Series]:
     """For the whole table at once, so that a stand-in means the same under every parameter."""
-    found = []
+    found, coded = [], cdisc.named(cdisc.STANDARD, table.columns)
     for v in (v for v in columns if v.is_text and v.labels in ("stand-ins", "placeholder")):
         assert v.spelling
         labels, cells = v.spelling.write(v.series, np.zeros(len(table))), as_text(table[v.name])
+        if coded and names.suggests(cdisc.REPORTED, v.name):
+            # Rare wordings of one term share a stand-in, so that the term keeps its rate.
+            wording = np.where(v.is_filled & (v.holders < run.floor), -1, v.codes)
+            group = ragged.codes_of(table[coded[0]], wording)
+            labels = labels.gather(ragged.first_of_each(group)[group])
         if v.name not in run.declared.hide:
             (run.stand_ins if v.labels == "stand-ins" else run.placeholders).append(v.name)
             if names.suggests(cdisc.RESULT, v.name):  # other tests' results are numbers or dates

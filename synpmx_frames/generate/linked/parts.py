@@ -16,7 +16,7 @@ from synpmx_frames.generate.columns import Reduction, rebuild, reduce_table
 from synpmx_frames.generate.columns.plan import ColumnPlan, Heading, Step
 from synpmx_frames.generate.columns.rules import Constant, Copy, Drawn, Sporadic, entry_of
 from synpmx_frames.generate.columns.sheet import MAX_CODES, SHARED_NUMBERS, needed, surprise
-from synpmx_frames.generate.columns.spelling import spelling_of
+from synpmx_frames.generate.columns.spelling import DAY, spelling_of
 from synpmx_frames.generate.covariates import (
     Traits,
     draw_covariates,
@@ -101,18 +101,18 @@ def _dates_of_cohorts(
     if ORIGIN not in made.subjects.dates:
         return {}
     others, found = context.landmarks(real, made), {}
+    for name in (name for name, column in real.given.items() if column.dtype == pl.Datetime):
+        for dates, side in zip(others, (real, made), strict=True):
+            dates.setdefault(name, side.given[name].dt.epoch("ms").to_numpy() / (1000 * DAY))
+    visits = np.zeros(len(real), int), np.zeros(len(made), int)
     for column in table.drop(*run.declared.hide, *run.declared.derived, strict=False):
         if (days := days_of(column)) is None or not len(rows := np.flatnonzero(~np.isnan(days))):
             continue
+        is_fixed = len(ragged.first_of_each(real.subject, column)) == len(np.unique(real.subject))
         is_shared = np.mean(holders(real.subject[rows], days[rows]) >= run.floor) >= SHARED_NUMBERS
-        if is_shared and follows_another(days[rows], {n: x[rows] for n, x in others[0].items()}):
-            visits = joint_codes(
-                *(
-                    [np.zeros(len(s), int)] if s.planned is None else [s.planned]
-                    for s in (real, made)
-                )
-            )
-            drawn, *_ = draw_dates(days, (real, made), others, (visits[0], visits[1]), run)
+        near = {name: own[rows] for name, own in others[0].items()}
+        if is_fixed and is_shared and follows_another(days[rows], near):
+            drawn, *_ = draw_dates(days, (real, made), others, visits, run)
             found[column.name] = written(spelling_of(column), drawn, run)
     return found
 
@@ -222,14 +222,14 @@ def _consistent(
     study's disease for its term. `known` has each code on the real and on the synthetic rows.
     """
     n_levels, made = max(level.max(), drawn.max()) + 1, drawn.copy()
-    is_due, ties = np.zeros(len(made), bool), []
+    ties = []
     for code, made_code in known:
         n_codes = max(code.max(), made_code.max()) + 1
         least = needed(len(known) * (n_codes + n_levels))
         due = _implied(code, level, n_codes, who, run.floor, least)[made_code]
-        made, is_due = np.where(due >= 0, due, made), is_due | (due >= 0)
+        made = np.where(due >= 0, due, made)
         ties.append((made_code, _implied(level, code, n_levels, who, run.floor, least)))
-    rows = np.flatnonzero(~is_due)
+    rows = np.arange(len(made))
     for _ in range(MAX_REDRAWS):
         is_wrong = np.zeros(len(rows), bool)
         for made_code, needs in ties:

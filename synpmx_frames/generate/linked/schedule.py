@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS
+from synpmx_frames.generate.linked.dates import REDRAWS
 from synpmx_frames.generate.linked.measurements import MIN_FOR_OWN_TERMS, draw_measurement
 from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
-from synpmx_frames.generate.sharing import fingerprints, holders
+from synpmx_frames.generate.sharing import fingerprints, holders, rare_among
 from synpmx_frames.table import ragged
 
 FOLLOW_UP = "(follow-up)"
@@ -67,8 +68,29 @@ def draw_visits(
     """The synthetic rows, by subject and visit; and which set of rows each real row is part of.
 
     Both tables have the columns subject, visit and planned; `rows` also has block and start.
-    At each visit, a subject has none of its rows or a set that several people have. That depends on
-    the arm, on the visit before, and on whether the dates in `ends` leave time for it.
+    A subject who gets all the rows of a real one, which few others have, is drawn again.
+    """
+
+    def prints(table: pl.DataFrame, side: KnownRows) -> np.ndarray:
+        subject, planned = table["subject"].to_numpy(), table["planned"].to_numpy()
+        return fingerprints(subject, len(side.subjects), planned)[side.subject]
+
+    drawn, pattern = _draw_visits(rows, real, made, ends, run)
+    rare = rare_among(prints(rows, real), real.subject, run.floor)
+    for _ in range(REDRAWS):
+        if not len(copies := made.of(np.flatnonzero(np.isin(prints(drawn, made), rare)))):
+            break
+        others = drawn.filter(~np.isin(drawn["subject"], copies.subject))
+        drawn = pl.concat([others, _draw_visits(rows, real, copies, ends, run)[0]])
+    return drawn.sort("subject", "visit", maintain_order=True), pattern
+
+
+def _draw_visits(
+    rows: pl.DataFrame, real: KnownRows, made: KnownRows, ends: list[str], run: Run
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """At each visit, a subject has none of its rows or a set that several people have.
+
+    That depends on the arm, on the visit before, and on whether the dates in `ends` leave time.
     """
     subject, visit, planned, start = (
         rows[n].to_numpy() for n in ("subject", "visit", "planned", "start")
@@ -128,7 +150,7 @@ def draw_visits(
         made_planned = np.concatenate(sets)[(np.cumsum(sizes) - sizes)[drawn[owner]] + place]
         part = {"subject": made.subject[owner], "visit": np.full(len(owner), code)}
         parts.append(pl.DataFrame(part | {"planned": made_planned, "pattern": drawn[owner]}))
-    return pl.concat(parts).sort("subject", "visit", maintain_order=True), pattern
+    return pl.concat(parts), pattern
 
 
 def _days_until(date: str, rows: KnownRows) -> np.ndarray:

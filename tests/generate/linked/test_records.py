@@ -169,3 +169,36 @@ def test_only_the_samples_that_had_no_time_have_none():
     pc = REAL["pc"].with_columns(PCDTC=untimed.otherwise("PCDTC"))
     made = generated("pc", pc)
     assert ((made["PCDTC"].str.len_chars() == 10) == (made["PCTPTNUM"] < 0)).all()
+
+
+def test_a_visit_ends_on_its_day_where_many_share_each_day():
+    dm = DM.with_columns(RFXSTDTC=text(19_000.0 + np.arange(120) % 20), RFXENDTC=None, RFICDTC=None)
+    sv = dm.join(pl.DataFrame({"VISITNUM": [1, 2, 3]}), how="cross")
+    start = day(7 * col("VISITNUM") + pl.Series(np.random.default_rng(0).integers(0, 3, 360)))
+    made = generated("sv", sv.select("USUBJID", "VISITNUM", SVSTDTC=start, SVENDTC=start), dm)
+    assert made["SVSTDTC"].equals(made["SVENDTC"])
+
+
+def test_a_term_keeps_its_rate_although_each_patient_words_it_differently():
+    ds = DM.select("USUBJID").join(pl.DataFrame({"DSCAT": ["START", "END"]}), how="cross")
+    is_left = (col("DSCAT") == "END") & (pl.int_range(240) % 3 == 0)
+    ds = ds.with_columns(
+        DSDECOD=pl.when(is_left).then(pl.lit("WITHDRAWAL")).otherwise("DSCAT"),
+        DSTERM=pl.when(is_left).then("moved to " + col("USUBJID")).otherwise("DSCAT"),
+    )
+    made = generated("ds", ds)
+    assert set(made.filter(DSDECOD="WITHDRAWAL")["DSCAT"]) == {"END"}
+    assert (made["DSDECOD"] == "WITHDRAWAL").sum() == pytest.approx(40, abs=15)
+
+
+def test_nobody_gets_the_visits_of_one_patient():
+    def visit_sets(vs):
+        return vs.group_by("USUBJID").agg(col("VISITNUM").sort().cast(pl.String).str.join())
+
+    vs = DM.select("USUBJID").join(pl.DataFrame({"VISITNUM": range(8)}), how="cross")
+    rng = np.random.default_rng(0)
+    vs = vs.with_columns(VSTESTCD=pl.lit("PULSE"), VSSTRESN=rng.normal(70, 8, 960).round())
+    vs = vs.filter(rng.random(960) < 0.85)
+    rare = visit_sets(vs).filter(pl.len().over("VISITNUM") < 3)["VISITNUM"]
+    assert len(rare) > 20
+    assert visit_sets(generated("vs", vs))["VISITNUM"].is_in(rare.to_list()).sum() <= 1
