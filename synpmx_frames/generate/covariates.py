@@ -35,6 +35,7 @@ from synpmx_frames.generate.regression import (
     predicted,
     ramps_over,
     select,
+    select_log_sd,
 )
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
 from synpmx_frames.table import ragged
@@ -397,7 +398,7 @@ def _with_relation(
     evidence, scores = evidence_among(len(ramps)), scores[rows] / scores[rows].std()
     bent = [ramp._replace(high=at) for ramp in ramps if ramp.low < 0 for at in BENDS]
     mean, log_sd, residuals = _regression(scores, ramps, bent, evidence, traits, rows)
-    if len(mean) == 1:
+    if len(mean) == len(log_sd) == 1:
         return number
     parents = {ramp.variable for term in mean for ramp in term.ramps if ramp.low < 0}
     if (
@@ -429,10 +430,8 @@ def _regression(
     design = design_of(products, at_rows(traits, rows), n)
     mean, fitted = select(products, design, response, needed)
     squares, log_sd, shape = (response - fitted) ** 2 + 1e-9, tuple[Term, ...](), np.zeros(n)
-    if n >= MIN_TO_BEND and len(mean) > 1:
-        log_sd, shape = select(
-            products, design, 0.5 * np.log(squares + 0.05 * squares.mean()), needed + BEND_EVIDENCE
-        )
+    if n >= MIN_TO_BEND:
+        log_sd, shape = select_log_sd(products, design, response - fitted, needed + BEND_EVIDENCE)
     level = 0.5 * np.log(np.mean(squares / np.exp(2 * shape))) + (
         log_sd[0].coefficient if log_sd else 0
     )

@@ -50,7 +50,8 @@ class RandomEffect:
     name: str
     sd: NonNegative
     terms: tuple[Term, ...] = ()
-    shape: Distribution | None = None  # if it is clearly not normal, as with poor metabolisers
+    # Of its own part, if that is clearly not normal, as with poor metabolisers.
+    shape: Distribution | None = None
 
 
 @dataclass(frozen=True)
@@ -62,18 +63,18 @@ class RandomEffects:
         """`scores` is standard normal, with a column for each effect."""
         means = [predicted(effect.terms, traits, len(scores)) for effect in self.effects]
         sd = np.array([effect.sd for effect in self.effects])
-        scores = scores @ self.root()
+        scores = scores.copy()
         for column, effect in enumerate(self.effects):
             if effect.shape:
                 scores[:, column] = effect.shape.at(scores[:, column])
-        return np.array(means).reshape(-1, len(scores)).T + scores * sd
+        return np.array(means).reshape(-1, len(scores)).T + scores @ self.root() * sd
 
     def root(self) -> np.ndarray:
+        """Triangular, so that each score is the part of its effect that earlier ones leave."""
         correlation = np.eye(len(self.effects))
         for a, b, value in self.correlations:
             correlation[a, b] = correlation[b, a] = value
-        root = square_root(correlation)
-        return root / np.linalg.norm(root, axis=0)
+        return _triangular_root(correlation)
 
 
 def fit_effects(
@@ -127,9 +128,10 @@ def fit_effects(
         residuals[-1][rows] = modes - fitted @ np.linalg.pinv(gain)
         gains.append(gain)
         is_clear = (modes.var(axis=0) > CLEAR * np.diag(omega)) & (len(rows) >= MIN_TO_BEND)
+        own_parts, triangle = np.linalg.qr(residuals[-1][rows])
         shapes += [
-            _shape(own, person[rows]) if clear else None
-            for own, clear in zip(residuals[-1][rows].T, is_clear, strict=True)
+            _shape(own_parts[:, i] * triangle[i, i], person[rows]) if clear else None
+            for i, clear in enumerate(is_clear)
         ]
 
     covariance = _joined(blocks, residuals, gains)
@@ -145,6 +147,12 @@ def fit_effects(
         effects, tuple((a, b, round(float(correlation[a, b]), 3)) for a, b in pairs.tolist())
     )
     return model, np.nan_to_num(np.hstack(residuals)) / sd @ np.linalg.pinv(model.root(), rcond=0.1)
+
+
+def _triangular_root(correlation: np.ndarray) -> np.ndarray:
+    triangle = np.linalg.qr(square_root(correlation), "r")
+    triangle *= np.where(np.diag(triangle) < 0, -1, 1)[:, None]
+    return triangle / np.linalg.norm(triangle, axis=0)
 
 
 def _shape(estimates: np.ndarray, who: np.ndarray) -> Distribution | None:

@@ -185,6 +185,25 @@ def select(
     return terms_of([products[i] for i in kept], coefficients), design[:, kept] @ coefficients
 
 
+def select_log_sd(
+    products: Sequence[Product],
+    design: np.ndarray,
+    residuals: np.ndarray,
+    evidence: np.ndarray | float,
+) -> tuple[tuple[Term, ...], np.ndarray]:
+    """The same for the log of the residuals' SD, relative to their overall one.
+
+    It is a gamma regression of their squares, in which none counts for more than 3 SDs.
+    """
+    squares, shape = residuals**2 / (np.mean(residuals**2) + 1e-300), np.zeros(len(residuals))
+    for _ in range(3):
+        working = shape + ((squares / np.exp(2 * shape)).clip(max=9) - 1) / 2
+        terms, shape = select(products, design, working, evidence, ridge=1.0)
+        if len(terms) == 1:
+            break
+    return terms, shape
+
+
 def with_ridge(gram: np.ndarray, ridge: float) -> np.ndarray:
     """A weak prior on each term, against two large ones that cancel in the source alone."""
     return gram + ridge * np.diag(np.r_[0, np.ones(len(gram) - 2), 0])

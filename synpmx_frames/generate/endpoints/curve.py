@@ -30,7 +30,7 @@ from synpmx_frames.generate.regression import (
     forward_selection,
     predicted,
     rests_on_several,
-    select,
+    select_log_sd,
     terms_of,
     with_ridge,
 )
@@ -304,17 +304,12 @@ def _likeliest_scale(
 def _fit_noise(
     noise: np.ndarray, variables: Variables, who: np.ndarray, weights: _Weights
 ) -> tuple[tuple[Term, ...], _Weights]:
-    """The residual SD may change with the typical value and with time: a gamma regression."""
+    """The residual SD may change with the typical value and with time."""
     ramps = [ramp for name in (TYPICAL, TIME, AFTER_DOSE) for ramp in over(variables, name, who, 5)]
     ramps += [Ramp(DOSED)] * (len(np.unique(who[~variables[DOSED]])) >= MIN_PEOPLE)
     products: list[Product] = [(), *((ramp,) for ramp in ramps)]
-    design, shape = design_of(products, variables, len(noise)), np.zeros(len(noise))
-    squares = noise**2 / (np.mean(noise**2) + 1e-300)
-    for _ in range(3):
-        working = shape + ((squares / np.exp(2 * shape)).clip(max=9) - 1) / 2
-        terms, shape = select(products, design, working, NOISE_EVIDENCE, ridge=1.0)
-        if len(terms) == 1:
-            break
+    design = design_of(products, variables, len(noise))
+    terms, shape = select_log_sd(products, design, noise, NOISE_EVIDENCE)
     return terms, replace(weights, sd=np.exp(shape))
 
 

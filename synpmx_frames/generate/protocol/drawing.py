@@ -53,7 +53,8 @@ def draw_schedule(
     duration = _durations(protocol, planned, rng)
     infusion = ragged.group_max(duration, taken, len(cycle), 0)
     anchors, run = _cycle_times(protocol, owner, cycle, infusion, precision, rng)
-    time = _row_times(protocol, planned, subject, taken, anchors, precision, rng)
+    is_open = ragged.closes(run)[taken]
+    time = _row_times(protocol, planned, subject, taken, anchors, is_open, precision, rng)
 
     is_kept = _is_attended(protocol, planned, subject, taken, last, extra_missing, rng)
     rows = Schedule(
@@ -168,9 +169,11 @@ def _row_times(
     subject: np.ndarray,
     taken: np.ndarray,
     anchors: np.ndarray,
+    is_open: np.ndarray,
     precision: Precision,
     rng: np.random.Generator,
 ) -> np.ndarray:
+    """`is_open` marks the rows of a run's last cycle, which no dose ends."""
     scores = _scores(taken if protocol.stages else subject, protocol.sample_correlation, rng)
     offset, anchor = timing.draw_offsets(
         [row.timing for row in protocol.rows], planned, scores, precision, rng
@@ -180,7 +183,8 @@ def _row_times(
     time = np.where(np.isinf(time), dose + np.abs(offset), time)
     # A sample stays between its two doses: one that overshoots is put back by as much.
     gap = following - dose
-    is_late, is_early = (time > following) & (anchor != 1), (time < dose) & (anchor == 1)
+    is_late = (time > following) & (anchor != 1) & ~is_open
+    is_early = (time < dose) & (anchor == 1)
     if (rows := np.flatnonzero((is_late | is_early) & (gap > 0))).size:
         excess = np.where(is_late, time - following, dose - time)[rows]
         inside = precision.round(

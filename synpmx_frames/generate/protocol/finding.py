@@ -352,6 +352,9 @@ def _in_sequence(records: Records, detail: np.ndarray, least: int) -> FoundProto
         cycle, cycles = _kinds_of_cycle(
             dose_kind, np.searchsorted(stages, turn, "right") - 1, is_last, who, least
         )
+        # With no plan to miss, a row without a value is there to note a change, at its own time.
+        kind = ragged.codes_of(records.kind, side, records.is_blank)
+        place = ragged.codes_of(kind, ragged.nth_of_each(took_place, kind))
 
     planned = ragged.codes_of(cycle[took_place], place)
     is_kept = (cycle[took_place] >= 0) & (holders(records.who, planned) >= least)

@@ -22,11 +22,10 @@ class Records(ragged.Aligned):
     time: np.ndarray
     start: np.ndarray  # of the run: its first dose or, without one, its entry
     opens_cycle: np.ndarray  # a dose or a reset
-    kind: (
-        np.ndarray
-    )  # equal for rows that do the same: a dose by one route, a sample of one endpoint
+    kind: np.ndarray  # equal for doses by one route, and for samples of one endpoint
     replicate: np.ndarray  # counts the rows of one kind at one time
     is_placebo: np.ndarray
+    is_blank: np.ndarray  # a sample's row without a value
     line: np.ndarray  # route and replicate of a dose, else -1
 
 
@@ -62,5 +61,6 @@ def records_of(study: Study, is_scheduled: np.ndarray) -> Records:
         kind,
         replicate,
         is_placebo[row],
+        (events.is_sample & ~events.is_observation)[row],
         line,
     )
