@@ -198,14 +198,24 @@ def fit_curve(
         )
         if step == rounds - ROUNDS:
             noise = residual - np.einsum("ij,ij->i", shapes, variances.modes[group])
-            log_sd, weights = _fit_noise(noise, known, data.who, weights)
+            # A random slope would pass for noise that grows with time, so time comes in afterwards.
+            _, weights = _fit_noise(noise, known, data.who, weights, (TYPICAL,))
             basis, weights, variances = _fit_dependence(
                 residual, known, data.who, first, basis, weights
             )
+            noise, doubt = _less_effects(residual, design_of(basis, known, n), variances, group)
+            log_sd, weights = _fit_noise(
+                np.sqrt(noise**2 + doubt), known, data.who, weights, (TYPICAL, TIME, AFTER_DOSE)
+            )
+            variances = mixed.fit_variances(
+                weights.whitened(residual),
+                weights.whitened(design_of(basis, known, n)),
+                first,
+                variances,
+            )
         shapes = design_of(basis, known, n)
-        noise = residual - np.einsum("ij,ij->i", shapes, variances.modes[group])
+        noise, doubt = _less_effects(residual, shapes, variances, group)
         sd = np.sqrt(variances.sigma2) * weights.sd
-        doubt = np.einsum("ij,ijk,ik->i", shapes, variances.covariances[group], shapes)
         fitted = response - noise
         if step < rounds - 1:
             response = fitted + (limit - fitted).clip(-OUTLYING * sd, OUTLYING * sd)
@@ -301,11 +311,21 @@ def _likeliest_scale(
     return scales[best], residuals[:, best]
 
 
+def _less_effects(
+    residual: np.ndarray, shapes: np.ndarray, variances: mixed.Variances, group: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The residuals less the estimated random effects, and the variance of that estimate."""
+    return (
+        residual - np.einsum("ij,ij->i", shapes, variances.modes[group]),
+        np.einsum("ij,ijk,ik->i", shapes, variances.covariances[group], shapes),
+    )
+
+
 def _fit_noise(
-    noise: np.ndarray, variables: Variables, who: np.ndarray, weights: _Weights
+    noise: np.ndarray, variables: Variables, who: np.ndarray, weights: _Weights, by: tuple[str, ...]
 ) -> tuple[tuple[Term, ...], _Weights]:
     """The residual SD may change with the typical value and with time."""
-    ramps = [ramp for name in (TYPICAL, TIME, AFTER_DOSE) for ramp in over(variables, name, who, 5)]
+    ramps = [ramp for name in by for ramp in over(variables, name, who, 5)]
     ramps += [Ramp(DOSED)] * (len(np.unique(who[~variables[DOSED]])) >= MIN_PEOPLE)
     products: list[Product] = [(), *((ramp,) for ramp in ramps)]
     design = design_of(products, variables, len(noise))

@@ -20,7 +20,7 @@ from synpmx_frames.generate.protocol import timing
 from synpmx_frames.generate.protocol.cells import usual_cells
 from synpmx_frames.generate.protocol.cycles import with_weights
 from synpmx_frames.generate.protocol.finding import FoundProtocol
-from synpmx_frames.generate.protocol.plan import Cycle, PlannedRow, Protocol, Timing
+from synpmx_frames.generate.protocol.plan import Cycle, PlannedRow, Protocol
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, people_in
 from synpmx_frames.table import ragged
 from synpmx_frames.table.study import Study
@@ -72,7 +72,7 @@ def fit_protocol(
     blank = _pooled(
         np.bincount(planned, is_blank, n_rows), np.bincount(planned, minlength=n_rows), kind
     )
-    is_censored = _is_cut_short(layout, cycles, timings, follow_up)
+    is_censored = _is_cut_short(layout, follow_up)
     columns: dict[str, Any] = {
         "cycle": layout.cycle,
         "people": people_in(planned, n_rows, who),
@@ -183,30 +183,34 @@ def _course_intervals(study: Study, layout: FoundProtocol) -> np.ndarray:
     )
 
 
-def _is_cut_short(
-    layout: FoundProtocol,
-    cycles: tuple[Cycle, ...],
-    timings: list[Timing | None],
-    follow_up: np.ndarray,
-) -> np.ndarray:
-    """Whether follow-up ended before the subject's next row was due."""
+def _is_cut_short(layout: FoundProtocol, follow_up: np.ndarray) -> np.ndarray:
+    """Whether follow-up ended before the subject had left.
+
+    Someone who is absent from the last visits that were due either left, or only missed them. They
+    are put down to each in proportion to its likelihood.
+    """
     records, n = layout.records, len(layout.subjects)
     if np.isinf(follow_up).all() or not len(records.row):
         return np.zeros(n, bool)
-    subject = np.searchsorted(layout.subjects, records.subject)
-    # The longest usual wait, from each planned row, for a row at a later time.
-    closes = ragged.closes(records.run) | ragged.closes(records.time)
-    wait = ragged.gaps(records.time[closes], records.run[closes])[1]
-    is_known, planned = np.isfinite(wait), layout.planned[closes]
+    visits = np.flatnonzero(ragged.closes(records.run) | ragged.closes(records.time))
+    time, planned = records.time[visits], layout.planned[visits]
+    wait = ragged.gaps(time, records.run[visits])[1]
+    if not (is_known := np.isfinite(wait)).any():
+        return np.isfinite(follow_up[layout.subjects])
     usual = ragged.group_median(wait[is_known], planned[is_known], len(layout.cycle))
-    overall = np.median(wait[is_known]) if is_known.any() else np.inf
-    due = records.time[closes] + np.nan_to_num(usual, nan=overall)[planned] * (
-        1 if layout.on_grid else 1.2
+    usual = np.nan_to_num(usual, nan=np.median(wait[is_known]))[planned]
+    missing = np.mean((wait > 1.5 * usual)[is_known])
+
+    subject = np.searchsorted(layout.subjects, records.subject[visits])
+    last = ragged.group_max(np.arange(len(visits)), subject, n, -1).astype(int)
+    ahead = follow_up[layout.subjects] - ragged.pick(time, last, 0)
+    # Off a grid, a visit is not overdue until a fifth of the usual wait has passed.
+    absences = (np.ceil(ahead / ragged.pick(usual, last, 1) - 0.2 * (not layout.on_grid)) - 1).clip(
+        0
     )
-    due = ragged.pick(
-        due, ragged.group_max(np.arange(len(due)), subject[closes], n, -1).astype(int), np.inf
-    )
-    return np.isfinite(follow_up[layout.subjects]) & (follow_up[layout.subjects] <= due)
+    leaving, stayed = np.count_nonzero(absences) / len(visits), missing**absences
+    left = leaving * (1 - stayed) / (1 - missing)
+    return ragged.evenly_spread(n) * (stayed + left) < stayed
 
 
 def _attendance(
