@@ -75,7 +75,11 @@ def fit_model(source: Study, floor: int, arms_known: np.ndarray | None = None) -
     )
     line = timeline_of(study, records.row, records.start, design.arm, design.labels)
 
-    measured = [name for name in changing if is_series(study, name, line, records)]
+    # Series are drawn given the doses, so what sets the doses cannot be one.
+    bases = {study.roles.dose_covariate, *(rule.covariate for rule in design.rules)}
+    measured = [
+        name for name in changing if name not in bases and is_series(study, name, line, records)
+    ]
     table = _subject_table(study, design, measured)
     categorical = [name for name in table if name in study.data and study.is_categorical(name)]
     covariates, traits = fit_covariates(pl.DataFrame(table), categorical, design.arm, person, floor)

@@ -149,8 +149,4 @@ def is_series(study: Study, name: str, line: Timeline, records: Records) -> bool
     ):
         return False
     is_countable = column.dtype.is_numeric() or column.n_unique() <= 30
-    return name == study.roles.tad or (
-        is_countable
-        and name != study.roles.dose_covariate
-        and changes_often(column, line, is_label)
-    )
+    return name == study.roles.tad or (is_countable and changes_often(column, line, is_label))

@@ -101,7 +101,7 @@ class RuleSearch:
         match = self._explain(y, inputs, y.rows[has_value[y.rows]])
         if match and match.is_loose and not is_final:
             return False
-        if match and not _sets_doses(y):
+        if match and not _sets_doses(y, match.rule):
             y.make(match.rule, filler=filler)
             self._find_gaps(y, match.rule, has_value)
         elif not has_value[y.rows].all() and not (y.step and y.step.filled):
@@ -292,12 +292,15 @@ def _sporadic(sheet: Sheet, has_value: np.ndarray, rows: np.ndarray) -> Sporadic
     return Sporadic(shares=tuple(zip(kinds["kind"], shares, strict=True)))
 
 
-def _sets_doses(y: Column) -> bool:
-    """Whether doses are in proportion to it. The generator must then draw it, even if it is BSA."""
+def _sets_doses(y: Column, rule: ColumnRule) -> bool:
+    """Whether first doses are in proportion to it. It must then be drawn, even if it is BSA."""
     sheet = y.sheet
-    if not (sheet.rows.roles.amt and y.is_number and y.is_fixed) or y.is_label or y.is_date:
+    if not (sheet.rows.roles.amt and y.is_number) or y.is_label or y.is_date:
         return False
-    rows = y.filled_rows[ragged.first_of_each(y.codes[y.filled_rows])]
+    if not y.is_fixed and any(sheet[x].is_history or x in sheet.structural for x in rule.inputs):
+        return False  # it follows the doses, as a cumulative dose does
+    rows = y.filled_rows[ragged.first_of_each(sheet.rows.subject[y.filled_rows])]
+    rows = rows[ragged.first_of_each(y.codes[rows])]
     dose = sheet.history("first dose").x[rows]
     size, dose = (values[(dose > 0) & (y.x[rows] > 0)] for values in (y.x[rows], dose))
     if len(size) < 5 or np.allclose(size, dose):

@@ -1,0 +1,70 @@
+"""Records that follow no plan closely keep their times and their lengths."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from synpmx_frames.generate.distribution import Distribution, constant
+from synpmx_frames.generate.precision import Precision
+from synpmx_frames.generate.protocol.drawing import draw_schedule
+from synpmx_frames.generate.protocol.plan import Cycle, PlannedRow, Protocol, Timing
+
+col = pl.col
+
+
+def table_of(rows):
+    return pl.DataFrame(rows, ["ID", "TIME", "EVID", "AMT", "DV"], orient="row").sort("ID", "TIME")
+
+
+def after_dose(table):
+    last_dose = pl.when(EVID=1).then("TIME").forward_fill().over("ID")
+    return table.with_columns(TAD=col("TIME") - last_dose).filter(EVID=0)
+
+
+@pytest.mark.parametrize(("stay", "latest"), [(-8.0, 40), (np.inf, 21)])
+def test_a_sample_is_held_before_the_next_dose_only_if_that_is_given(stay, latest):
+    at_once, spread = Timing(constant(0)), Distribution(quantiles=(10.0, 40.0), bounds=(10.0, 40.0))
+    protocol = Protocol(
+        people=40,
+        cycles=(Cycle(next=Timing(constant(21))), Cycle()),
+        rows=(
+            PlannedRow(0, {}, 40, at_once, line=0),
+            PlannedRow(0, {}, 40, Timing(spread), visit=0, may_end=True),
+            PlannedRow(1, {}, 4, at_once, line=0),
+        ),
+        length=constant(1),
+    )
+    rng = np.random.default_rng(1)
+    rows = draw_schedule(protocol, np.full(2000, stay), np.zeros(3), Precision(1, 0.1), 0, rng)
+    assert rows.time[rows.planned == 1].max() == pytest.approx(latest, abs=1)
+
+
+def test_a_row_that_only_notes_a_change_lends_its_time_to_no_sample():
+    rng, rows = np.random.default_rng(2), []
+    for i in range(120):
+        time = 0.0
+        for _ in range(rng.integers(1, 9)):
+            rows.append((i, time, 1, 200.0, None))
+            if rng.random() < 0.4:
+                rows.append((i, time + round(rng.uniform(1, 9), 1), 0, 0.0, rng.lognormal()))
+            if rng.random() < 0.3:
+                rows.append((i, time + round(rng.uniform(200, 300), 1), 0, 0.0, None))
+            time += round(rng.uniform(310, 600))
+    made = after_dose(table_of(rows).pmx.avatar(seed=1))
+    assert made.drop_nulls("DV")["TAD"].max() < 30
+    assert made.filter(col("DV").is_null())["TAD"].min() > 150
+
+
+def test_missing_the_last_visit_before_an_event_is_not_leaving():
+    rng, rows = np.random.default_rng(3), []
+    for i in range(400):
+        end = round(min(rng.exponential(500) + 1, rng.uniform(600, 700)))
+        visits = [day for day in range(0, end, 50) if not day or rng.random() > 0.25]
+        rows += [(i, day, "marker", round(rng.normal(50, 5), 1)) for day in visits]
+        rows.append((i, end, "death", float(end < 600)))
+    source = pl.DataFrame(rows, ["ID", "TIME", "DVID", "DV"], orient="row")
+    rates = [
+        len(table.filter(DVID="marker")) / table.filter(DVID="death")["TIME"].sum()
+        for table in (source, source.pmx.avatar(2000, seed=1))
+    ]
+    assert rates[1] == pytest.approx(rates[0], rel=0.05)
