@@ -105,7 +105,7 @@ def fit_effects(
             @ omega
         )
         unshrunk = modes @ gain
-        needed = np.where(rests_on_several(design[rows], np.arange(len(rows))), evidence, np.inf)
+        needed = np.where(rests_on_several(design[rows], person[rows]), evidence, np.inf)
         # An effect that the samples barely show would get the terms of those that they do.
         is_shown = modes.var(axis=0) > SHOWN * np.diag(omega)
         fits = [

@@ -17,9 +17,11 @@ import numpy as np
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.ranges import NonNegative
 from synpmx_frames.generate.sharing import MIN_PEOPLE
+from synpmx_frames.table import ragged
 
 Variables = Mapping[str, np.ndarray]
 MAX_TERMS = 30
+NEAR_ROWS = 200  # on each side of a knot, among which its three people are sought
 
 
 class Lazy(dict[str, np.ndarray]):
@@ -113,6 +115,8 @@ def knots_of(values: np.ndarray, who: np.ndarray, count: int) -> list[float]:
     distinct, places = np.unique(ordered), np.linspace(0, 1, count)
     by_rank = np.sort(np.append(ordered, distinct.repeat(len(ordered) // len(distinct))))
     knots = by_rank[(places * (len(by_rank) - 1)).astype(int)]
+    real, people = values[order], who[order]
+    knots = np.array([_mean_of_nearest(knot, real, people) for knot in np.unique(knots)])
     is_narrow = np.ptp(knots) < 0.2 * np.abs(knots).max()
     return sorted(set(stored(knots, 3 if is_narrow else 2)))
 
@@ -123,8 +127,12 @@ def ramps_over(variable: str, knots: Sequence[float], *, steps: bool = False) ->
     return ramps + [Ramp(variable, *pair) for pair in pairwise(knots[1:])] * steps
 
 
-def rests_on_several(design: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
-    """Per column, whether several subjects are above its middle and several below."""
+def rests_on_several(design: np.ndarray, who: np.ndarray) -> np.ndarray:
+    """Per column, whether several people are above its middle and several below."""
+    if (np.diff(who) < 0).any():
+        order = np.argsort(who, kind="stable")
+        design, who = design[order], who[order]
+    first_rows = np.flatnonzero(ragged.opens(who))
     highest = np.maximum.reduceat(design, first_rows)
     lowest = np.minimum.reduceat(design, first_rows)
     middle = (highest.max(axis=0) + lowest.min(axis=0)) / 2
@@ -231,6 +239,15 @@ def _sweep(matrix: np.ndarray, k: int, is_reversed: bool) -> None:
     matrix -= np.outer(column, column / pivot)
     matrix[k, :] = matrix[:, k] = column / pivot * (-1 if is_reversed else 1)
     matrix[k, k] = -1 / pivot
+
+
+def _mean_of_nearest(knot: float, ordered: np.ndarray, people: np.ndarray) -> float:
+    """Of the three people nearest to it, so that a knot is a value only if they share it."""
+    at = int(np.searchsorted(ordered, knot))
+    near = slice(max(at - NEAR_ROWS, 0), at + NEAR_ROWS)
+    order = np.argsort(np.abs(ordered[near] - knot), kind="stable")
+    firsts = np.sort(np.unique(people[near][order], return_index=True)[1])
+    return float(ordered[near][order[firsts[:MIN_PEOPLE]]].mean())
 
 
 def _reached_by_several(people: np.ndarray) -> int:

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 import synpmx_frames as spx
 from synpmx_frames.generate.blend import donor_weights, nearest_donors
 from synpmx_frames.generate.disclosure.gate import value_prints
-from synpmx_frames.generate.precision import precision_of, significant
+from synpmx_frames.generate.precision import precision_of, significant, stored
+from synpmx_frames.generate.regression import knots_of
 from synpmx_frames.table.frames import to_polars
 
 MARKER = "zq-marker-that-is-long"
@@ -199,3 +200,9 @@ def test_one_tiny_value_adds_no_noise_to_the_others():
     values = np.append(significant(3).round(np.geomspace(0.01, 9e4, 200)), 1.23e-25)
     drawn = precision_of(values).round(np.geomspace(0.02, 8e4, 500))
     assert drawn.tolist() == [float(f"{value:.3g}") for value in drawn]
+
+
+def test_a_knot_is_nobodys_value_unless_three_people_share_it():
+    days = 3.0 ** np.arange(13)
+    assert not set(knots_of(days, np.arange(13), 5)) & set(stored(days, 2))
+    assert knots_of(np.repeat([1.0, 2, 4], 3), np.tile(np.arange(3), 3), 3) == [1, 2, 4]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.disclosure.extremes import cap_of
+from synpmx_frames.generate.disclosure.extremes import cap_of, drawn_in, plausible_range
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.table import ragged
 
@@ -36,6 +36,15 @@ class Rough:
 
     def bounded(self, scores: np.ndarray) -> np.ndarray:
         return self.at(scores).clip(*self.limits)
+
+
+def with_bounds(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, tuple[float, float]]:
+    """The values to fit and the bounds to draw within, however many people have them."""
+    if len(np.unique(who)) < ENOUGH_PEOPLE:
+        values = with_rough_levels(values, who)
+        return values, rough_range(values)
+    values = drawn_in(values, who)
+    return values, plausible_range(values, who)
 
 
 def rough(values: np.ndarray, who: np.ndarray) -> Rough:

@@ -18,7 +18,7 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.study import Study
 
 MAX_OFF_GRID = 0.2  # with more of its rows held by few, a nominal time is not a grid
-EXTREME_DOSE = 2.0  # times the limit that the next highest people set
+EXTREME_DOSE = 2.0  # times the limit that the next people set
 SAME_INTERVAL = 1.3  # fold: a rare II this near a shared one is taken for it
 
 
@@ -88,12 +88,20 @@ def route_sets(study: Study) -> np.ndarray:
 
 
 def _has_extreme_dose(study: Study) -> np.ndarray:
-    """Per subject: whether a dose of theirs is far above what anyone else gets by that route."""
+    """Per subject: whether their dosing is far from anyone else's by that route.
+
+    That is a dose far larger or an infusion far longer, or having only far smaller doses.
+    """
     events, route = study.events, routes(study)
     is_extreme, dosed = np.zeros(events.n_subjects, bool), np.flatnonzero(events.amount > 0)
     for own in ragged.members(route[dosed], route.max(initial=-1) + 1):
-        amount, subject = events.amount[dosed[own]], events.subject[dosed[own]]
-        is_extreme[subject[amount > EXTREME_DOSE * drawn_in(amount, study.people[subject])]] = True
+        amount, duration, subject = (
+            values[dosed[own]] for values in (events.amount, events.duration, events.subject)
+        )
+        largest = ragged.group_max(amount, subject, events.n_subjects)[subject]
+        for size in (amount, 1 / largest, np.nan_to_num(duration, posinf=0)):
+            limit = EXTREME_DOSE * drawn_in(size, study.people[subject])
+            is_extreme[subject[size > limit]] = True
     return is_extreme
 
 

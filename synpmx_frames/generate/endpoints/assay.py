@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
-from synpmx_frames.generate.disclosure.few import ENOUGH_PEOPLE, rough_range, with_rough_levels
+from synpmx_frames.generate.disclosure.few import with_bounds
 from synpmx_frames.generate.distribution import folded, stands_out
 from synpmx_frames.generate.precision import Precision, origin_of, precision_of, stored
 from synpmx_frames.generate.sharing import MIN_PEOPLE, commonest, holders
@@ -142,12 +141,7 @@ def fit_assay(
 
 def _screened(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, list[float]]:
     """The values that the model is fitted to, and the bounds of those that it draws."""
-    if len(np.unique(who)) < ENOUGH_PEOPLE:
-        values = with_rough_levels(values, who)
-        bounds = rough_range(values)
-    else:
-        values = drawn_in(values, who)
-        bounds = plausible_range(values, who)
+    values, bounds = with_bounds(values, who)
     origin = origin_of(values)
     return values, [origin + bound for bound in stored(np.array(bounds) - origin)]
 

@@ -151,7 +151,7 @@ def fit_curve(
     )
     few = some_subjects(data.subject)
     design = design_of(products, at_rows(variables, few), len(few))
-    is_usable = rests_on_several(design, np.flatnonzero(ragged.opens(data.subject[few])))
+    is_usable = rests_on_several(design, data.who[few])
     is_usable[0] = True
     products, design = (
         [p for p, usable in zip(products, is_usable, strict=True) if usable],

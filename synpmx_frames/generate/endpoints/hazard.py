@@ -147,7 +147,7 @@ def fit_hazard(
         ]
     products: list[Product] = [(), *((ramp,) for ramp in ramps)]
     design = design_of(products, variables, n)
-    is_usable = rests_on_several(design, np.flatnonzero(ragged.opens(spells.subject)))
+    is_usable = rests_on_several(design, who)
     is_arm = np.array([bool(p) and p[0].variable.startswith("(arm)") for p in products])
     evidence = np.where(
         is_usable,

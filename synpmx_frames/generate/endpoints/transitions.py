@@ -106,7 +106,8 @@ def fit_transitions(
     moves = (np.bincount(move.ravel(), counts[:-1].ravel()) > 0) * 1.0
     few = some_subjects(subject)
     design = design_of(products, at_rows(variables, few), len(few))
-    is_usable = rests_on_several(design, few_first := np.flatnonzero(ragged.opens(subject[few])))
+    few_first = np.flatnonzero(ragged.opens(subject[few]))
+    is_usable = rests_on_several(design, who[few])
     is_usable[0] = True
     products, design = (
         [p for p, usable in zip(products, is_usable, strict=True) if usable],

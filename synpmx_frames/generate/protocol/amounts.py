@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.errors import RoleError
-from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
+from synpmx_frames.generate.disclosure.few import with_bounds
 from synpmx_frames.generate.precision import UNROUNDED, Precision, precision_of, significant, stored
 from synpmx_frames.generate.protocol.records import Records
 from synpmx_frames.generate.ranges import Positive
@@ -80,10 +80,10 @@ def fit_amounts(
             is_rate = bool(1e-9 < np.log(rate[own]).std() < np.log(amount[own]).std() - 1e-9)
         size = (rate if is_rate else amount)[own]
         own, size = own[size > 0], size[size > 0]
-        if not len(own):
+        who = records.who[own]
+        if len(np.unique(who)) < max(floor, 2):  # no planned row will give it
             rules.append(DoseRule(route, Precision(0, 1.0), (1.0,)))
             continue
-        who = records.who[own]
         covariate, follows, basis = _basis(study, records[own], size)
         units = _evened(size / basis) if covariate else UNROUNDED.round(size)
         is_shared = holders(who, units) >= max(floor, min(MIN_PEOPLE, len(np.unique(who)) // 4))
@@ -93,10 +93,10 @@ def fit_amounts(
         ):
             steps[own], bounds = nearest_of(np.log(units), np.log(levels)), (0.0, len(levels) - 1.0)
         else:
-            steps[own], levels = np.log(drawn_in(size / basis, who)), levels[:0]
-            low, high = np.log(plausible_range(np.exp(steps[own]), who)).round(2).tolist()
-            bounds = low, high
-        usual = stored(np.median(basis, keepdims=True), 2)[0]
+            units, limits = with_bounds(size / basis, who)
+            low, high = np.log(limits).round(2).tolist()
+            steps[own], levels, bounds = np.log(units), levels[:0], (low, high)
+        usual = stored(np.mean(with_bounds(basis, who)[0], keepdims=True), 2)[0]
         rules.append(
             DoseRule(
                 route,
