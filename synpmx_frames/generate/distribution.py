@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -84,6 +84,22 @@ class Distribution:
         self, n: int, rng: np.random.Generator, precision: Precision | None = None
     ) -> np.ndarray:
         return self.at(rng.standard_normal(n), precision)
+
+    def with_drawn_error(self, error: float, rng: np.random.Generator) -> Distribution:
+        """Moved by a draw from its uncertainty. `error` is the standard error of a mean, in SDs."""
+        shares, quantiles = np.array(self.shares), np.array(self.quantiles)
+        if len(shares) + bool(self.quantiles) > 1 and self.levels:
+            weights = np.append(shares, (1 - shares.sum()) * bool(self.quantiles)).clip(1e-9)
+            weights *= np.exp(
+                (error / np.sqrt(weights)).clip(max=1) * rng.normal(size=len(weights))
+            )
+            shares = weights[:-1] / weights.sum()
+        if len(quantiles) > 1:
+            knots = np.log(quantiles) if self.is_log else quantiles
+            slopes = np.gradient(knots, 2 * OUTERMOST / (len(knots) - 1))
+            knots = np.sort(knots + slopes * error * rng.standard_normal())
+            quantiles = np.exp(knots) if self.is_log else knots
+        return replace(self, shares=tuple(shares.tolist()), quantiles=tuple(quantiles.tolist()))
 
     @cached_property
     def _starts(self) -> np.ndarray:

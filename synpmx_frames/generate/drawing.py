@@ -73,6 +73,7 @@ def draw_study(
     subjects = Subjects(arm, covariates, traits, effects, shifts, scores[:, -1])
     model = replace(
         model,
+        protocols=tuple(own.with_drawn_errors(uncertainty, for_terms) for own in model.protocols),
         series=tuple(series.with_drawn_errors(uncertainty, for_terms) for series in model.series),
         outcomes=tuple(
             outcome.with_drawn_errors(uncertainty, for_terms) for outcome in model.outcomes

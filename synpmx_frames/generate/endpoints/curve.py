@@ -349,7 +349,21 @@ def _fit_dependence(
         shapes = weights.whitened(design_of(basis, variables, len(residual)))
         return mixed.fit_variances(weights.whitened(residual), shapes, first, start)
 
+    def with_serial(
+        basis: list[Product], best: mixed.Variances
+    ) -> tuple[float, list[Product], _Weights, mixed.Variances]:
+        kept = weights
+        for correlation in SERIAL_CORRELATIONS:
+            tried = replace(weights, correlation=correlation)
+            serial = fitted(basis, tried, best)
+            if serial.deviance + tried.log_volume > best.deviance + kept.log_volume - 1:
+                break
+            kept, best = tried, serial
+        charge = EFFECT_EVIDENCE * len(basis) * (len(basis) + 1) / 2
+        return best.deviance + kept.log_volume + charge, basis, kept, best
+
     best = fitted(basis, weights, None)
+    models = [(basis, best)]
     times = over(variables, TIME, who, 4)
     for ramp in [*times[:1], *over(variables, TYPICAL, who, 2), *times[:0:-1]] if basis else ():
         if len(residual) < (len(basis) + 1) * len(first) or len(basis) == MAX_EFFECTS:
@@ -357,13 +371,14 @@ def _fit_dependence(
         larger = fitted([*basis, (ramp,)], weights, best)
         if best.deviance - larger.deviance > EFFECT_EVIDENCE * (len(basis) + 1):
             basis, best = [*basis, (ramp,)], larger
-    for correlation in SERIAL_CORRELATIONS:
-        tried = replace(weights, correlation=correlation)
-        serial = fitted(basis, tried, best)
-        if serial.deviance + tried.log_volume > best.deviance + weights.log_volume - 1:
+            models.append((basis, best))
+    # Serial noise alone looks like further effects, so the last ones go again if it does as well.
+    chosen = with_serial(*models.pop())
+    while models and chosen[2].correlation:
+        if (smaller := with_serial(*models.pop()))[0] > chosen[0]:
             break
-        weights, best = tried, serial
-    return basis, weights, best
+        chosen = smaller
+    return chosen[1:]
 
 
 def _beyond(

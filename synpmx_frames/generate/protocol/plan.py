@@ -7,7 +7,7 @@ dosing is individual, each cycle is drawn given the one before.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -122,6 +122,32 @@ class Protocol:
     @cached_property
     def cycle(self) -> Fields:
         return Fields(self.cycles)
+
+    def with_drawn_errors(self, scale: float, rng: np.random.Generator) -> Protocol:
+        """Times and attendance moved by `scale` standard errors. What everyone keeps stays."""
+        from scipy.special import ndtr, ndtri
+
+        def timing(own: Timing | None, people: int) -> Timing | None:
+            if not own or own.offset.is_constant:
+                return own
+            return replace(own, offset=own.offset.with_drawn_error(scale / np.sqrt(people), rng))
+
+        def chances(shares: np.ndarray, group: np.ndarray) -> list[float]:
+            shifts = rng.standard_normal(group.max(initial=0) + 1)[group]
+            return ndtr(ndtri(shares) + scale / np.sqrt(self.people) * shifts).tolist()
+
+        plan, visit = self.row, self.row.visit + 1
+        rows = (
+            replace(row, timing=timing(row.timing, row.people), attendance=comes, collected=gives)
+            for row, comes, gives in zip(
+                self.rows,
+                chances(plan.attendance, visit),
+                chances(plan.collected, visit),
+                strict=True,
+            )
+        )
+        cycles = (replace(cycle, next=timing(cycle.next, self.people)) for cycle in self.cycles)
+        return replace(self, rows=tuple(rows), cycles=tuple(cycles))
 
     @property
     def leaving_rows(self) -> np.ndarray:

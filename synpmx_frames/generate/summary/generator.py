@@ -41,7 +41,7 @@ from synpmx_frames.threads import single_threaded
 
 # A summary is made to leave the locked environment, so its tables give up more accuracy than
 # avatars do: each run moves the parameters by this many standard errors.
-UNCERTAINTY = 1.9
+UNCERTAINTY = 2.3
 TRIAL_ROWS = 20_000  # at most, in the run that tests a file as it is opened
 # What a damaged file can make the draw raise. A sound one raises none of them.
 DAMAGE = (
