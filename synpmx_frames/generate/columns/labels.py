@@ -26,6 +26,10 @@ WITH_MONTH = (  # 2021-05, 03MAY21 or May 2021
     r"(?i)\b(19|20)\d\d[-/](0[1-9]|1[0-2])\b"
     r"|(\b|\d)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[-/ ]?\d\d"
 )
+WHOLE_DATE = (  # 2021-05-03, 3/5/2021, 03MAY2021 or May 3, 2021; a study's 2021-05-003 is none
+    r"(?i)\b(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)"
+    r"|\b(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ]?MONTH[- ]?|MONTH \d\d?, )(19|20)\d\d\b"
+).replace("MONTH", "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
 NUMBER = r"(?:\B-)?\d+\.?\d*(?:e[-+]\d+)?"
 TITLE = r"(?i)^(dr|prof|mr|mrs|ms)\.? \p{L}"
 WORD = r"(?:^|\s)\p{L}{2}"
@@ -71,7 +75,7 @@ def replace_labels(
             for twin in dict.fromkeys([variable, *twins]):
                 sheet.variables[twin.name] = replace(twin, **stand_ins)
     texts = [v for v in sheet.others if v.is_text and v.labels == "real" and v.name not in strata]
-    remarks = {v: is_remark for v in texts if (is_remark := _remarks_of_two(v)).any()}
+    remarks = {v: own for v in texts if (own := _remarks_of_two(v) | _dated_cells(v)).any()}
     for variable, is_remark in remarks.items():
         text = variable.series.set(is_remark, PLACEHOLDER)
         sheet.variables[variable.name] = replace(variable, series=text)
@@ -98,6 +102,13 @@ def _remarks_of_two(variable: Column) -> pl.Series:
     if names.is_verbatim(name) or not is_of_two.any():
         return is_of_two
     return is_of_two & (text.str.count_matches(WORD) >= WORDS_IN_A_REMARK)
+
+
+def _dated_cells(variable: Column) -> pl.Series:
+    """A visit's name may leave, but not one such as "Unscheduled 2021-05-03"."""
+    levels = variable.series.unique().drop_nulls()
+    dated = levels.filter(levels.str.contains(WHOLE_DATE))
+    return variable.series.is_in(dated.implode()).fill_null(False)
 
 
 def _is_coded_term(variable: Column) -> bool:

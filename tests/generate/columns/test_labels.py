@@ -320,3 +320,15 @@ def test_the_words_for_a_race_or_a_stratum_of_two_are_no_free_text(make):
     )
     syn = to_polars(make(source).pmx.with_roles(strata="PANEL").pmx.avatar(400, seed=1))
     assert "text withheld" not in syn["RACE"] and set(syn["PANEL"]) == set(source["PANEL"])
+
+
+@pytest.mark.parametrize("day", ["2021-05-03", "03MAY2021", "3/5/2021", "May 3, 2021"])
+def test_a_date_inside_a_visits_name_stays_behind(day):
+    visit = pl.when((ID <= 6) & (TIME.max() == TIME)).then(pl.lit(f"Unscheduled {day}"))
+    source = visits(24).with_columns(
+        VISIT=visit.otherwise(pl.format("Hour {}", TIME)), STUDYID=pl.lit("2021-05-003")
+    )
+    made = source.pmx.avatar(seed=1)
+    assert not made["VISIT"].str.contains("2021").any()
+    assert made["VISIT"].str.starts_with("Hour").mean() > 0.8
+    assert set(made["STUDYID"]) == {"2021-05-003"}

@@ -38,7 +38,8 @@ def test_a_curve_keeps_its_shape_its_random_effect_and_its_serial_noise(make):
     values = by_visit(made)
     fall = values.mean(axis=0) - values[:, 0].mean()
     assert values[:, 0].mean() == pytest.approx(100, abs=4)
-    assert fall == pytest.approx(-2 * np.arange(21).clip(max=10), abs=1.5)
+    errors = np.abs(fall + 2 * np.arange(21).clip(max=10))
+    assert errors.mean() < 0.7 and errors.max() < 2  # the corner lies between two knots
     assert values.std(axis=0).mean() == pytest.approx(np.hypot(10, 4), rel=0.2)
     values = values - values.mean(axis=0)
     for lag in (1, 3, 10):  # half the variance of a change is 4² · (1 - 0.7^lag)
