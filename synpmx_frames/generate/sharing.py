@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-import pandas as pd
 
 from synpmx_frames.table.digest import mix
-from synpmx_frames.table.ragged import codes_of, first_rows, pick
+from synpmx_frames.table.ragged import first_of_each, first_rows, keys_of, pick
 
 COMPARED_DECIMALS = 6
 MIN_PEOPLE = 3  # behind any stored number: of two, either could work out the other's value
@@ -16,10 +15,9 @@ def holders(person: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     """Per element, the number of people who have its combination of values."""
     if not len(person):
         return np.zeros(0, int)
-    if (person[1:] > person[:-1]).all():
-        return np.bincount(codes := codes_of(*columns))[codes]
-    codes, n_people = codes_of(*columns), int(person.max()) + 1
-    return np.bincount(pd.unique(codes * n_people + person) // n_people)[codes]
+    keys = keys_of(*columns)[0]
+    is_each_once = (person[1:] > person[:-1]).all()
+    return np.bincount(keys if is_each_once else keys[first_of_each(person, keys)])[keys]
 
 
 def commonest(
@@ -33,9 +31,7 @@ def commonest(
 
 
 def people_in(group: np.ndarray, n_groups: int, who: np.ndarray) -> np.ndarray:
-    people = np.zeros(n_groups, int)
-    people[group] = holders(who, group)
-    return people
+    return np.bincount(group[first_of_each(who, group)], minlength=n_groups)
 
 
 def fingerprints(group: np.ndarray, n_groups: int, *columns: np.ndarray) -> np.ndarray:

@@ -28,10 +28,20 @@ def numbers(column: pl.Series) -> pl.Series:
     )
 
 
+def floats(column: pl.Series) -> np.ndarray:
+    """The same as an array, with NaN for null."""
+    is_plain = column.dtype in (pl.Float64, pl.Int64)
+    return (column if is_plain else numbers(column)).to_numpy().astype(float, copy=False)
+
+
+def finite_floats(column: pl.Series) -> np.ndarray:
+    """With NaN for infinity too."""
+    is_infinite = np.isinf(values := floats(column))
+    return np.where(is_infinite, np.nan, values) if is_infinite.any() else values
+
+
 def finite_numbers(column: pl.Series) -> pl.Series:
-    """The same, with null for infinity too."""
-    values = numbers(column).to_numpy()
-    return pl.Series(column.name, np.where(np.isinf(values), np.nan, values), nan_to_null=True)
+    return pl.Series(column.name, finite_floats(column), nan_to_null=True)
 
 
 def without_nan(column: pl.Series) -> pl.Series:
@@ -103,7 +113,8 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def labels(column: pl.Series) -> pl.Series:
     """Values as level names; missing is a level too."""
-    return as_text(column).fill_null(MISSING_LABEL)
+    text = as_text(column)
+    return text.fill_null(MISSING_LABEL) if text.has_nulls() else text
 
 
 def label_of(level: Any) -> str:

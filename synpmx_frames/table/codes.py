@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
-from synpmx_frames.table import frames
+from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.cells import as_text
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
@@ -20,10 +21,12 @@ MAX_STORED_LABELS = 100
 
 def label_codes(column: pl.Series, ids: pl.Series) -> dict[str, int]:
     """1, 2, ... in sorted order, and then the rare labels from the commonest down."""
-    holders = pl.DataFrame({"label": as_text(column), "id": ids}).drop_nulls("label").unique()
-    counts = holders.group_by("label").agg(n=pl.len().clip(upper_bound=COMMON_FROM))
-    ordered = counts.sort("n", "label", descending=[True, False])["label"]
-    return {label: code for code, label in enumerate(ordered, 1)}
+    text = as_text(column)
+    codes = ragged.codes_of(text)
+    counts = np.bincount(codes[ragged.first_of_each(ids, codes)]).clip(max=COMMON_FROM)
+    held = zip(-counts, text[ragged.first_of_each(codes)], strict=True)
+    ordered = sorted(pair for pair in held if pair[1] is not None)
+    return {label: code for code, (_, label) in enumerate(ordered, 1)}
 
 
 def described_like(metadata: Metadata, source: Frame, synthetic: Frame) -> Metadata:
@@ -36,11 +39,11 @@ def described_like(metadata: Metadata, source: Frame, synthetic: Frame) -> Metad
     shared = [name for name in frames.column_names(source) if name in columns]
     codes = {}
     if id_column in shared:
-        ids = frames.read_column(source, id_column)
-        for column in frames.to_polars(synthetic, shared).select(pl.col(pl.String)):
-            labels = column.drop_nulls().unique()
+        for column in frames.text_columns(synthetic, shared):
+            labels = column.unique().drop_nulls()
             if column.name != id_column and len(labels) <= MAX_STORED_LABELS:
                 cells = frames.read_column(source, column.name)
+                ids = frames.read_column(source, id_column)
                 key = described.codes.get(column.name) or label_codes(cells, ids)
                 if kept := {label: key[label] for label in labels.sort() if label in key}:
                     codes[column.name] = kept

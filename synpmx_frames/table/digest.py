@@ -7,7 +7,8 @@ from hashlib import blake2b
 import numpy as np
 import polars as pl
 
-from synpmx_frames.table.cells import numbers
+from synpmx_frames.table.cells import floats
+from synpmx_frames.table.ragged import codes_of, is_new
 
 MISSING_BITS = np.uint64(0x7FF8_0000_0000_0001)
 
@@ -37,7 +38,7 @@ def mix(bits: np.ndarray) -> np.ndarray:
 
 def _bits(column: pl.Series) -> np.ndarray:
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        values = numbers(column).to_numpy() + 0.0  # adding zero makes -0.0 and 0.0 one value
+        values = floats(column) + 0.0  # adding zero makes -0.0 and 0.0 one value
         return np.where(np.isnan(values), MISSING_BITS, values.view(np.uint64))
     if column.dtype == pl.Duration:
         column = column.dt.total_microseconds()
@@ -46,8 +47,10 @@ def _bits(column: pl.Series) -> np.ndarray:
     elif column.dtype.is_nested() or column.dtype == pl.Object:
         column = pl.Series(list(map(repr, column.to_list())), dtype=pl.String)
     text = column.cast(pl.String)
-    levels = text.drop_nulls().unique()
-    hashed = b"".join(blake2b(level.encode(), digest_size=8).digest() for level in levels)
-    lookup = np.append(np.frombuffer(hashed, np.uint64), MISSING_BITS)
-    codes = text.cast(pl.Enum(levels)).to_physical().cast(pl.Int64).fill_null(-1)
-    return lookup[codes.to_numpy()]
+    codes = codes_of(text)
+    levels = text[np.flatnonzero(is_new(codes))].to_list()
+    hashed = (
+        MISSING_BITS.tobytes() if level is None else blake2b(level.encode(), digest_size=8).digest()
+        for level in levels
+    )
+    return np.frombuffer(b"".join(hashed), np.uint64)[codes]

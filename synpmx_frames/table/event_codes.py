@@ -23,12 +23,12 @@ def row_kinds(
     """Which rows are doses, and which are samples."""
     is_coded = ~np.isnan(evid)
     kind, ending = _classic_parts(evid)
-    is_classic_dose = np.isin(kind, (BOLUS, *STATED_INFUSIONS, *MODELLED_INFUSIONS))
+    is_classic_dose = _is_any(kind, BOLUS, *STATED_INFUSIONS, *MODELLED_INFUSIONS)
     is_classic_dose &= (ending != TURNS_OFF) & ~((kind != BOLUS) & (amt < 0))
-    has_amount = (np.nan_to_num(amt) != 0) | is_constant_infusion
-    is_dose = np.where(is_coded, np.isin(evid, (1, 4, 7)) | is_classic_dose, has_amount)
+    has_amount = (np.abs(amt) > 0) | is_constant_infusion
+    is_dose = np.where(is_coded, _is_any(evid, 1, 4, 7) | is_classic_dose, has_amount)
     # Without EVID, one row can be both a dose and a sample; a DV of 0 there is only filler.
-    return is_dose, np.where(is_coded, evid == 0, ~is_dose | (np.nan_to_num(dv) != 0))
+    return is_dose, np.where(is_coded, evid == 0, ~is_dose | (np.abs(dv) > 0))
 
 
 def steady_state(evid: np.ndarray, ss: np.ndarray) -> np.ndarray:
@@ -43,11 +43,16 @@ def steady_state(evid: np.ndarray, ss: np.ndarray) -> np.ndarray:
 
 def is_classic_infusion(evid: np.ndarray) -> np.ndarray:
     """rxode2's old coding, in which AMT holds the rate and a negative AMT ends the infusion."""
-    return np.isin(_classic_parts(evid)[0], STATED_INFUSIONS)
+    return _is_any(_classic_parts(evid)[0], *STATED_INFUSIONS)
 
 
 def classic_compartment(evid: np.ndarray) -> np.ndarray:
     return evid // 100_000 * 100 + evid // 100 % 100
+
+
+def _is_any(values: np.ndarray, *codes: int) -> np.ndarray:
+    """Far quicker than `np.isin`, for a few codes."""
+    return np.logical_or.reduce([values == code for code in codes])
 
 
 def _classic_parts(evid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ import polars as pl
 
 from synpmx_frames.errors import LimitError, listing
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import flags, labels, numbers
+from synpmx_frames.table.cells import flags, floats, labels
 from synpmx_frames.table.conventions import as_nonmem_items
 from synpmx_frames.table.event_codes import is_classic_infusion, row_kinds, steady_state
 from synpmx_frames.table.roles import Roles
@@ -199,7 +199,7 @@ def build_events(data: pl.DataFrame, roles: Roles, *, steady_state_resets: bool 
     def values(role: str, missing: float = np.nan) -> np.ndarray:
         if not (column := getattr(roles, role)):
             return np.full(data.height, missing)
-        known = numbers(data[column]).to_numpy()
+        known = floats(data[column])
         return np.where(np.isnan(known), missing, known)
 
     subject = ragged.codes_of(data[roles.id])
@@ -368,15 +368,15 @@ def _endpoints(
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Endpoints come from `dvid` or, without it, from `cmt` if several are observed."""
     compartments = {roles.cmt, *(name for name in roles.dvid if name.upper() == "CMT")}
-    data = data.with_columns(_unsigned(data[name]) for name in compartments if name)
-    columns = list(roles.dvid)
-    if not columns and roles.cmt and data[roles.cmt].filter(is_observation).n_unique() > 1:
-        columns = [roles.cmt]
+    names = list(roles.dvid) or [name for name in [roles.cmt] if name]
+    columns = [_unsigned(data[name]) if name in compartments else data[name] for name in names]
+    if columns and not roles.dvid and columns[0].filter(is_observation).n_unique() < 2:
+        columns = []
     if not columns or not is_sample.any():
         return np.where(is_sample, 0, -1), (SINGLE_ENDPOINT,)
-    samples = data.select(columns).filter(is_sample)
+    samples = [column.filter(is_sample) for column in columns]
     codes = ragged.codes_of(*samples)
-    examples = samples.filter(ragged.is_new(codes))
+    examples = [column.filter(ragged.is_new(codes)) for column in samples]
     names = ["/".join(parts) for parts in zip(*map(labels, examples), strict=True)]
     endpoints, position = np.unique(names, return_inverse=True)
     endpoint = np.full(data.height, -1)
@@ -388,4 +388,4 @@ def _unsigned(cmt: pl.Series) -> pl.Series:
     """CMT -3 observes compartment 3 and then empties it, as at the end of a urine collection."""
     if cmt.dtype == pl.String:
         return cmt.str.strip_prefix("-")
-    return cmt.abs() if cmt.dtype.is_numeric() else cmt
+    return cmt.abs() if cmt.dtype.is_numeric() and (floats(cmt) < 0).any() else cmt

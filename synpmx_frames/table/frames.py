@@ -16,6 +16,7 @@ from synpmx_frames.table.cells import as_text, numbers
 from synpmx_frames.table.marked_pandas import mark_pandas
 from synpmx_frames.table.marked_polars import mark_polars
 from synpmx_frames.table.metadata import METADATA_KEY, OPEN_RESULT, Metadata
+from synpmx_frames.table.ragged import codes_of, is_new
 
 # A pandas DataFrame, a Polars DataFrame or, as input only, a Polars LazyFrame.
 Frame: TypeAlias = Any
@@ -103,6 +104,18 @@ def to_polars(frame: Frame, columns: Iterable[str] | None = None) -> pl.DataFram
     return pl.DataFrame({name: read_column(frame, name) for name in names})
 
 
+def text_columns(frame: Frame, names: Iterable[str]) -> list[pl.Series]:
+    """Those of these columns that the core holds as text."""
+    frame = collected(frame)
+    dtypes = dict(zip(column_names(frame), frame.dtypes, strict=True))
+    columns = (read_column(frame, name) for name in names if not _is_numpy_number(dtypes[name]))
+    return [column for column in columns if column.dtype == pl.String]
+
+
+def _is_numpy_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
 def to_library(table: pl.DataFrame, library: str) -> Frame:
     """A table of ours as a plain frame of the caller's library."""
     require_library(library)
@@ -170,6 +183,7 @@ def like(table: pl.DataFrame, template: Frame) -> Frame:
     """
     if library_of(template) == "polars":
         return pl.DataFrame({column.name: _like_polars(column, template) for column in table})
+    template = pd.DataFrame(template)  # without `attrs`, which pandas would copy for each column
     return pd.DataFrame(
         {column.name: _like_pandas(column, template) for column in table}, copy=False
     )
@@ -195,7 +209,7 @@ def _like_pandas(column: pl.Series, template: pd.DataFrame) -> Any:
         return result
     if isinstance(dtype, pd.IntervalDtype):
         return column.to_pandas().map(dict(zip(cells, source, strict=True)))
-    is_numpy = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    is_numpy = _is_numpy_number(dtype)
     result = column.to_numpy(writable=True) if is_numpy else column.to_pandas()
     if dtype.kind in "biu":
         core = pl.Series(np.empty(0, getattr(dtype, "numpy_dtype", dtype))).dtype
@@ -211,7 +225,8 @@ def _like_core(column: pl.Series, source: pl.Series) -> pl.Series:
         column = as_text(column)
         column = column.fill_null(".") if (source == ".").any() else column
     # A gathered string column still holds the bytes of the rows that it left out.
-    return column.cast(pl.Enum(column.drop_nulls().unique().to_list())).cast(pl.String)
+    codes = codes_of(column)
+    return pl.Series(column.name, column[np.flatnonzero(is_new(codes))].to_list(), pl.String)[codes]
 
 
 def _fits(column: pl.Series, dtype: Any) -> bool:
@@ -242,7 +257,7 @@ def _from_pandas(column: pd.Series) -> pl.Series:
         column = column.sparse.to_dense()
     if isinstance(column.dtype, READ_AS_TEXT) or column.dtype.kind == "c":
         column = column.astype(object).astype("string")
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+    if _is_numpy_number(column.dtype):
         return pl.Series(column.to_numpy())
     return pl.Series(pl.from_pandas(_unmixed(column)))
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import polars as pl
+
+DIRECT = 2**17  # keys; up to so many, a table with a place for each is quicker than hashing
 
 
 class Aligned:
@@ -24,8 +27,8 @@ class Aligned:
 
 def opens(group: np.ndarray) -> np.ndarray:
     """True on the first element of each run."""
-    first = np.ones(len(group), bool)
-    first[1:] = group[1:] != group[:-1]
+    first = np.empty(len(group), bool)
+    first[:1], first[1:] = True, group[1:] != group[:-1]
     return first
 
 
@@ -74,7 +77,7 @@ def position_in_run(group: np.ndarray) -> np.ndarray:
 def nth_of_each(*columns: np.ndarray) -> np.ndarray:
     """How often each element's combination of values has appeared before it."""
     codes = codes_of(*columns)
-    order, nth = np.argsort(codes, kind="stable"), np.empty(len(codes), int)
+    order, nth = order_of(codes), np.empty(len(codes), int)
     nth[order] = position_in_run(codes[order])
     return nth
 
@@ -90,10 +93,18 @@ def evenly_spread(n: int) -> np.ndarray:
     return np.arange(1, n + 1) * (np.sqrt(5) - 1) / 2 % 1
 
 
+def order_of(group: np.ndarray) -> np.ndarray:
+    """The positions by group, and within a group as they were."""
+    is_small = len(group) > 1000 and group.min() >= -(2**15) and group.max() < 2**15
+    # NumPy sorts 16-bit integers by radix, which is several times as fast.
+    return (group.astype(np.int16) if is_small else group).argsort(kind="stable")
+
+
 def members(group: np.ndarray, n_groups: int) -> list[np.ndarray]:
     """The positions in each group. Groups need not be runs, and -1 is in none."""
-    order = np.argsort(group, kind="stable")
-    return np.split(order, np.searchsorted(group[order], np.arange(n_groups)))[1:]
+    order = order_of(group)
+    starts = group[order].searchsorted(np.arange(n_groups)).tolist()
+    return [order[start:end] for start, end in pairwise([*starts, None])]
 
 
 def pick(values: np.ndarray, position: np.ndarray, missing: float = np.nan) -> np.ndarray:
@@ -114,7 +125,7 @@ def group_mean(
     values: np.ndarray, group: np.ndarray, n_groups: int, empty: float = np.nan
 ) -> np.ndarray:
     counts = np.bincount(group, minlength=n_groups)
-    return np.where(counts > 0, np.bincount(group, values, n_groups) / counts.clip(1), empty)
+    return np.where(counts > 0, np.bincount(group, values, n_groups) / np.maximum(counts, 1), empty)
 
 
 def group_max(
@@ -122,7 +133,7 @@ def group_max(
 ) -> np.ndarray:
     largest = np.full(n_groups, -np.inf)
     np.fmax.at(largest, group, values)
-    return np.where(np.isneginf(largest), empty, largest)
+    return np.where(largest == -np.inf, empty, largest)
 
 
 def group_min(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
@@ -130,7 +141,8 @@ def group_min(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarra
 
 
 def group_median(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
-    return np.mean(_middles(values, group, n_groups), axis=0)
+    low, high = _middles(values, group, n_groups)
+    return (low + high) / 2
 
 
 def lower_median(values: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
@@ -164,31 +176,64 @@ def last_before(
 
 def first_of_each(*columns: pl.Series | np.ndarray) -> np.ndarray:
     """The position at which each distinct combination of values first appears."""
-    return np.flatnonzero(is_new(codes_of(*columns)))
+    return _firsts(*keys_of(*columns))
 
 
 def codes_of(*columns: pl.Series | np.ndarray) -> np.ndarray:
     """Number the distinct combinations of values from 0, in order of first appearance."""
-    combined, size = np.zeros(len(columns[0]), int), 1
-    for column in columns:
-        codes, n_levels = _codes(_comparable(column) if isinstance(column, pl.Series) else column)
+    arrays = list(map(_comparable, columns))
+    if len(arrays) == 1 and arrays[0].dtype.kind not in "bi":
+        return _hashed(arrays[0])[0]
+    keys, size = keys_of(*arrays)
+    first, code = _firsts(keys, size), np.empty(size, int)
+    code[keys[first]] = np.arange(len(first))
+    return code[keys]
+
+
+def keys_of(*columns: pl.Series | np.ndarray) -> tuple[np.ndarray, int]:
+    """Equal numbers for equal combinations, in any order, and a size that all are below."""
+    keys, size = _keys(_comparable(columns[0]))
+    for column in columns[1:]:
+        own, n_levels = _keys(_comparable(column))
         if size * n_levels >= 2**62:
-            combined, size = _codes(combined)
-        combined, size = combined * n_levels + codes, size * n_levels
-    return pd.factorize(combined)[0]
+            keys, size = _hashed(keys)
+        keys, size = keys * n_levels + own, size * n_levels
+    return (keys, size) if size <= DIRECT + len(keys) else _hashed(keys)
 
 
-def _codes(values: np.ndarray) -> tuple[np.ndarray, int]:
-    """Codes from 0 and their number. Flags and small counts are their own codes."""
-    if values.dtype.kind in "bi" and values.min(initial=0) >= -1 and values.max(initial=0) < 2**24:
-        return values.astype(int) + 1, int(values.max(initial=0)) + 2
-    codes, levels = pd.factorize(values)
-    return codes + 1, len(levels) + 1
+def _firsts(keys: np.ndarray, size: int) -> np.ndarray:
+    n = len(keys)
+    if size <= n:
+        first = np.full(size, n)
+        np.minimum.at(first, keys, np.arange(n))
+        return np.sort(first[first < n])
+    first, position = np.empty(size, int), np.arange(n)
+    first[keys] = n
+    np.minimum.at(first, keys, position)
+    return (first[keys] == position).nonzero()[0]
 
 
-def _comparable(column: pl.Series) -> np.ndarray:
-    if column.dtype.is_float() or (column.dtype.is_integer() and not column.has_nulls()):
+def _keys(values: np.ndarray) -> tuple[np.ndarray, int]:
+    """Flags and small counts are their own keys."""
+    if values.dtype.kind == "b":
+        return values.astype(int), 2
+    if values.dtype.kind == "i" and len(values):
+        low, high = int(values[values.argmin()]), int(values[values.argmax()])
+        if high - low < 2**24:
+            values = values.astype(int, copy=False)
+            return values - low if low else values, high - low + 1
+    return _hashed(values)
+
+
+def _hashed(values: np.ndarray) -> tuple[np.ndarray, int]:
+    codes, levels = pd.factorize(values, use_na_sentinel=False)
+    return codes, len(levels)
+
+
+def _comparable(column: pl.Series | np.ndarray) -> np.ndarray:
+    if isinstance(column, np.ndarray):
+        return column
+    if (dtype := column.dtype).is_float() or (dtype.is_integer() and not column.has_nulls()):
         return column.to_numpy()
-    if column.dtype == pl.String:
-        return column.cast(pl.Enum(column.drop_nulls().unique())).to_physical().to_numpy()
-    return column.rank("dense").to_numpy()
+    # Among a million labels, two have one 64-bit hash in one table of thirty million.
+    return (column.hash() if dtype == pl.String else column.rank("dense")).to_numpy()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -13,7 +13,7 @@ import polars as pl
 from synpmx_frames.errors import LimitError, ValidationError
 from synpmx_frames.options import require_whole
 from synpmx_frames.table import frames, ragged
-from synpmx_frames.table.cells import is_numeric_text, numbers, require_numbers
+from synpmx_frames.table.cells import floats, is_numeric_text, numbers, require_numbers
 from synpmx_frames.table.endpoints import EndpointType, classify_endpoints, require_known_endpoints
 from synpmx_frames.table.events import UNREAD_ROLES, Events, build_events
 from synpmx_frames.table.frames import Frame
@@ -65,7 +65,7 @@ class Study:
 
     def floats(self, column: str) -> np.ndarray:
         """With NaN in the column's gaps."""
-        return numbers(self.data[column]).to_numpy()
+        return floats(self.data[column])
 
     def values(self, role: str, absent: float = np.nan) -> np.ndarray:
         """A role's column as `floats`, or `absent` throughout if the table lacks it."""
@@ -87,6 +87,16 @@ class Study:
         if all(set(held[column.name]) <= UNREAD_ROLES for column in columns):
             vars(changed)["events"] = self.events
         return changed
+
+    def has_same_events(self, columns: Mapping[str, pl.Series], roles: Roles) -> bool:
+        """Whether another table has this one's event model, which then need not be built again."""
+        unread = dict.fromkeys([*UNREAD_ROLES, "person", "hide", "derived", "endpoint_types"])
+        read = vars(roles) | unread
+        return (
+            read == vars(self.roles) | unread
+            and all(columns[n].equals(self.data[n]) for n in roles_by_column(read | {"id": None}))
+            and np.array_equal(ragged.codes_of(columns[roles.id]), self.events.subject)
+        )
 
     def is_categorical(self, column: str) -> bool:
         """Strata, text, booleans and categorical dtypes; not numbers, however few."""

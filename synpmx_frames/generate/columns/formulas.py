@@ -19,7 +19,7 @@ from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Cop
 from synpmx_frames.generate.columns.sheet import Column, needed, surprise
 from synpmx_frames.generate.precision import Precision
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import finite_numbers
+from synpmx_frames.table.cells import finite_floats
 from synpmx_frames.table.roles import sql_name
 
 FITTED = 200  # rows
@@ -66,8 +66,8 @@ def find_copy(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match | 
     for x in inputs:
         if x.is_text != y.is_text or x.is_date != y.is_date or x.is_number != y.is_number:
             continue
-        if np.mean(x.x[some] == y.x[some]) >= MIN_COVER:
-            is_wrong = x.x[rows] != y.x[rows]
+        if np.count_nonzero(x.comparable[some] == y.comparable[some]) / len(some) >= MIN_COVER:
+            is_wrong = x.comparable[rows] != y.comparable[rows]
             if _is_adopted(y, [x], rows, is_wrong, np.zeros(len(rows)), 0, len(inputs)):
                 return Match(Copy(of=x.name))
     return None
@@ -102,7 +102,7 @@ def judged(y: Column, rule: Formula, rows: np.ndarray, n_fitted: int, n_tried: i
     """The formula, if it gives the column up to its own rounding, or that of its inputs too."""
     inputs = [y.sheet[name] for name in rule.inputs]
     # Some formula passes through any few points, however many people share them.
-    points = ragged.codes_of(*(x.codes[rows] for x in inputs)).max() + 1
+    points = len(ragged.first_of_each(*(x.codes[rows] for x in inputs)))
     if points < (3 * n_fitted if re.search(r"\d\.\d", rule.sql) else n_fitted + 1):
         return None
     # Over a narrow range, a product of many powers comes close to any smooth function.
@@ -131,7 +131,7 @@ def misfits(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows on which the formula has a value, whether it is wrong there, and by what measure."""
     sheet, unrounded = y.sheet, rule.model_copy(update={"precision": None})
-    made = finite_numbers(unrounded.values(sheet.rows, y.name)).to_numpy()[rows]
+    made = finite_floats(unrounded.values(sheet.rows, y.name))[rows]
     rows, made = rows[np.isfinite(made)], made[np.isfinite(made)]
     slack = _slack(y, rows) if rule.precision and len(rows) else np.full(len(rows), 1e-6)
     if is_loose and rule.precision and len(rows) and not _is_coarse(y, rows):

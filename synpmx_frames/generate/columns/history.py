@@ -10,10 +10,9 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import floats
 from synpmx_frames.table.events import Events, build_events
 from synpmx_frames.table.roles import Roles
-
-col = pl.col
 
 
 @dataclass
@@ -38,29 +37,26 @@ class Rows:
         return build_events(data, self.roles)
 
     @cached_property
-    def kind(self) -> pl.Series:
-        """Per row: a dose, a sample of some endpoint, or another event."""
+    def kind_codes(self) -> np.ndarray:
         if not self.roles.time:
-            return pl.repeat("row", self.height, eager=True)
-        events = self.events
-        names = pl.Series(["other", "dose", *(f"sample of {name}" for name in events.endpoints)])
-        return names.gather(np.where(events.is_sample, events.endpoint + 2, events.is_dose))
+            return np.zeros(self.height, int)
+        return np.where(self.events.is_sample, self.events.endpoint + 2, self.events.is_dose)
 
     @cached_property
-    def frame(self) -> pl.DataFrame:
-        """What the expressions of `HISTORIES` read."""
-        roles, table = self.roles, pl.DataFrame({"subject": self.subject, "kind": self.kind})
-        if not roles.time:
-            return table
-        events = self.events
-        read = ("is_dose", "is_sample", "is_observation", "time", "amount", "tad", "repeats")
-        arrays = {name: getattr(events, name) for name in read}
-        return table.with_columns(
-            *(pl.Series(name, array, nan_to_null=True) for name, array in arrays.items()),
-            dose_row=pl.Series(events.last_dose_row).replace(-1, None),
-            nominal=self[roles.nominal_time or roles.time].cast(pl.Float64),
-            occasion=self[roles.occasion] if roles.occasion else pl.Series(events.segment),
-        )
+    def kind(self) -> pl.Series:
+        """Per row: a dose, a sample of some endpoint, or another event."""
+        names = ["row"]
+        if self.roles.time:
+            names = ["other", "dose", *(f"sample of {name}" for name in self.events.endpoints)]
+        return pl.Series(names)[self.kind_codes]
+
+    @cached_property
+    def own_kind(self) -> np.ndarray:
+        """Per row, a code for its subject and kind."""
+        return self.own(self.kind_codes)
+
+    def own(self, within: pl.Series | np.ndarray) -> np.ndarray:
+        return ragged.keys_of(self.subject, within)[0]
 
     def lots(self, is_fixed: bool) -> np.ndarray:
         """A uniform draw for each row, or one for all of a subject's rows."""
@@ -68,91 +64,164 @@ class Rows:
         return lots[self.subject] if is_fixed else lots
 
 
-def _own(expression: pl.Expr, *within: str) -> pl.Expr:
-    return expression.over("subject", *within)
+def _in_order(
+    along: Callable[..., np.ndarray], values: np.ndarray, group: np.ndarray
+) -> np.ndarray:
+    """One of the operations within runs, on groups whose rows may lie apart."""
+    if (group[1:] >= group[:-1]).all():
+        return along(values, group)
+    order = ragged.order_of(group)
+    ordered = along(values[order], group[order])
+    result = np.empty_like(ordered)
+    result[order] = ordered
+    return result
 
 
-def _first(values: pl.Expr, *within: str) -> pl.Expr:
-    return _own(values.first(ignore_nulls=True), *within)
+def _count(flag: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return _in_order(ragged.running_sum, flag, group)
 
 
-def _on_doses(name: str) -> pl.Expr:
-    return pl.when("is_dose").then(name)
+def _time_point(rows: Rows, group: np.ndarray) -> np.ndarray:
+    """How often the time has changed within the group."""
+
+    def changes(time: np.ndarray, run: np.ndarray) -> np.ndarray:
+        return ragged.running_sum(ragged.opens(time) & ~ragged.opens(run), run)
+
+    return _in_order(changes, np.nan_to_num(rows.events.time, nan=np.inf), group)
 
 
-def _at_dose(name: str) -> pl.Expr:
+def _first_row(flag: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return ragged.first_rows(flag, group, group.max(initial=0) + 1)[group]
+
+
+def _first(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """The group's first value that is no gap."""
+    return ragged.pick(values, _first_row(~np.isnan(values), group))
+
+
+def _last(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    return _first(values[::-1], group[::-1])[::-1]
+
+
+def _before(values: np.ndarray, run: np.ndarray) -> np.ndarray:
+    last = ragged.previous(ragged.latest(~np.isnan(values), run))
+    return ragged.pick(values, np.where(ragged.opens(run), -1, last))
+
+
+def _end(column: pl.Series, rows: Rows, step: int) -> pl.Series:
+    """Each subject's first cell that is no gap or, with a step of -1, their last."""
+    position = _first_row(column.is_not_null().to_numpy()[::step], rows.subject[::step])[::step]
+    ends = column[position if step > 0 else rows.height - 1 - position.clip(0)]
+    return ends.set(pl.Series(position < 0), None)
+
+
+def _largest(values: np.ndarray, rows: Rows) -> np.ndarray:
+    return ragged.group_max(values, rows.subject, rows.events.n_subjects)[rows.subject]
+
+
+def _total(values: np.ndarray, rows: Rows) -> np.ndarray:
+    return np.bincount(rows.subject, values)[rows.subject]
+
+
+def _or(values: np.ndarray, others: np.ndarray | float) -> np.ndarray:
+    return np.where(np.isnan(values), others, values)
+
+
+def _at_first_dose(values: np.ndarray, rows: Rows) -> np.ndarray:
+    return _first(np.where(rows.events.is_dose, values, np.nan), rows.subject)
+
+
+def _at_dose(values: np.ndarray, rows: Rows) -> np.ndarray:
     """On the row of the latest dose or, before any, of the first."""
-    return col(name).gather(col("dose_row")).fill_null(_first(_on_doses(name)))
+    return _or(ragged.pick(values, rows.events.last_dose_row), _at_first_dose(values, rows))
 
 
-def _counted(*within: str) -> pl.Expr:
-    return _own(col("subject").cum_count(), *within)
+def _since_dose(time: np.ndarray, rows: Rows) -> np.ndarray:
+    return time - _at_dose(time, rows)
 
 
-COUNTERS: dict[str, Callable[[], pl.Expr]] = {
-    "row number": lambda: col("subject").cum_count(),
-    "row number within the subject": _counted,
+def _given(rows: Rows) -> np.ndarray:
+    return _or(rows.events.amount * (1 + rows.events.repeats), 0)
+
+
+def _cumulative_dose(rows: Rows) -> pl.Series:
+    # Summed for each subject apart, so that no rounding error of another's sum comes in.
+    table = pl.DataFrame({"given": _given(rows), "subject": rows.subject})
+    return table.select(pl.col("given").cum_sum().over("subject")).to_series()
+
+
+def _dose_number(rows: Rows) -> np.ndarray:
+    return _count(rows.events.is_dose, rows.subject)
+
+
+def _occasions(rows: Rows) -> np.ndarray:
+    return rows.own(rows[rows.roles.occasion]) if rows.roles.occasion else rows.events.segment
+
+
+def _observed(column: pl.Series, rows: Rows) -> np.ndarray:
+    return np.where(rows.events.is_observation, floats(column), np.nan)
+
+
+Histories = dict[str, Callable[..., np.ndarray | pl.Series]]
+COUNTERS: Histories = {
+    "row number": lambda r: np.arange(r.height) + 1,
+    "row number within the subject": lambda r: _count(np.ones(r.height, int), r.subject),
 }
-EVENT_COUNTERS: dict[str, Callable[[], pl.Expr]] = {
-    "row number within its kind": lambda: _counted("kind"),
-    "sample number": lambda: _own(col("is_sample").cum_sum()),
-    "observation number": lambda: _own(col("is_observation").cum_sum()),
-    "number of the time point": lambda: _own(col("time").rle_id()) + 1,
+EVENT_COUNTERS: Histories = {
+    "row number within its kind": lambda r: _count(np.ones(r.height, int), r.own_kind),
+    "sample number": lambda r: _count(r.events.is_sample, r.subject),
+    "observation number": lambda r: _count(r.events.is_observation, r.subject),
+    "number of the time point": lambda r: _time_point(r, r.subject) + 1,
 }
-DOSE_COUNTERS: dict[str, Callable[[], pl.Expr]] = {
-    "dose number": lambda: _own(col("is_dose").cum_sum()),
-    "time point after the dose": lambda: _own(col("time").rle_id(), "dose_row"),
-    "dose number, from 1": lambda: _own(col("is_dose").cum_sum()).clip(1),
+DOSE_COUNTERS: Histories = {
+    "dose number": _dose_number,
+    "time point after the dose": lambda r: _time_point(r, r.own(r.events.last_dose_row)),
+    "dose number, from 1": lambda r: _dose_number(r).clip(1),
 }
-DOSE_HISTORIES: dict[str, Callable[[], pl.Expr]] = {
-    "last dose": lambda: col("amount").gather(col("dose_row")),
-    "last or first dose": lambda: _at_dose("amount"),
-    "occasion's dose": lambda: _first(col("amount"), "occasion"),
-    "cumulative dose": lambda: _own((col("amount") * (1 + col("repeats"))).fill_null(0).cum_sum()),
-    "time after dose": lambda: col("tad"),
-    "time after the last or first dose": lambda: col("tad").fill_null(
-        col("time") - _at_dose("time")
+DOSE_HISTORIES: Histories = {
+    "last dose": lambda r: ragged.pick(r.events.amount, r.events.last_dose_row),
+    "last or first dose": lambda r: _at_dose(r.events.amount, r),
+    "occasion's dose": lambda r: _first(r.events.amount, _occasions(r)),
+    "cumulative dose": _cumulative_dose,
+    "time after dose": lambda r: r.events.tad,
+    "time after the last or first dose": lambda r: _or(r.events.tad, _since_dose(r.events.time, r)),
+    "time after the first dose": lambda r: r.events.time - _at_first_dose(r.events.time, r),
+    "time of the last dose": lambda r: r.events.time - r.events.tad,
+    "nominal time after dose": lambda r: _since_dose(
+        floats(r[r.roles.nominal_time or r.roles.time]), r
     ),
-    "time after the first dose": lambda: col("time") - _first(_on_doses("time")),
-    "time of the last dose": lambda: col("time") - col("tad"),
-    "nominal time after dose": lambda: col("nominal") - _at_dose("nominal"),
 }
-DOSE_TOTALS: dict[str, Callable[[], pl.Expr]] = {
-    "first dose": lambda: _first(col("amount")),
-    "largest dose": lambda: _own(col("amount").max()),
-    "total dose": lambda: _own((col("amount") * (1 + col("repeats"))).sum()),
-    "number of doses": lambda: _own((col("is_dose") + col("repeats")).sum()),
+DOSE_TOTALS: Histories = {
+    "first dose": lambda r: _first(r.events.amount, r.subject),
+    "largest dose": lambda r: _largest(r.events.amount, r),
+    "total dose": lambda r: _total(_given(r), r),
+    "number of doses": lambda r: r.events.n_doses[r.subject],
 }
-EVENT_TOTALS: dict[str, Callable[[], pl.Expr]] = {
-    "last time": lambda: _own(col("time").max()),
-    "number of observations": lambda: _own(col("is_observation").sum()),
+EVENT_TOTALS: Histories = {
+    "last time": lambda r: _largest(r.events.time, r),
+    "number of observations": lambda r: _total(r.events.is_observation, r),
 }
-# Of a column, which the expression reads as "of".
-OF_ANY: dict[str, Callable[[], pl.Expr]] = {
-    "gap": lambda: col("of").is_null(),
-    "first value": lambda: _first(col("of")),
-    "last value": lambda: _own(col("of").last(ignore_nulls=True)),
-    "year": lambda: col("of").floor().cast(pl.Int32, strict=False).cast(pl.Date).dt.year(),
+# These read a column as well.
+OF_ANY: Histories = {
+    "gap": lambda r, of: of.is_null(),
+    "first value": lambda r, of: _end(of, r, 1),
+    "last value": lambda r, of: _end(of, r, -1),
+    "year": lambda r, of: of.floor().cast(pl.Int32, strict=False).cast(pl.Date).dt.year(),
 }
-OF_DV: dict[str, Callable[[], pl.Expr]] = {
-    "first observation": lambda: _first(pl.when("is_observation").then("of")),
-    "endpoint's baseline": lambda: _first(pl.when("is_observation").then("of"), "kind"),
-    "last value before dosing": lambda: _own(
-        pl.when(col("is_observation") & (_own(col("is_dose").cum_sum()) == 0))
-        .then("of")
-        .last(ignore_nulls=True),
-        "kind",
+OF_DV: Histories = {
+    "first observation": lambda r, of: _first(_observed(of, r), r.subject),
+    "endpoint's baseline": lambda r, of: _first(_observed(of, r), r.own_kind),
+    "last value before dosing": lambda r, of: _last(
+        np.where(_dose_number(r) == 0, _observed(of, r), np.nan), r.own_kind
     ),
-    "previous observation": lambda: _own(
-        pl.when("is_observation").then("of").forward_fill().shift(), "kind"
-    ),
+    "previous observation": lambda r, of: _in_order(_before, _observed(of, r), r.own_kind),
 }
 KIND = "kind of row"
 FIRST_ROW = "subject's first row"
 WITHOUT_EVENTS = {KIND, FIRST_ROW, *COUNTERS, *OF_ANY}
-HISTORIES = {
-    KIND: lambda: col("kind"),
-    FIRST_ROW: lambda: col("subject").is_first_distinct(),
+HISTORIES: Histories = {
+    KIND: lambda r: r.kind,
+    FIRST_ROW: lambda r: ragged.is_new(r.subject),
     **COUNTERS,
     **EVENT_COUNTERS,
     **DOSE_COUNTERS,
@@ -165,8 +234,9 @@ HISTORIES = {
 
 
 def history(rows: Rows, what: str, of: str | None) -> pl.Series:
-    if what == KIND:
-        return rows.kind
-    frame = rows.frame.with_columns(of=rows[of]) if of else rows.frame
-    values = frame.select(HISTORIES[what]()).to_series()
-    return values if values.dtype == pl.String else values.cast(pl.Float64).round(9)
+    with np.errstate(invalid="ignore", over="ignore"):
+        made = HISTORIES[what](rows, rows[of]) if of else HISTORIES[what](rows)
+    values = pl.Series(made, nan_to_null=True)
+    if values.dtype == pl.String:
+        return values
+    return values.cast(pl.Float64).round(9) if values.dtype.is_float() else values.cast(pl.Float64)

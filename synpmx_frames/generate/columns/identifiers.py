@@ -50,14 +50,14 @@ def _identifies(variable: Column) -> Owner | None:
     if variable.spelling and variable.spelling.dtype in ("Duration", "Boolean"):
         return None
     is_named = names.suggests(names.IDENTIFIER, name) or names.suggests(names.PERSON, name)
-    n_distinct = len(np.unique(variable.codes[rows]))
-    if variable.share_held_by(2) > 1 - MOSTLY:
-        return None
+    n_distinct = np.count_nonzero(np.bincount(variable.codes[rows]))
     if variable.is_fixed and n_distinct >= MOSTLY * sheet.n_people(rows):
         of: Owner = "subject" if n_distinct > sheet.n_people(rows) else "person"
     elif n_distinct >= MOSTLY * len(rows):
         of = "row"
     else:
+        return None
+    if variable.share_held_by(2) > 1 - MOSTLY:
         return None
     if is_named:
         return of
@@ -76,11 +76,11 @@ def _pattern(
     real: pl.Series, rows: np.ndarray, of: Owner, labels: list[Column], is_hidden: bool
 ) -> Identifier:
     """Read the identifiers from the left: a column's label, a constant, or a varying part."""
-    rows = rows[real.is_not_null().to_numpy()[rows]]
-    rest = as_text(real.gather(rows)).str.strip_chars()
+    rows = rows[real.is_not_null().to_numpy()[rows]] if real.has_nulls() else rows
+    rest = as_text(real[rows]).str.strip_chars()
     is_number = real.dtype.is_numeric()
     cells = {
-        x.name: as_text(x.series.gather(rows))
+        x.name: as_text(x.series[rows])
         for x in labels
         if (x.is_text or x.is_whole) and x.share_held_by(2) > 0.5
     }
@@ -138,7 +138,7 @@ def find_person(sheet: Sheet) -> Column | None:
     heads, found = sheet.heads, []
     fixed = [v for v in sheet.others if v.is_fixed and not v.is_date]
     for variable in (v for v in fixed if v.is_text or v.is_whole):
-        n = len(np.unique(people_by(variable)[heads]))
+        n = len(ragged.first_of_each(people_by(variable)[heads]))
         if variable.is_filled[heads].mean() <= 0.5 or not sheet.floor <= n < len(heads):
             continue
         name = variable.name
@@ -160,8 +160,9 @@ def _could_name_people(variable: Column) -> bool:
     known = (names.HARMLESS, names.COVARIATE, names.PLACE)
     if variable.n_levels < MIN_PEOPLE or any(names.suggests(k, variable.name) for k in known):
         return False
-    values = variable.x[variable.filled_rows]
-    return variable.is_text or (variable.is_whole and np.ptp(values) < 1.2 * variable.n_levels)
+    return variable.is_text or (
+        variable.is_whole and np.ptp(variable.x[variable.filled_rows]) < 1.2 * variable.n_levels
+    )
 
 
 def _agree(variable: Column, fixed: list[Column]) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from math import lgamma
+from math import isnan, lgamma
 from typing import NamedTuple
 
 import numpy as np
 
-from synpmx_frames.generate.columns.rules import Band, ColumnRule, Cuts, Lookup, Nested, plain
+from synpmx_frames.generate.columns.rules import Band, ColumnRule, Cuts, Lookup, Nested
 from synpmx_frames.generate.columns.sheet import (
     MAX_CODES,
     MAX_KEYS,
@@ -27,6 +27,7 @@ from synpmx_frames.table import ragged
 SCREENED = 2000  # rows on which a candidate is tried first
 MAX_WRONG = 0.1  # of those rows
 MAX_BANDS = 12
+SMALLEST_BAND = 5  # in size: three labels, and a threshold, which counts twice
 THRESHOLD = significant(3)  # a threshold of more digits would be one person's value
 
 
@@ -43,8 +44,17 @@ def best(found: Sequence[Found | None]) -> ColumnRule | None:
     return min(adopted, key=lambda one: (one.exceptions, one.size)).rule if adopted else None
 
 
+def _is_beaten(least_size: int, rivals: Sequence[Found | None]) -> bool:
+    """Whether `best` would prefer one of these to any rule of this size or more."""
+    return any(
+        one and one.evidence > 0 and not one.exceptions and one.size <= least_size for one in rivals
+    )
+
+
 def cells(variable: Column, rows: np.ndarray) -> list[Cell]:
-    return plain(variable.series.gather(rows)).to_list()
+    if variable.is_text:
+        return [variable.series[row] for row in rows.tolist()]
+    return [None if isnan(value) else value for value in variable.x[rows].tolist()]
 
 
 def thinned(rows: np.ndarray, most: int = SCREENED) -> np.ndarray:
@@ -62,10 +72,19 @@ def _most_wrong(level: np.ndarray) -> float:
     return min(MAX_WRONG * len(level), (len(level) - np.bincount(level).max()) / 2)
 
 
-def find_lookup(y: Column, keys: Sequence[Column], rows: np.ndarray, n_tried: int) -> Found | None:
+def find_lookup(
+    y: Column,
+    keys: Sequence[Column],
+    rows: np.ndarray,
+    n_tried: int,
+    rivals: Sequence[Found | None] = (),
+) -> Found | None:
     sheet, some = y.sheet, thinned(rows)
+    key = _codes(keys, some)
+    if _is_beaten(np.count_nonzero(np.bincount(key)) * len(keys), rivals):
+        return None
     level = y.codes[some]
-    if np.count_nonzero(commonest(_codes(keys, some), level) != level) > _most_wrong(level):
+    if np.count_nonzero(commonest(key, level) != level) > _most_wrong(level):
         return None
     key = _codes(keys, rows)
     unit = sheet.units(rows, key, y.codes[rows])
@@ -140,9 +159,20 @@ def commonest(key: np.ndarray, level: np.ndarray) -> np.ndarray:
 
 
 def find_band(
-    y: Column, x: Column, rows: np.ndarray, n_tried: int, within: Column | None = None
+    y: Column,
+    x: Column,
+    rows: np.ndarray,
+    n_tried: int,
+    within: Column | None = None,
+    rivals: Sequence[Found | None] = (),
 ) -> Found | None:
     sheet = y.sheet
+    # A threshold on a time or a dose often stands in for the kind of row, which is the safer key.
+    size = MAX_BANDS * (
+        x.name != sheet.rows.roles.dv and (x.is_history or x.name in sheet.structural)
+    )
+    if _is_beaten(size + SMALLEST_BAND, rivals):
+        return None
     rows = rows[y.holders[rows] >= sheet.floor]  # a rare band joins its neighbour
     if not len(rows):
         return None
@@ -153,7 +183,7 @@ def find_band(
         return None
     group = within.codes[rows] if within else np.zeros(len(rows), int)
     cuts, evidence, is_wrong = [], 0.0, np.zeros(len(rows), bool)
-    for code in np.unique(group):
+    for code in np.flatnonzero(np.bincount(group)):
         own = rows[group == code]
         if sheet.n_people(own) < sheet.floor:
             continue
@@ -168,11 +198,7 @@ def find_band(
     if not any(one.thresholds for one in cuts) or not _holds(y, rows, is_wrong):
         return None
     rule = Band(of=x.name, within=within.name if within else None, cuts=tuple(cuts))
-    # A threshold on a time or a dose often stands in for the kind of row, which is the safer key.
-    size = sum(len(one.labels) + 2 * len(one.thresholds) for one in cuts)
-    size += MAX_BANDS * (
-        x.name != sheet.rows.roles.dv and (x.is_history or x.name in sheet.structural)
-    )
+    size += sum(len(one.labels) + 2 * len(one.thresholds) for one in cuts)
     return Found(evidence - needed(n_tried, y, x), sheet.n_people(rows[is_wrong]), size, rule)
 
 

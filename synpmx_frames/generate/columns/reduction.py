@@ -70,7 +70,10 @@ class Reduction:
 
 def reduce_study(study: Study, floor: int = FLOOR) -> Reduction:
     declared = roles_by_column(study.metadata.declared)
-    return _reduce(study.frame, study.roles, declared, max(floor, FLOOR), study)
+    reduction = _reduce(study.frame, study.roles, declared, max(floor, FLOOR), study)
+    if study.has_same_events(reduction.data.to_dict(), reduction.roles):
+        vars(reduction.study).update(events=study.events)
+    return reduction
 
 
 def reduce_table(
@@ -209,6 +212,8 @@ def open_sheet(
     rows = Rows(columns, structural, len(frame), rng)
     if study:
         vars(rows).update(subject=study.events.subject)
+        if study.has_same_events(columns, structural):
+            vars(rows).update(events=study.events)
     person = rows.subject
     if roles.person:
         person = study.people[rows.subject] if study else ragged.codes_of(columns[roles.person])
@@ -306,7 +311,7 @@ def _free_columns(
 ) -> pl.DataFrame:
     """The reduced table. A label that other columns are made from has no rare level in it."""
     roles, inputs = sheet.rows.roles, {name for step in steps for name in step.inputs}
-    is_used = np.isin(rows, sheet.used)
+    is_used = np.bincount(sheet.used, minlength=sheet.rows.height)[rows] > 0
     # An ignored row that keeps its place has the other values of the subject's last row in use.
     last = ragged.pick(rows, ragged.latest(is_used, sheet.rows.subject[rows]), -1)
     standing = np.where(last < 0, sheet.head_of[rows], last)
@@ -316,14 +321,14 @@ def _free_columns(
             owner = sheet.rows.subject if name == roles.id else sheet.person
             columns[name] = pl.Series(ragged.codes_of(owner[rows]))
         elif name in (*sheet.structural, BELOW_LIMIT):
-            columns[name] = variable.series.gather(rows)
+            columns[name] = variable.series[rows]
         elif name in places:
             values = variable.series if variable.drawn is None else variable.drawn
             own = rows if places[name] == "keep" and not variable.is_fixed else standing
             if name in inputs and variable.is_label and places[name] != "strata":
                 own = _with_shared_levels(variable, own)
             is_integer = variable.spelling and variable.spelling.dtype in ("Int64", "Boolean")
-            columns[name] = values.gather(own).cast(pl.Int64 if is_integer else values.dtype)
+            columns[name] = values[own].cast(pl.Int64 if is_integer else values.dtype)
     return pl.DataFrame(columns or {"(row)": rows})
 
 
@@ -363,8 +368,9 @@ def _heading(variable: Column) -> Heading:
         spelling = Spelling(holds="text", dtype="String", gap=spelling.gap)
     if spelling.zero and sheet.n_people(np.flatnonzero(variable.x == 0)) < sheet.floor:
         spelling = spelling.model_copy(update={"zero": None})
-    is_measured = not variable.is_label
-    if labels == "real" and (is_measured or variable.is_date or not variable.series.count()):
+    if labels == "real" and (
+        not variable.is_label or variable.is_date or not variable.series.count()
+    ):
         labels = "none"
     return Heading(
         name=variable.name, kind=kind, spelling=spelling, labels=labels, is_fixed=variable.is_fixed

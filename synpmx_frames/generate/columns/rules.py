@@ -17,7 +17,7 @@ from synpmx_frames.generate.precision import MAX_DECIMALS, Precision
 from synpmx_frames.generate.ranges import Share
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import as_text, finite_numbers
+from synpmx_frames.table.cells import as_text, finite_floats, finite_numbers
 from synpmx_frames.table.roles import SQL_WORD
 
 POLARS_1_DIFFERS = re.compile(r"""('[^']*'|"[^"]*")|(?<![\w.])(\d+)(?=[eE][-+]?\d)|/""")
@@ -124,7 +124,7 @@ class Lookup(ColumnRule):
     def values(self, rows: Rows, name: str) -> pl.Series:
         *known, results = map(as_series, zip(*self.entries, strict=True))
         keys = [_nearest(rows[key], levels) for key, levels in zip(self.keys, known, strict=True)]
-        return results.gather(entry_of(keys, known).clip(0))
+        return results[entry_of(keys, known).clip(0)]
 
     def words(self) -> str:
         return f"looked up from {' and '.join(self.keys)}"
@@ -161,7 +161,7 @@ class Band(ColumnRule):
         return (self.of, self.within) if self.within else (self.of,)
 
     def values(self, rows: Rows, name: str) -> pl.Series:
-        values, group = finite_numbers(rows[self.of]).to_numpy(), np.zeros(rows.height, int)
+        values, group = finite_floats(rows[self.of]), np.zeros(rows.height, int)
         if self.within:
             group = entry_of([rows[self.within]], [as_series([c.group for c in self.cuts])]).clip(0)
         position, labels = np.zeros(rows.height, int), list[Cell]()
@@ -309,13 +309,16 @@ class Identifier(ColumnRule):
         owner = np.arange(rows.height) if self.of == "row" else rows.subject
         if self.of == "person" and rows.roles.person:
             owner = ragged.codes_of(rows[rows.roles.person])
-        made = pl.repeat("", rows.height, eager=True)
+        first = ragged.first_of_each(owner)
+        made = pl.Series([""]).new_from_index(0, len(first))
         for part in self.parts:
             if part.column:
-                made += as_text(rows[part.column]).fill_null("")
+                made += as_text(rows[part.column][first]).fill_null("")
             else:
-                made += part.text or as_text(pl.Series(self.first + owner)).str.zfill(self.width)
-        return made if self.of == "row" else made.gather(ragged.first_of_each(owner)[owner])
+                made += part.text or as_text(pl.Series(self.first + owner[first])).str.zfill(
+                    self.width
+                )
+        return made[owner]
 
     def words(self) -> str:
         parts = (p.text or (f"<{p.column}>" if p.column else "<number>") for p in self.parts)
@@ -382,6 +385,6 @@ def _alike(*columns: pl.Series) -> list[pl.Series]:
 def _nearest(key: pl.Series, known: pl.Series) -> pl.Series:
     if pl.String in (key.dtype, known.dtype) or not known.count():
         return key
-    values, levels = finite_numbers(key).to_numpy(), np.unique(known.drop_nulls().to_numpy())
+    values, levels = finite_floats(key), np.unique(known.drop_nulls().to_numpy())
     nearest = np.where(np.isnan(values), np.nan, levels[nearest_of(values, levels)])
     return pl.Series(nearest, nan_to_null=True)

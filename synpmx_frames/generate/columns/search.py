@@ -14,6 +14,7 @@ from synpmx_frames.generate.columns.equations import find_equation
 from synpmx_frames.generate.columns.formulas import Match, find_copy, find_formula
 from synpmx_frames.generate.columns.lookups import (
     MAX_BANDS,
+    Found,
     best,
     cells,
     find_band,
@@ -150,13 +151,15 @@ class RuleSearch:
         keys = [x for x in inputs if x.is_key]
         # A key needs as many levels as the column has shared ones.
         least = np.count_nonzero(np.bincount(y.codes[rows], y.holders[rows] >= self.sheet.floor))
-        found = [find_lookup(y, [x], rows, n) for x in keys if x.n_levels >= least]
+        found: list[Found | None] = []
+        for x in (x for x in keys if x.n_levels >= least):
+            found += filter(None, [find_lookup(y, [x], rows, n, found)])
         if y.n_levels <= MAX_BANDS and not y.is_date:
             scales = [
                 x for x in inputs if x.is_number and not x.is_date and x.n_levels > y.n_levels
             ]
             found += [
-                find_band(y, x, rows, n)
+                find_band(y, x, rows, n, rivals=found)
                 for x in scales
                 if not x.is_coded and _history_of(x) not in ENDS
             ]
@@ -221,7 +224,7 @@ class RuleSearch:
     def _filled(self, y: Column, has_value: np.ndarray, rows: np.ndarray) -> ColumnRule | None:
         """What says, on these rows, where the column has a value."""
         target = Column(y.name, pl.Series(has_value.astype(float)), self.sheet)
-        rows = np.intersect1d(rows, target.rows)
+        rows = np.intersect1d(rows, target.rows, assume_unique=True) if target.is_fixed else rows
         return self._by_levels(target, self._inputs(target), rows) if len(rows) else None
 
     def _find_gaps(self, y: Column, rule: ColumnRule, has_value: np.ndarray) -> None:

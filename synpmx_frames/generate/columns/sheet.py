@@ -17,11 +17,12 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.history import Rows
 from synpmx_frames.generate.columns.plan import Labels, Step
-from synpmx_frames.generate.columns.rules import ColumnRule, Drawn, FromRows, plain
+from synpmx_frames.generate.columns.rules import ColumnRule, Drawn, FromRows
 from synpmx_frames.generate.columns.spelling import Spelling
 from synpmx_frames.generate.precision import Precision, precision_of
-from synpmx_frames.generate.sharing import holders
+from synpmx_frames.generate.sharing import people_in
 from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import finite_floats
 
 FALSE_DISCOVERY = 0.05  # a bound per column, over all inputs tried; far fewer are seen
 HINTED = 0.05  # for one pair of columns whose names belong together, such as SEX and SEXN
@@ -64,7 +65,12 @@ class Column:
 
     @cached_property
     def x(self) -> np.ndarray:
-        return plain(self.series).to_numpy()
+        return self.series.to_numpy() if self.is_text else finite_floats(self.series)
+
+    @cached_property
+    def comparable(self) -> np.ndarray:
+        """Equal where the cells are, in this column or another."""
+        return self.series.hash().to_numpy() if self.is_text else self.x
 
     @cached_property
     def codes(self) -> np.ndarray:
@@ -78,6 +84,8 @@ class Column:
 
     @cached_property
     def is_filled(self) -> np.ndarray:
+        if not self.series.has_nulls():
+            return np.ones(len(self.series), bool)
         return self.series.is_not_null().to_numpy()
 
     @cached_property
@@ -97,15 +105,13 @@ class Column:
     @cached_property
     def holders(self) -> np.ndarray:
         """Per row, how many people hold its level."""
-        per_level = np.zeros(self.codes.max() + 1, int)
         codes = self.codes[self.rows]
-        per_level[codes] = holders(self.sheet.person[self.rows], codes)
-        return per_level[self.codes]
+        return people_in(codes, self.codes.max() + 1, self.sheet.person[self.rows])[self.codes]
 
     def share_held_by(self, people: int) -> float:
         """The share of its filled cells whose level so many people hold."""
         rows = self.filled_rows
-        return float(np.mean(self.holders[rows] >= people)) if len(rows) else 1.0
+        return np.count_nonzero(self.holders[rows] >= people) / len(rows) if len(rows) else 1.0
 
     @cached_property
     def varies(self) -> bool:
@@ -124,10 +130,9 @@ class Column:
     def is_key(self) -> bool:
         """Whether other columns can be looked up from it."""
         is_drawn = (self.is_text or self.is_coded) and self.name not in self.sheet.structural
-        is_shared = self.share_held_by(self.sheet.floor) >= (
-            SHARED_LABELS if is_drawn else SHARED_NUMBERS
-        )
-        return self.n_levels <= MAX_KEYS and not self.is_date and is_shared
+        least = SHARED_LABELS if is_drawn else SHARED_NUMBERS
+        is_usable = self.n_levels <= MAX_KEYS and not self.is_date
+        return is_usable and self.share_held_by(self.sheet.floor) >= least
 
     @property
     def is_number(self) -> bool:
@@ -136,11 +141,11 @@ class Column:
 
     @cached_property
     def filled_rows(self) -> np.ndarray:
-        return self.rows[self.is_filled[self.rows]]
+        return self.rows[self.is_filled[self.rows]] if self.series.has_nulls() else self.rows
 
     @cached_property
     def is_whole(self) -> bool:
-        return not self.is_text and bool((self.x[self.is_filled] % 1 == 0).all())
+        return not self.is_text and bool(((np.rint(self.x) == self.x) | ~self.is_filled).all())
 
     @cached_property
     def precision(self) -> Precision:

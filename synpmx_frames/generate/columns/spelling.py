@@ -22,6 +22,7 @@ from synpmx_frames.table.cells import (
     as_text,
     blanks,
     finite_numbers,
+    floats,
     is_numeric_text,
 )
 
@@ -94,7 +95,7 @@ class Spelling(Stored):
             return values if self.gap is None else values.fill_null(self.gap)
         if self.dtype == "Duration":
             return (values * 1e6).cast(pl.Int64, strict=False).cast(pl.Duration("us"))
-        if self.dtype == "Int64" and values.dtype.is_float() and (values % 1 != 0).any():
+        if self.dtype == "Int64" and values.dtype.is_float() and (values != values.floor()).any():
             return values
         return values.cast(getattr(pl, self.dtype), strict=False)
 
@@ -148,7 +149,7 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
             plain |= dates
         elif is_category or not is_numeric_text(levels):
             plain |= {"holds": "text"} if is_category else _among_words(levels, column)
-    elif dtype.is_numeric() and column.count() and column.is_between(19e6, 21.1e6).all():
+    elif dtype.is_numeric() and column.count() and _is_between(column, 19e6, 21.1e6):
         plain |= _date_format(as_text(column.drop_nulls().unique()), column)
     elif dtype.is_numeric() and column.count() and names.suggests(names.DATE, column.name):
         # SAS and spreadsheets keep days or seconds since an epoch of their own.
@@ -161,6 +162,11 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
         resolution = next(step for step in (DAY, 60, 1) if (seconds % step == 0).all())
         return spelling.model_copy(update={"resolution": resolution})
     return spelling
+
+
+def _is_between(column: pl.Series, low: float, high: float) -> bool:
+    values = floats(column)
+    return not ((values < low) | (values > high)).any()
 
 
 def _among_words(levels: pl.Series, column: pl.Series) -> dict[str, Any]:

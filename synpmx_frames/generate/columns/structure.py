@@ -207,22 +207,22 @@ def is_design_label(variable: Column) -> bool:
     changes = (before != level) & (before >= 0)
     if not changes.any():
         return False
-    kind = ragged.codes_of(sheet.rows.kind)[rows]
+    kind = sheet.rows.kind_codes[rows]
     places = [sheet[name] for name in (roles.nominal_time, roles.time, roles.occasion) if name]
     places += [sheet.history("dose number"), sheet.history("row number within the subject")]
     for place in (x.codes[rows] for x in places):
-        is_new = ragged.opens(ragged.codes_of(subject, place))
+        is_new = ragged.opens(subject) | ragged.opens(place)
         cell = ragged.codes_of(place, before, kind, is_new)
-        outcome = ragged.codes_of(cell, level)
+        outcome = ragged.keys_of(cell, level)[0]
         is_told = np.bincount(outcome)[outcome] >= 0.8 * np.bincount(cell)[cell]
         is_told &= holders(person, outcome) >= sheet.floor
-        at = before != level
-        course = fingerprints(subject[at], subject.max() + 1, place[at], level[at])[subject]
-        is_shared = holders(person, course) >= sheet.floor
         if is_told[changes].mean() >= MOSTLY:
             return True
         # With few visits or levels, chance makes courses shared; a plan changes all at one place.
-        rate = ragged.group_mean((before != level).astype(float), cell, cell.max() + 1)[cell]
-        if is_shared[changes].mean() >= 0.8 and np.mean(rate[changes] >= MOSTLY) >= 0.8:
-            return True
+        at = before != level
+        rate = ragged.group_mean(at.astype(float), cell, cell.max() + 1)[cell]
+        if np.mean(rate[changes] >= MOSTLY) >= 0.8:
+            course = fingerprints(subject[at], subject.max() + 1, place[at], level[at])[subject]
+            if np.mean(holders(person, course)[changes] >= sheet.floor) >= 0.8:
+                return True
     return False
