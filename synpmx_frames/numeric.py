@@ -32,3 +32,9 @@ def is_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     if not len(ordered):
         return np.zeros(len(values), bool)
     return ordered[np.searchsorted(ordered, values).clip(max=len(ordered) - 1)] == values
+
+
+def median(values: np.ndarray) -> float:
+    """`np.median` of one or more numbers, which takes several times as long on a few hundred."""
+    ordered, n = np.sort(values), len(values)
+    return np.nan if np.isnan(ordered[-1]) else (ordered[(n - 1) // 2] + ordered[n // 2]) / 2

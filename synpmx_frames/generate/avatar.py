@@ -68,9 +68,10 @@ class FittedAvatar:
             blend=lambda fresh: blend.mixed_in(fresh, mixed, self.options["donor_share"]),
             gate=source.gate,
         )
-        run = masking.run_record(source, drawn, redrawn) | masking.blend_record(weights, cap)
+        made = source.opened(drawn)
+        run = masking.run_record(source, made, redrawn) | masking.blend_record(weights, cap)
         return Draw(
-            source.whole_table(drawn, for_columns),
+            source.whole_table(made, for_columns),
             source.reduction.subjects[fit.subjects[anchors]],
             run,
         )

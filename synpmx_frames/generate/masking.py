@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.errors import PmxError
-from synpmx_frames.generate.disclosure.gate import dose_time_prints
+from synpmx_frames.generate.disclosure.gate import dose_time_prints, plan_prints
 from synpmx_frames.generate.disclosure.screen import route_sets
 from synpmx_frames.generate.protocol.dose_changes import reacts
 from synpmx_frames.generate.source import FittedSource
+from synpmx_frames.numeric import is_among
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
-from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.study import Study
 
 MEANINGS = {
@@ -63,16 +63,13 @@ MEANINGS = {
 }
 
 
-def run_record(source: FittedSource, drawn: pl.DataFrame, redrawn: int) -> dict[str, Any]:
+def run_record(source: FittedSource, made: Study, redrawn: int) -> dict[str, Any]:
     """Counts and the kinds of model only: this leaves with the output."""
-    fit, model, made = (
-        source.fit,
-        source.fit.model,
-        Study(None, drawn, source.fit.model.role, Metadata()),
-    )
-    left_out, copies = fit.cohort.left_out.items(), source.gate.copies(made)
+    fit, model, prints = source.fit, source.fit.model, plan_prints(made)
+    left_out = fit.cohort.left_out.items()
+    copies = {name: is_among(own, source.gate.rare[name]) for name, own in prints.items()}
     on_grid = [protocol.on_grid for protocol in model.protocols]
-    real, own = (dose_time_prints(study.events) for study in (source.reduction.study, made))
+    real, own = dose_time_prints(source.reduction.study.events), prints["dose times"]
     # Scatter makes every record's dose times its own, so there it is protocols that are counted.
     is_exact = not len(source.gate.rare["dose times"]) or np.isin(own[own > 0], real).any()
     schedules = (

@@ -19,6 +19,7 @@ from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames
 from synpmx_frames.table.codes import described_like
 from synpmx_frames.table.frames import Frame
+from synpmx_frames.table.metadata import Metadata
 from synpmx_frames.table.provenance import mark_synthetic
 from synpmx_frames.table.study import Study, open_study, require_output_size
 
@@ -56,8 +57,11 @@ class FittedSource:
             self.fit.model.covariates.emptied, self.fit.cohort.left_out, self.reduction.notes
         )
 
-    def whole_table(self, drawn: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
-        return rebuild(self.reduction.plan, drawn, rng)
+    def opened(self, drawn: pl.DataFrame) -> Study:
+        return Study(None, drawn, self.fit.model.role, Metadata())
+
+    def whole_table(self, made: Study, rng: np.random.Generator) -> pl.DataFrame:
+        return rebuild(self.reduction.plan, made.data, rng, made)
 
     def frame(
         self,

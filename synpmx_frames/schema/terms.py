@@ -30,7 +30,7 @@ def stray_text(study: Study, column: str) -> pl.Series:
     A date or a duration is given as the name of its dtype, since the cell is a patient's.
     """
     if not study.data[column].has_nulls():  # text would have been parsed to null
-        return pl.Series(dtype=pl.String).clear(study.data.height)
+        return pl.Series([None], dtype=pl.String).new_from_index(0, study.data.height)
     cells = frames.read_column(study.frame, column)
     shown = cells if cells.dtype == pl.String else pl.lit(str(cells.dtype.base_type()))
     return pl.select(pl.when(unreadable(cells)).then(shown)).to_series()

@@ -50,6 +50,10 @@ def without_nan(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if has_nan else column
 
 
+def is_filled(column: pl.Series) -> np.ndarray:
+    return column.is_not_null().to_numpy() if column.has_nulls() else np.ones(len(column), bool)
+
+
 def blanks(column: pl.Series) -> pl.Series:
     """Which cells of a label column are empty. "NA" may be somebody's initials or a region."""
     if column.dtype != pl.String:
@@ -59,6 +63,8 @@ def blanks(column: pl.Series) -> pl.Series:
 
 def flags(column: pl.Series) -> pl.Series:
     """Which cells of a flag column are set: those that hold anything but a gap, 0 or a no."""
+    if column.dtype.is_numeric():
+        return pl.Series(column.name, np.abs(floats(column)) > 0)
     words = column.cast(pl.String).str.strip_chars().str.to_uppercase()
     is_unset = words.is_in([*map(str.upper, MISSING_TOKENS), "N", "NO", "F", "FALSE"])
     return (numbers(column) != 0).fill_null(~is_unset).fill_null(False)
@@ -100,9 +106,15 @@ def is_numeric_text(column: pl.Series) -> bool:
     """Whether text is really numbers. Codes such as '007' and '1E1' are labels."""
     if column.dtype != pl.String:
         return False
+    if not numbers(levels := distinct(column)).count():
+        return False
+    return not levels.str.contains(LOOKS_LIKE_NUMBER).any() and not unreadable(levels).any()
+
+
+def distinct(column: pl.Series) -> pl.Series:
+    """The values that occur, in no order and without null."""
     levels = column.unique()
-    has_codes = levels.str.contains(LOOKS_LIKE_NUMBER).any()
-    return numbers(levels).count() > 0 and not has_codes and not unreadable(levels).any()
+    return levels.drop_nulls() if levels.has_nulls() else levels
 
 
 def as_text(column: pl.Series) -> pl.Series:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.table import frames, ragged
-from synpmx_frames.table.cells import as_text
+from synpmx_frames.table.cells import as_text, distinct
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Metadata
 
@@ -40,7 +40,7 @@ def described_like(metadata: Metadata, source: Frame, synthetic: Frame) -> Metad
     codes = {}
     if id_column in shared:
         for column in frames.text_columns(synthetic, shared):
-            labels = column.unique().drop_nulls()
+            labels = distinct(column)
             if column.name != id_column and len(labels) <= MAX_STORED_LABELS:
                 cells = frames.read_column(source, column.name)
                 ids = frames.read_column(source, id_column)

@@ -85,7 +85,14 @@ def read_column(frame: Frame, name: str) -> pl.Series:
     return _in_core_dtype(frame.get_column(name))
 
 
+def without_attrs(frame: Frame) -> Frame:
+    """The same columns, which are quicker to read: pandas copies `attrs` for each."""
+    return pd.DataFrame(frame) if library_of(frame) == "pandas" else frame
+
+
 def _in_core_dtype(column: pl.Series) -> pl.Series:
+    if isinstance(column.dtype, pl.Int64 | pl.String):
+        return column
     if column.dtype in (pl.Categorical, pl.Enum):
         return column.cast(pl.String)
     if column.dtype == pl.Float32:  # through text, so that 0.1 stays 0.1
@@ -99,7 +106,7 @@ def _in_core_dtype(column: pl.Series) -> pl.Series:
 
 def to_polars(frame: Frame, columns: Iterable[str] | None = None) -> pl.DataFrame:
     """Any frame as a plain Polars frame in the core's dtypes, without metadata or index."""
-    frame = collected(frame)
+    frame = without_attrs(collected(frame))
     names = column_names(frame) if columns is None else columns
     return pl.DataFrame({name: read_column(frame, name) for name in names})
 
@@ -183,7 +190,7 @@ def like(table: pl.DataFrame, template: Frame) -> Frame:
     """
     if library_of(template) == "polars":
         return pl.DataFrame({column.name: _like_polars(column, template) for column in table})
-    template = pd.DataFrame(template)  # without `attrs`, which pandas would copy for each column
+    template = without_attrs(template)
     return pd.DataFrame(
         {column.name: _like_pandas(column, template) for column in table}, copy=False
     )
@@ -258,7 +265,7 @@ def _from_pandas(column: pd.Series) -> pl.Series:
     if isinstance(column.dtype, READ_AS_TEXT) or column.dtype.kind == "c":
         column = column.astype(object).astype("string")
     if _is_numpy_number(column.dtype):
-        return pl.Series(column.to_numpy())
+        return pl.Series(column.to_numpy(), nan_to_null=True)
     return pl.Series(pl.from_pandas(_unmixed(column)))
 
 

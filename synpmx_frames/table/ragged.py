@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+LONG = 2000  # elements; on fewer, a short cut costs more than it saves
 DIRECT = 2**17  # keys; up to so many, a table with a place for each is quicker than hashing
 
 
@@ -66,12 +67,16 @@ def upcoming(flag: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 def running_sum(values: np.ndarray, group: np.ndarray) -> np.ndarray:
-    total = np.cumsum(values)
-    return total - (total - values)[latest(opens(group), group)]
+    total = values.cumsum()
+    return total - (total - values)[_run_starts(group)]
 
 
 def position_in_run(group: np.ndarray) -> np.ndarray:
-    return np.arange(len(group)) - latest(opens(group), group)
+    return np.arange(len(group)) - _run_starts(group)
+
+
+def _run_starts(group: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate(opens(group) * np.arange(len(group)))
 
 
 def nth_of_each(*columns: np.ndarray) -> np.ndarray:
@@ -95,7 +100,7 @@ def evenly_spread(n: int) -> np.ndarray:
 
 def order_of(group: np.ndarray) -> np.ndarray:
     """The positions by group, and within a group as they were."""
-    is_small = len(group) > 1000 and group.min() >= -(2**15) and group.max() < 2**15
+    is_small = len(group) > LONG and group.min() >= -(2**15) and group.max() < 2**15
     # NumPy sorts 16-bit integers by radix, which is several times as fast.
     return (group.astype(np.int16) if is_small else group).argsort(kind="stable")
 
@@ -116,8 +121,8 @@ def pick(values: np.ndarray, position: np.ndarray, missing: float = np.nan) -> n
 
 def first_rows(flag: np.ndarray, group: np.ndarray, n_groups: int) -> np.ndarray:
     """Per group, the position of its first flagged element, or -1. Groups need not be runs."""
-    first = np.full(n_groups, len(flag))
-    np.minimum.at(first, group[flag], np.flatnonzero(flag))
+    first, flagged = np.full(n_groups, len(flag)), flag.nonzero()[0]
+    np.minimum.at(first, group[flagged], flagged)
     return np.where(first < len(flag), first, -1)
 
 
@@ -226,6 +231,10 @@ def _keys(values: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def _hashed(values: np.ndarray) -> tuple[np.ndarray, int]:
+    is_long = len(values) > LONG and values.dtype != object
+    if is_long and len(starts := opens(values).nonzero()[0]) < len(values) / 3:
+        codes, n_levels = _hashed(values[starts])  # most columns repeat a value for many rows
+        return codes.repeat(np.diff(starts, append=len(values))), n_levels
     codes, levels = pd.factorize(values, use_na_sentinel=False)
     return codes, len(levels)
 

@@ -121,7 +121,7 @@ def open_study(frame: Frame | Study, *, like: Study | None = None, strict: bool 
             "Work on one study or arm at a time."
         )
     columns, metadata = frames.column_names(frame), frames.metadata_of(frame)
-    read = cache(partial(frames.read_column, frame))
+    read = cache(partial(frames.read_column, frames.without_attrs(frame)))
     if like:
         held_by = vars(like.roles)
         if not like.roles.dvid and len(like.events.endpoints) > 1:

@@ -12,8 +12,8 @@ import polars as pl
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.formulas import (
     FITTED,
-    MIN_COVER,
     Match,
+    covers,
     is_level,
     judged,
     number,
@@ -78,12 +78,12 @@ def find_equation(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Matc
     if y.is_label or (y.x[rows] <= 0).any() or not RESULTS[0] < np.median(y.x[rows]) < RESULTS[1]:
         return None
     some = thinned(rows[y.x[rows] < y.x[rows].max()], FITTED)  # the largest may be a cap
-    inputs = [x for x in inputs if x.is_filled[some].mean() >= MIN_COVER and not x.is_date]
+    inputs = [x for x in inputs if covers(x, some) and not x.is_date]
     measured = [x for x in inputs if x.is_number and x.n_levels > 3 and np.nanmin(x.x[some]) > 0]
     if len(measured) < 2 or not (ranked := _by_relevance(y, measured, some)):
         return None
     choices = {quantity: _choices(quantity, ranked, some) for quantity in QUANTITIES}
-    sexes = [x for x in inputs if x.is_label and x.series.drop_nulls().n_unique() == 2]
+    sexes = [x for x in inputs if x.is_label and len(x.levels) == 2]
     sexes.sort(key=lambda x: not re.match("SEX|GEND|FEMALE|MALE", names.words_of(x.name)))
     choices["female"] = [
         (is_level(x, row), x)

@@ -18,6 +18,7 @@ from synpmx_frames.generate.columns.lookups import cells, thinned
 from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Copy, Formula
 from synpmx_frames.generate.columns.sheet import Column, needed, surprise
 from synpmx_frames.generate.precision import Precision
+from synpmx_frames.numeric import median
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import finite_floats
 from synpmx_frames.table.roles import sql_name
@@ -73,10 +74,14 @@ def find_copy(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match | 
     return None
 
 
+def covers(x: Column, rows: np.ndarray) -> bool:
+    return bool(len(rows) and np.count_nonzero(x.is_filled[rows]) / len(rows) >= MIN_COVER)
+
+
 def find_formula(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match | None:
     """`rows` are those on which the column has a value."""
     some = thinned(rows, FITTED)
-    inputs = [x for x in inputs if x.varies and x.is_filled[some].mean() >= MIN_COVER]
+    inputs = [x for x in inputs if covers(x, some) and x.varies]
     numbers = [Operand(sql_name(x.name), x.x[some], x) for x in inputs if x.is_number]
     if not numbers or np.ptp(y.x[some]) == 0:
         return None
@@ -88,8 +93,9 @@ def find_formula(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match
         searches += [(scales, plain) for scales in OTHERS]
         searches += [(replace(PRODUCT, shift=100), plain)] * bool(-100 < y.x[some].min() < 0)
     whole = _whole_units(y, numbers, some) if y.is_whole else ()
-    loose = None
-    for rule in chain(*(_fitted(y, terms, some, scales) for scales, terms in searches), whole):
+    loose, slack = None, _slack(y, some)
+    fitted = (_fitted(y, terms, some, slack, scales) for scales, terms in searches)
+    for rule in chain(*fitted, whole):
         n = len(rule.inputs)
         match = judged(y, rule, rows, n + 1, len(inputs) ** n)
         if match and not match.is_loose:
@@ -152,7 +158,7 @@ def _is_coarse(y: Column, rows: np.ndarray) -> bool:
 
 def _slack(y: Column, rows: np.ndarray) -> np.ndarray:
     values = y.x[rows]
-    noise = NOISE * (np.abs(values) + np.median(np.abs(values))) + 1e-12
+    noise = NOISE * (np.abs(values) + median(np.abs(values))) + 1e-12
     if y.is_whole and _is_coarse(y, rows):
         return noise
     return noise + y.precision.finest().step_at(values) / 2
@@ -177,7 +183,7 @@ def _is_adopted(
         # A measurement is met by chance as often as its slack is a share of its spread.
         values = np.unique(y.x[rows])
         spread = np.subtract(*np.quantile(values, [0.75, 0.25]))
-        width = max(2 * np.median(slack), y.precision.finest().step)
+        width = max(2 * median(slack), y.precision.finest().step)
         cost = np.full(len(rows), np.log(max(2 * spread / width, 1)) * len(values) / len(rows))
     evidence = cost[~is_wrong].sum() - n_fitted * cost.max() - is_wrong.sum() * np.log(len(rows))
     return bool(evidence > needed(n_tried, y, *inputs[: len(inputs) == 1]))
@@ -203,12 +209,12 @@ def number(value: float) -> str:
 
 
 def _fitted(
-    y: Column, terms: Sequence[Operand], rows: np.ndarray, scales: Scales
+    y: Column, terms: Sequence[Operand], rows: np.ndarray, slack: np.ndarray, scales: Scales
 ) -> Iterator[Formula]:
     """Formulas that come close, simplest first."""
     if not terms:
         return
-    target, slack = y.x[rows] + scales.shift, _slack(y, rows)
+    target = y.x[rows] + scales.shift
     table = np.column_stack([term.values for term in terms])
     with np.errstate(all="ignore"):
         if scales.log_x:  # of sizes: whole powers of a negative number keep or lose its sign
@@ -297,10 +303,10 @@ def _simplest(
 ) -> np.ndarray | None:
     """The slopes and then the constant, each as round as the fit allows; None if it is poor."""
     design = np.column_stack([table, np.ones(len(target))])
-    weight = 1 / np.maximum(slack, np.median(slack))
+    weight = 1 / np.maximum(slack, median(slack))
 
     def fit(weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights, is_open = np.nan_to_num(weights), np.isnan(weights)
+        weights = np.where(is_open := np.isnan(weights), 0, weights)
         rest = (target - design @ weights) * weight
         solved = np.linalg.lstsq((design[:, is_open] * weight[:, None])[rows], rest[rows])[0]
         weights[is_open] = solved
@@ -309,10 +315,10 @@ def _simplest(
     settled, rows = np.full(design.shape[1], np.nan), np.ones(len(target), bool)
     for _ in range(3):  # mistyped cells leave the fit
         weights, error = fit(settled, rows)
-        rows = error <= max(6 * np.median(error), 1)
+        rows = error <= max(6 * median(error), 1)
         if rows.all():
             break
-    if np.median(error / weight) > 0.05 * target[rows].std() or rows.mean() < MIN_COVER:
+    if median(error / weight) > 0.05 * target[rows].std() or rows.mean() < MIN_COVER:
         return None
     # As close as the free fit, allowing for the coefficients that it had to spare.
     spare = 1 + 3 * design.shape[1] / max(rows.sum() - design.shape[1], 1)
@@ -378,7 +384,7 @@ def _whole_units(y: Column, terms: Sequence[Operand], rows: np.ndarray) -> Itera
     if not spans:
         return
     table = np.column_stack([values for _, values in spans])
-    table = np.where(np.isnan(table), np.nanmedian(np.nan_to_num(table), axis=0), table)
+    table = np.where(np.isnan(table), np.median(np.nan_to_num(table), axis=0), table)
     closeness = _standard(target) @ _standard(table + 1e-9)
     for index in np.argsort(-np.round(closeness, 9), kind="stable")[
         : min(4, np.sum(closeness > 0.7))

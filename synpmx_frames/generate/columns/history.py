@@ -10,9 +10,11 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import floats
+from synpmx_frames.table.cells import floats, is_filled
 from synpmx_frames.table.events import Events, build_events
 from synpmx_frames.table.roles import Roles
+
+DECIMALS = 9  # only the errors of arithmetic go
 
 
 @dataclass
@@ -90,13 +92,10 @@ def _time_point(rows: Rows, group: np.ndarray) -> np.ndarray:
     return _in_order(changes, np.nan_to_num(rows.events.time, nan=np.inf), group)
 
 
-def _first_row(flag: np.ndarray, group: np.ndarray) -> np.ndarray:
-    return ragged.first_rows(flag, group, group.max(initial=0) + 1)[group]
-
-
 def _first(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     """The group's first value that is no gap."""
-    return ragged.pick(values, _first_row(~np.isnan(values), group))
+    first = ragged.first_rows(~np.isnan(values), group, group.max(initial=0) + 1)
+    return ragged.pick(values, first)[group]
 
 
 def _last(values: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -108,11 +107,12 @@ def _before(values: np.ndarray, run: np.ndarray) -> np.ndarray:
     return ragged.pick(values, np.where(ragged.opens(run), -1, last))
 
 
-def _end(column: pl.Series, rows: Rows, step: int) -> pl.Series:
-    """Each subject's first cell that is no gap or, with a step of -1, their last."""
-    position = _first_row(column.is_not_null().to_numpy()[::step], rows.subject[::step])[::step]
-    ends = column[position if step > 0 else rows.height - 1 - position.clip(0)]
-    return ends.set(pl.Series(position < 0), None)
+def _end(column: pl.Series, rows: Rows, end: Callable[..., np.ndarray]) -> pl.Series | np.ndarray:
+    """Each subject's first or last cell that is no gap."""
+    if column.dtype != pl.String:
+        return end(floats(column), rows.subject)
+    position = end(np.where(is_filled(column), np.arange(rows.height), np.nan), rows.subject)
+    return column.gather(pl.Series(position, nan_to_null=True).cast(pl.Int64))
 
 
 def _largest(values: np.ndarray, rows: Rows) -> np.ndarray:
@@ -144,10 +144,10 @@ def _given(rows: Rows) -> np.ndarray:
     return _or(rows.events.amount * (1 + rows.events.repeats), 0)
 
 
-def _cumulative_dose(rows: Rows) -> pl.Series:
+def _cumulative_dose(rows: Rows) -> np.ndarray:
     # Summed for each subject apart, so that no rounding error of another's sum comes in.
     table = pl.DataFrame({"given": _given(rows), "subject": rows.subject})
-    return table.select(pl.col("given").cum_sum().over("subject")).to_series()
+    return table.select(pl.col("given").cum_sum().over("subject")).to_series().to_numpy()
 
 
 def _dose_number(rows: Rows) -> np.ndarray:
@@ -203,9 +203,9 @@ EVENT_TOTALS: Histories = {
 }
 # These read a column as well.
 OF_ANY: Histories = {
-    "gap": lambda r, of: of.is_null(),
-    "first value": lambda r, of: _end(of, r, 1),
-    "last value": lambda r, of: _end(of, r, -1),
+    "gap": lambda r, of: ~is_filled(of),
+    "first value": lambda r, of: _end(of, r, _first),
+    "last value": lambda r, of: _end(of, r, _last),
     "year": lambda r, of: of.floor().cast(pl.Int32, strict=False).cast(pl.Date).dt.year(),
 }
 OF_DV: Histories = {
@@ -236,7 +236,7 @@ HISTORIES: Histories = {
 def history(rows: Rows, what: str, of: str | None) -> pl.Series:
     with np.errstate(invalid="ignore", over="ignore"):
         made = HISTORIES[what](rows, rows[of]) if of else HISTORIES[what](rows)
-    values = pl.Series(made, nan_to_null=True)
-    if values.dtype == pl.String:
-        return values
-    return values.cast(pl.Float64).round(9) if values.dtype.is_float() else values.cast(pl.Float64)
+        if isinstance(made, np.ndarray):
+            rounded = made.round(DECIMALS) if made.dtype == float else made.astype(float)
+            return pl.Series(np.where(np.isinf(rounded), made, rounded), nan_to_null=True)
+    return made if made.dtype == pl.String else made.cast(pl.Float64).round(DECIMALS)

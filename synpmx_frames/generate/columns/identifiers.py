@@ -10,7 +10,7 @@ from synpmx_frames.generate.columns.rules import Identifier, Owner, Part
 from synpmx_frames.generate.columns.sheet import MAX_CODES, Column, Sheet, needed
 from synpmx_frames.generate.identifiers import PREFIX, first_above
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import as_text, numbers
+from synpmx_frames.table.cells import as_text, is_filled, numbers
 
 MOSTLY = 0.9
 MIN_PEOPLE = 6  # fewer labels are more likely to be groups
@@ -76,9 +76,8 @@ def _pattern(
     real: pl.Series, rows: np.ndarray, of: Owner, labels: list[Column], is_hidden: bool
 ) -> Identifier:
     """Read the identifiers from the left: a column's label, a constant, or a varying part."""
-    rows = rows[real.is_not_null().to_numpy()[rows]] if real.has_nulls() else rows
+    rows, is_number = rows[is_filled(real)[rows]], real.dtype.is_numeric()
     rest = as_text(real[rows]).str.strip_chars()
-    is_number = real.dtype.is_numeric()
     cells = {
         x.name: as_text(x.series[rows])
         for x in labels
@@ -102,7 +101,9 @@ def _pattern(
         return Identifier(of=of, parts=(*opening, Part()), first=first_above(taken), width=0)
     at = max(serials, key=lambda index: (serials[index].n_unique(), index))
     parts[at] = Part()
-    width = int(np.median(serials[at].str.len_chars())) * (len(parts) > 1 or not is_number)
+    width = int(np.median(serials[at].str.len_chars().to_numpy())) * (
+        len(parts) > 1 or not is_number
+    )
     every = numbers(real) if len(parts) == 1 else numbers(serials[at])
     first = first_above(every, least=100 if width in (0, 1) else 50)
     return Identifier(of=of, parts=tuple(parts), first=first, width=min(width, 100))

@@ -98,7 +98,7 @@ def _remarks_of_two(variable: Column) -> pl.Series:
     name, text = variable.name, variable.series
     if _is_harmless(variable) and not names.suggests(names.REASON, name):
         return pl.Series([False])  # its words are a protocol's or a dictionary's
-    is_of_two = pl.Series(variable.holders == 2) & text.is_not_null()
+    is_of_two = pl.Series((variable.holders == 2) & variable.is_filled)
     if names.is_verbatim(name) or not is_of_two.any():
         return is_of_two
     return is_of_two & (text.str.count_matches(WORD) >= WORDS_IN_A_REMARK)
@@ -106,8 +106,9 @@ def _remarks_of_two(variable: Column) -> pl.Series:
 
 def _dated_cells(variable: Column) -> pl.Series:
     """A visit's name may leave, but not one such as "Unscheduled 2021-05-03"."""
-    levels = variable.series.unique().drop_nulls()
-    dated = levels.filter(levels.str.contains(WHOLE_DATE))
+    levels = variable.levels
+    if not len(dated := levels.filter(levels.str.contains(WHOLE_DATE))):
+        return pl.Series([False])
     return variable.series.is_in(dated.implode()).fill_null(False)
 
 
@@ -117,27 +118,22 @@ def _is_coded_term(variable: Column) -> bool:
 
 
 def _is_flag(variable: Column) -> bool:
-    return (
-        variable.series.unique()
-        .drop_nulls()
-        .str.strip_chars()
-        .str.to_uppercase()
-        .is_in(YES_OR_NO)
-        .all()
-    )
+    return variable.levels.str.strip_chars().str.to_uppercase().is_in(YES_OR_NO).all()
 
 
 def _has_dates(variable: Column) -> bool:
     """Dates that we cannot read, as in "seen on 3 May 2021", must not leave as labels."""
-    levels = variable.series.unique().drop_nulls()
+    levels = variable.levels
+    if _is_harmless(variable) or not levels.str.contains(r"\d\d").any():
+        return False
     is_dated = levels.str.contains(LIKE_A_DATE) & levels.str.contains(r"\b(19|20)\d\d\b")
     is_dated |= levels.str.contains(WITH_MONTH)
-    return bool(is_dated.any()) and not _is_harmless(variable)
+    return bool(is_dated.any())
 
 
 def _states_extremes(y: Column) -> bool:
     """Bands cut from the data, as in "(76.1, 187.3]", end at two people's own values."""
-    stated = y.series.unique().drop_nulls().str.extract_all(NUMBER)
+    stated = y.levels.str.extract_all(NUMBER)
     if len(stated := stated.filter(stated.list.len() >= 2)) < 2:
         return False
     low, high = (numbers(stated.list.get(end)).to_numpy() for end in (-2, -1))
@@ -171,7 +167,7 @@ def _names_endpoints(variable: Column) -> bool:
 
 def _follows(y: Column, known: list[Column]) -> bool:
     """Whether the text varies as a look-up of a real label, or as a band of a real measurement."""
-    levels = y.series.drop_nulls().unique()
+    levels = y.levels
     # A cohort or a country may well have one investigator.
     if len(levels) < 2 or names.suggests(names.STAFF, y.name) or levels.str.contains(TITLE).any():
         return False

@@ -44,7 +44,7 @@ def best(found: Sequence[Found | None]) -> ColumnRule | None:
     return min(adopted, key=lambda one: (one.exceptions, one.size)).rule if adopted else None
 
 
-def _is_beaten(least_size: int, rivals: Sequence[Found | None]) -> bool:
+def _is_beaten(least_size: int | np.integer, rivals: Sequence[Found | None]) -> bool:
     """Whether `best` would prefer one of these to any rule of this size or more."""
     return any(
         one and one.evidence > 0 and not one.exceptions and one.size <= least_size for one in rivals

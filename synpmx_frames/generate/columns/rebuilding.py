@@ -10,17 +10,21 @@ from synpmx_frames.generate.columns.history import Rows
 from synpmx_frames.generate.columns.plan import BELOW_LIMIT, ColumnPlan, Step
 from synpmx_frames.generate.columns.rules import Drawn, Identifier, plain
 from synpmx_frames.generate.columns.stored import as_series
+from synpmx_frames.table.study import Study
 
 col = pl.col
 
 
-def rebuild(plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+def rebuild(
+    plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator, opened: Study | None = None
+) -> pl.DataFrame:
     """The whole table, in the source's header order and the core's dtypes.
 
-    `drawn` has the columns of the reduced table, with its rows in their final order.
+    `drawn` has the columns of the reduced table, with its rows in their final order. If it was
+    `opened` already, that event model is used.
     """
     try:
-        return _rebuilt(plan, drawn, rng)
+        return _rebuilt(plan, drawn, rng, opened)
     except (pl.exceptions.PolarsError, TypeError, OverflowError) as error:
         raise GenerationError(
             f"The column plan does not fit the drawn columns ({type(error).__name__}). If it comes "
@@ -28,7 +32,9 @@ def rebuild(plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator) -> 
         ) from error
 
 
-def _rebuilt(plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+def _rebuilt(
+    plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator, opened: Study | None
+) -> pl.DataFrame:
     roles = plan.structure
     if censoring := plan.censoring:
         is_below = col(BELOW_LIMIT).fill_null(0) != 0
@@ -38,6 +44,8 @@ def _rebuilt(plan: ColumnPlan, drawn: pl.DataFrame, rng: np.random.Generator) ->
             *(pl.when(is_below).then(v).otherwise(col(n)).alias(n) for n, v in cells.items()),
         )
     rows = Rows(drawn.to_dict(), roles, drawn.height, rng)
+    if opened and opened.has_same_events(rows.columns, roles):
+        vars(rows).update(subject=opened.events.subject, events=opened.events)
     rows, reason = _with_ignored(plan, rows)
     for step in plan.steps:
         rows.columns[step.name] = made(step, rows)

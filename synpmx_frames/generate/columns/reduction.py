@@ -187,18 +187,19 @@ def open_sheet(
     header, categories = frames.column_names(frame), frames.declared_categories(frame)
     structural = replace(roles, **NOT_STRUCTURAL, endpoint_types={})
     require_usable(roles, structural.columns(), header)
-    columns, spellings = {}, {}
+    columns, spellings, frame = {}, {}, frames.without_attrs(frame)
     if study and roles.occasion and spelling_of(study.data[roles.occasion]).holds == "date":
         # The generator repeats occasions' labels, and a date must be drawn.
         numbered = pl.col(roles.occasion).rle_id().over(roles.id).cast(pl.Int64) + 1
         columns[OCCASION] = study.data.select(numbered).to_series()
         structural = replace(structural, occasion=OCCASION)
+    structural_names = structural.columns()
     for name in header:
         if name == "*" or (name.startswith("^") and name.endswith("$")):
             raise ValidationError(
                 f"Polars reads the name {name!r} as a pattern. Rename the column."
             )
-        if name in structural.columns():
+        if name in structural_names:
             columns[name] = study.data[name] if study else frames.read_column(frame, name)
             spellings[name] = _as_it_stands(columns[name])
         else:

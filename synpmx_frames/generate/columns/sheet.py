@@ -22,7 +22,7 @@ from synpmx_frames.generate.columns.spelling import Spelling
 from synpmx_frames.generate.precision import Precision, precision_of
 from synpmx_frames.generate.sharing import people_in
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import finite_floats
+from synpmx_frames.table.cells import distinct, finite_floats, is_filled
 
 FALSE_DISCOVERY = 0.05  # a bound per column, over all inputs tried; far fewer are seen
 HINTED = 0.05  # for one pair of columns whose names belong together, such as SEX and SEXN
@@ -84,29 +84,37 @@ class Column:
 
     @cached_property
     def is_filled(self) -> np.ndarray:
-        if not self.series.has_nulls():
-            return np.ones(len(self.series), bool)
-        return self.series.is_not_null().to_numpy()
+        return is_filled(self.series)
+
+    @cached_property
+    def levels(self) -> pl.Series:
+        """Without the gap."""
+        return distinct(self.series)
 
     @cached_property
     def is_fixed(self) -> bool:
-        used = self.sheet.used
-        return bool((self.codes[used] == self.codes[self.sheet.head_of[used]]).all())
+        return bool(self.sheet.in_use(self.codes == self.codes[self.sheet.head_of]).all())
 
     @property
     def rows(self) -> np.ndarray:
         """The rows on which to judge it: one for each subject if it is fixed."""
         return self.sheet.heads if self.is_fixed else self.sheet.used
 
+    def judged(self, values: np.ndarray) -> np.ndarray:
+        """Of values for all rows, those on `rows`."""
+        return values[self.sheet.heads] if self.is_fixed else self.sheet.in_use(values)
+
     @cached_property
     def n_levels(self) -> int:
+        if len(self.sheet.used) == len(self.codes):
+            return int(self.codes.max()) + 1
         return int(np.count_nonzero(np.bincount(self.codes[self.rows])))
 
     @cached_property
     def holders(self) -> np.ndarray:
         """Per row, how many people hold its level."""
-        codes = self.codes[self.rows]
-        return people_in(codes, self.codes.max() + 1, self.sheet.person[self.rows])[self.codes]
+        codes, person = self.judged(self.codes), self.judged(self.sheet.person)
+        return people_in(codes, self.codes.max() + 1, person)[self.codes]
 
     def share_held_by(self, people: int) -> float:
         """The share of its filled cells whose level so many people hold."""
@@ -235,6 +243,9 @@ class Sheet:
         head = np.zeros(self.rows.subject.max() + 1, int)
         head[self.rows.subject[self.heads]] = self.heads
         return head[self.rows.subject]
+
+    def in_use(self, values: np.ndarray) -> np.ndarray:
+        return values if len(self.used) == len(values) else values[self.used]
 
     def n_people(self, rows: np.ndarray) -> int:
         return int(np.count_nonzero(np.bincount(self.person[rows])))

@@ -21,6 +21,7 @@ from synpmx_frames.table.cells import (
     LOOKS_LIKE_NUMBER,
     as_text,
     blanks,
+    distinct,
     finite_numbers,
     floats,
     is_numeric_text,
@@ -72,7 +73,7 @@ class Spelling(Stored):
         """The column's plain values."""
         if self.holds == "text":
             column = as_text(column)
-            return column.set(blanks(column), None)
+            return column.set(blanks(column), None) if blanks(column.unique()).any() else column
         if column.dtype == pl.Duration:
             return column.dt.total_microseconds() / 1e6
         if self.holds == "number":
@@ -142,10 +143,10 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
     if dtype.is_temporal() and dtype != pl.Duration:
         plain["holds"] = "clock" if dtype == pl.Time else "date"
     elif dtype == pl.String:
-        levels = column.unique().drop_nulls()
-        gaps = levels.filter(blanks(levels)).str.strip_chars()
+        stripped = (levels := distinct(column)).str.strip_chars()
+        gaps = stripped.filter(is_blank := blanks(stripped))
         plain["gap"] = gaps.max() if len(gaps) else None
-        if dates := _date_format(levels.filter(~blanks(levels)).str.strip_chars().sort(), column):
+        if dates := _date_format(stripped.filter(~is_blank).sort(), column):
             plain |= dates
         elif is_category or not is_numeric_text(levels):
             plain |= {"holds": "text"} if is_category else _among_words(levels, column)

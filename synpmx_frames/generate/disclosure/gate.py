@@ -16,6 +16,7 @@ from synpmx_frames.generate.precision import UNROUNDED
 from synpmx_frames.generate.sharing import fingerprints, holders, rare_among
 from synpmx_frames.numeric import is_among
 from synpmx_frames.table import ragged
+from synpmx_frames.table.cells import is_filled
 from synpmx_frames.table.events import Events
 from synpmx_frames.table.study import Study
 
@@ -81,10 +82,11 @@ def _sequences(
 
     seen, dosed = np.flatnonzero(events.is_observation), np.flatnonzero(events.amount > 0)
     subject, times = events.subject[seen], distinct(seen, events.time)
+    plans = plan_prints(study)
     found = {
-        "dose times": (dose_time_prints(events), events.n_doses),
-        "dose amounts": (_amount_prints(study), distinct(dosed, events.amount)),
-        "sample times": (fingerprints(subject, n, events.time[seen] + 1), times),
+        "dose times": (plans["dose times"], events.n_doses),
+        "dose amounts": (plans["dose amounts"], distinct(dosed, events.amount)),
+        "sample times": (plans["sample times"], times),
         "values": (value_prints(subject, n, events.dv[seen]), distinct(seen, events.dv)),
     }
     if events.period.any():
@@ -104,7 +106,7 @@ def _sequences(
             )
     for name in columns:
         column = study.data[name]
-        rows = np.flatnonzero(column.is_not_null().to_numpy())
+        rows = np.flatnonzero(is_filled(column))
         codes = (
             column.to_physical().cast(pl.Float64)
             if column.dtype != pl.String
@@ -115,6 +117,19 @@ def _sequences(
             times,
         )
     return found
+
+
+def plan_prints(study: Study) -> Prints:
+    """Per subject, of when and how much they were dosed, and when they were sampled."""
+    events = study.events
+    seen = np.flatnonzero(events.is_observation)
+    return {
+        "dose times": dose_time_prints(events),
+        "dose amounts": _amount_prints(study),
+        "sample times": fingerprints(
+            events.subject[seen], events.n_subjects, events.time[seen] + 1
+        ),
+    }
 
 
 def value_prints(subject: np.ndarray, n: int, values: np.ndarray) -> np.ndarray:
@@ -133,10 +148,9 @@ def dose_time_prints(events: Events, shift: np.ndarray | float = 0.0) -> np.ndar
         events.repeats[rows] + 1,
         events.interval[rows],
     )
-    ratio = np.exp(
-        1j * np.where(count > 1, interval, 1)
-    )  # never 1, since no II is a multiple of 2π
-    wave = np.exp(1j * time) * (1 - ratio**count) / (1 - ratio)
+    wave, series = np.exp(1j * time), np.flatnonzero(count > 1)
+    ratio = np.exp(1j * interval[series])  # never 1, since no II is a multiple of 2π
+    wave[series] *= (1 - ratio ** count[series]) / (1 - ratio)
     parts = (count, count * (time + interval * (count - 1) / 2), wave.real, wave.imag)
     sums = [np.round(np.bincount(events.subject[rows], part, n), 4) for part in parts]
     return np.where(sums[0] > 0, fingerprints(np.arange(n), n, *sums), np.uint64(0))
@@ -147,10 +161,12 @@ def _amount_prints(study: Study) -> np.ndarray:
     events = study.events
     rows = np.flatnonzero(events.amount > 0)
     subject, amount = events.subject[rows], events.amount[rows]
+    is_change = ragged.opens(amount) | ragged.opens(subject)
+    if np.bincount(subject[is_change], minlength=1).max() < 2:
+        return np.zeros(events.n_subjects, np.uint64)
     route = routes(study)[rows]
     kinds = (ragged.first_of_each(subject, route, *more) for more in ((), (amount,)))
     n_routes, n_amounts = (np.bincount(subject[own], minlength=events.n_subjects) for own in kinds)
-    is_change = ragged.opens(amount) | ragged.opens(subject)
     given = np.bincount(np.cumsum(is_change) - 1, events.repeats[rows] + 1)
     subject, n = subject[is_change], events.n_subjects
     prints = fingerprints(

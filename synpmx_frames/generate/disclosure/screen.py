@@ -75,7 +75,7 @@ def screen(source: Study, floor: int) -> Cohort:
 def strata_of(study: Study) -> np.ndarray:
     """Per subject, a code for their joint stratum."""
     first = study.events.first_rows
-    columns = (study.data[name].gather(first) for name in study.roles.strata)
+    columns = (study.data[name][first] for name in study.roles.strata)
     return ragged.codes_of(np.zeros(len(first)), *columns)
 
 
@@ -111,7 +111,7 @@ def _without_infinities(study: Study) -> Study:
     columns = (study.data[name] for name in {*roles.covariates, *roles.time_varying, *roles.keep})
     floats = (column for column in columns if column.dtype.is_float())
     return study.with_columns(
-        [c.set(c.is_infinite(), None) for c in floats if c.is_infinite().any()]
+        [c.set(c.is_infinite(), None) for c in floats if np.isinf(c.to_numpy()).any()]
     )
 
 

@@ -289,7 +289,8 @@ def pca(
     n = source.size(n_subjects)
     table, drawn, redrawn = _summary_of(source)._draw(n, seed, blur, source.gate)
     options = {"n_subjects": n, "min_pattern_share": min_pattern_share, "closeness": closeness}
-    return source.frame(table, "pca", options, seed, masking.run_record(source, drawn, redrawn))
+    run = masking.run_record(source, source.opened(drawn), redrawn)
+    return source.frame(table, "pca", options, seed, run)
 
 
 @single_threaded()
