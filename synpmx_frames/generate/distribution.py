@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
 
 OUTERMOST = 2.5  # the normal score of the first and last quantile
+GRID = np.linspace(-5, 5, 101)  # normal scores
+GRID_SHARES = np.exp(-(GRID**2) / 2) / np.exp(-(GRID**2) / 2).sum()
 QUANTILE_COUNTS = (2, 3, 5, 9, 17, 33)  # each halves the spacing of the one before
 PEOPLE_PER_QUANTILE = 4
 # Quantiles are added until the misfit is under this many standard errors of the mean. A normal
@@ -96,34 +98,32 @@ class Distribution:
             shares = weights[:-1] / weights.sum()
         if len(quantiles) > 1:
             knots = np.log(quantiles) if self.is_log else quantiles
-            slopes = np.gradient(knots, 2 * OUTERMOST / (len(knots) - 1))
-            knots = np.sort(knots + slopes * error * rng.standard_normal())
-            quantiles = np.exp(knots) if self.is_log else knots
+            place = np.arange(len(knots)) + error * rng.normal() * (len(knots) - 1) / 2 / OUTERMOST
+            quantiles = np.exp(_between(knots, place)) if self.is_log else _between(knots, place)
         return replace(self, shares=tuple(shares.tolist()), quantiles=tuple(quantiles.tolist()))
 
     @cached_property
     def _starts(self) -> np.ndarray:
         """The cumulative share at which each level begins."""
-        from scipy.special import ndtr
-
         shares = np.array(self.shares)
         before = np.cumsum(shares) - shares
         if not self.quantiles:
             return before / shares.sum()
-        grid = np.linspace(-5, 5, 101)
-        edges = ndtr(np.r_[-np.inf, (grid[1:] + grid[:-1]) / 2, np.inf])
-        below = (self._continuous(grid, None) < np.array(self.levels)[:, None]) @ np.diff(edges)
+        below = (self._continuous(GRID, None) < np.array(self.levels)[:, None]) @ GRID_SHARES
         return before + below * (1 - shares.sum())
 
     def _continuous(self, scores: np.ndarray, precision: Precision | None) -> np.ndarray:
         knots = np.log(self.quantiles) if self.is_log else np.array(self.quantiles)
         place = (scores + OUTERMOST) / (2 * OUTERMOST) * (len(knots) - 1)
-        left = place.astype(int).clip(0, max(len(knots) - 2, 0))
-        values = knots[left] + (place - left) * (
-            knots[np.minimum(left + 1, len(knots) - 1)] - knots[left]
-        )
+        values = _between(knots, place)
         values = self.origin + folded(np.exp(values) if self.is_log else values, *self.bounds)
         return precision.round(values) if precision else values
+
+
+def _between(knots: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """The knots interpolated at fractional positions, and extended in a line past their ends."""
+    left = np.maximum(np.minimum(place.astype(int), len(knots) - 2), 0)
+    return knots[left] + (place - left) * (knots.take(left + 1, mode="clip") - knots[left])
 
 
 def constant(value: float) -> Distribution:
@@ -231,36 +231,54 @@ def _fit_quantiles(
     values: np.ndarray, who: np.ndarray
 ) -> tuple[tuple[float, ...], bool, tuple[float, ...], float]:
     """Least squares on the normal Q-Q plot, with as few knots as describe it."""
-    from scipy.special import ndtri
-
-    if (people := len(np.unique(who))) < ENOUGH_PEOPLE:
+    if (people := len(set(who.tolist()))) < ENOUGH_PEOPLE:
         return _rough_quantiles(values, who)
     values = drawn_in(values, who)
     origin = origin_of(values)
     low, high = plausible_range(values, who)
     ordered = np.sort(values)[:: len(values) // 2000 + 1] - origin
-    scores = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
     if ordered[0] == ordered[-1]:
         centre = stored(ordered[:1])
         return centre, False, centre * 2, origin
-    # Stretched to unit variance, so that a small sample keeps its standard deviation.
-    scores /= scores.std(ddof=1)
+    scores = _plotting_scores(len(ordered))
     is_log = bool(
         ordered[0] > 0 and _straightness(np.log(ordered), scores) > _straightness(ordered, scores)
     )
     plotted = np.log(ordered) if is_log else ordered
     for count in QUANTILE_COUNTS:
-        place = (scores + OUTERMOST) / (2 * OUTERMOST) * (count - 1)
-        basis = (1 - np.abs(place.clip(0, count - 1)[:, None] - np.arange(count))).clip(0)
-        # A slight penalty on bends settles the outer knots, which few values reach.
-        bends = np.diff(np.eye(count), 2, axis=0)
-        knots = np.linalg.solve(basis.T @ basis + 0.1 * bends.T @ bends, basis.T @ plotted)
-        misfit = (basis @ knots - plotted).std() / plotted.std() * np.sqrt(min(people, 2000))
+        basis, solver = _knot_solver(len(ordered), count)
+        knots = solver @ plotted
+        misfit = _sd(basis @ knots - plotted) / _sd(plotted) * np.sqrt(min(people, 2000))
         if misfit < MISFIT or (2 * count - 1) * PEOPLE_PER_QUANTILE > people + PEOPLE_PER_QUANTILE:
             break
     knots = np.maximum.accumulate(knots)
     knots, limits = np.exp(knots) if is_log else knots, np.array([low, high]) - origin
     return stored(knots), is_log, stored(limits), origin
+
+
+@lru_cache(maxsize=16)
+def _plotting_scores(n: int) -> np.ndarray:
+    """Stretched to unit variance, so that a small sample keeps its standard deviation."""
+    from scipy.special import ndtri
+
+    scores = ndtri((np.arange(n) + 0.5) / n)
+    return scores / scores.std(ddof=1)
+
+
+@lru_cache(maxsize=16)
+def _knot_solver(n: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The matrices from `count` knots to n ordered values, and back."""
+    place = (_plotting_scores(n) + OUTERMOST) / (2 * OUTERMOST) * (count - 1)
+    basis = (1 - np.abs(place.clip(0, count - 1)[:, None] - np.arange(count))).clip(0)
+    # A slight penalty on bends settles the outer knots, which few values reach.
+    bends = np.diff(np.eye(count), 2, axis=0)
+    return basis, np.linalg.solve(basis.T @ basis + 0.1 * bends.T @ bends, basis.T)
+
+
+def _sd(values: np.ndarray) -> float:
+    """As `values.std()`, which takes four times as long on a few values."""
+    centred = values - values.sum() / len(values)
+    return float(centred @ centred / len(values)) ** 0.5
 
 
 def _rough_quantiles(
@@ -276,4 +294,4 @@ def _rough_quantiles(
 
 
 def _straightness(ordered: np.ndarray, scores: np.ndarray) -> float:
-    return float(ordered @ scores / max(ordered.std(), 1e-300))
+    return float(ordered @ scores / max(_sd(ordered), 1e-300))

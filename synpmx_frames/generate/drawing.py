@@ -18,7 +18,7 @@ from synpmx_frames.errors import GenerationError
 from synpmx_frames.generate.covariates import draw_covariates
 from synpmx_frames.generate.disclosure.gate import Gate
 from synpmx_frames.generate.disclosure.uncertainty import subject_scores
-from synpmx_frames.generate.model import StudyModel
+from synpmx_frames.generate.model import StudyModel, dose_traits
 from synpmx_frames.generate.records.forward import draw_records
 from synpmx_frames.generate.records.subjects import Subjects
 from synpmx_frames.numeric import apportion
@@ -58,19 +58,20 @@ def draw_study(
     """
     for_scores, for_terms, for_covariates, for_blur, for_records = rng.spawn(5)
     n, first_effect = len(arm), model.covariates.size
-    scores = subject_scores(
-        n,
-        first_effect + len(model.random_effects.effects) + 1,
-        uncertainty / np.sqrt(model.people),
-        for_scores,
-    )
+    error = 1 / np.sqrt(model.people)
+    quantities = first_effect + len(model.random_effects.effects)
+    scores = subject_scores(n, quantities, uncertainty * error, for_scores)
+    # Drop-out is a tail of these scores, which a wider draw would double or remove.
+    stay = subject_scores(n, 1, min(uncertainty, 1) * error, for_scores)[:, 0]
     covariates, traits = draw_covariates(
         model.covariates, arm, scores[:, :first_effect], blur, for_covariates
     )
-    own = scores[:, first_effect:-1]
+    rules, first_steps = [line.rule for line in model.lines], [a.first_steps for a in model.arms]
+    traits.update(dose_traits(rules, first_steps, arm))
+    own = scores[:, first_effect:]
     effects = model.random_effects.draw(traits, blend(own) if blend else own)
     shifts = blur * for_blur.standard_normal((n, len(model.series)))
-    subjects = Subjects(arm, covariates, traits, effects, shifts, scores[:, -1])
+    subjects = Subjects(arm, covariates, traits, effects, shifts, stay)
     model = replace(
         model,
         protocols=tuple(own.with_drawn_errors(uncertainty, for_terms) for own in model.protocols),

@@ -150,7 +150,7 @@ def fit_effects(
 
 
 def _triangular_root(correlation: np.ndarray) -> np.ndarray:
-    triangle = np.linalg.qr(square_root(correlation), "r")
+    triangle = np.linalg.qr(square_root(correlation))[1]
     triangle *= np.where(np.diag(triangle) < 0, -1, 1)[:, None]
     return triangle / np.linalg.norm(triangle, axis=0)
 

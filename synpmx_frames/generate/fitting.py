@@ -16,7 +16,15 @@ from synpmx_frames.generate.drift import fit_drift
 from synpmx_frames.generate.effects import fit_effects
 from synpmx_frames.generate.endpoints import events as outcomes
 from synpmx_frames.generate.measurements import changing_columns, fit_all_series, is_series, own_tad
-from synpmx_frames.generate.model import Arm, Kind, Line, StudyModel, first_dose_name, measured_name
+from synpmx_frames.generate.model import (
+    Arm,
+    Kind,
+    Line,
+    StudyModel,
+    dose_traits,
+    first_dose_name,
+    measured_name,
+)
 from synpmx_frames.generate.precision import precision_of
 from synpmx_frames.generate.protocol.arms import due_doses, planned_rows, steps_of
 from synpmx_frames.generate.protocol.cells import measurement_rows
@@ -83,6 +91,11 @@ def fit_model(source: Study, floor: int, arms_known: np.ndarray | None = None) -
     table = _subject_table(study, design, measured)
     categorical = [name for name in table if name in study.data and study.is_categorical(name)]
     covariates, traits = fit_covariates(pl.DataFrame(table), categorical, design.arm, person, floor)
+    first_steps = [
+        steps_of(design.first_steps[typical], design.first_steps[design.arm == code], design.is_set)
+        for code, typical in enumerate(design.typical)
+    ]
+    traits.update(dose_traits(design.rules, first_steps, design.arm))
     drifts = (
         fit_drift(study.data[name].gather(records.row), first, line, person, max(floor, MIN_PEOPLE))
         for name, first in covariates.by_column.items()
@@ -117,7 +130,7 @@ def fit_model(source: Study, floor: int, arms_known: np.ndarray | None = None) -
         time_precision=precision_of(
             np.round(events.time - events.time[events.first_rows][events.subject], 9)
         ),
-        arms=_arms(study, design, sizes, planned_changes),
+        arms=_arms(study, design, sizes, first_steps, planned_changes),
         protocols=tuple(protocol for protocol, _ in fitted) or (no_rows,),
         lines=lines,
         covariates=covariates,
@@ -205,15 +218,19 @@ def _fit_reactions(
 
 
 def _arms(
-    study: Study, design: Design, sizes: np.ndarray, planned_changes: list[PlannedChange]
+    study: Study,
+    design: Design,
+    sizes: np.ndarray,
+    first_steps: list[tuple[int | None, ...]],
+    planned_changes: list[PlannedChange],
 ) -> tuple[Arm, ...]:
-    strata, steps = study.baseline.select(study.roles.id, *study.roles.strata), design.first_steps
+    strata = study.baseline.select(study.roles.id, *study.roles.strata)
     return tuple(
         Arm(
             subjects=int(sizes[code]),
             protocol=int(design.protocol[code]),
             strata={name: strata[name][typical] for name in study.roles.strata},
-            first_steps=steps_of(steps[typical], steps[design.arm == code], design.is_set),
+            first_steps=first_steps[code],
             planned_changes=tuple(
                 (row, change) for arm, row, change in planned_changes if arm == code
             ),

@@ -10,6 +10,7 @@ stores it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -103,6 +104,23 @@ class StudyModel:
 
     def column(self, name: str, values: Any) -> pl.Series:
         return pl.Series(name, values, strict=False).cast(DTYPES[self.columns[name]])
+
+
+def dose_traits(
+    rules: Sequence[DoseRule], first_steps: Sequence[tuple[int | None, ...]], arm: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each subject's log dose, where `first_steps` gives the arms three levels or more.
+
+    One term can then state a trend over the dose groups, such as a clearance that falls with dose.
+    """
+    traits = {}
+    for line, (rule, steps) in enumerate(zip(rules, zip(*first_steps, strict=True), strict=True)):
+        if None not in steps and len(set(steps)) > 2:
+            # PLACEBO is the last position, and counts as half of the lowest level.
+            logs = np.log([*rule.levels, rule.levels[0] / 2]) - np.log(rule.levels[0])
+            for kind in ("score", "value"):
+                traits[f"{kind} of {first_dose_name(line)}"] = logs[list(steps)][arm]
+    return traits
 
 
 def first_dose_name(line: int) -> str:

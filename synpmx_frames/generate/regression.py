@@ -105,18 +105,18 @@ def knots_of(values: np.ndarray, who: np.ndarray, count: int) -> list[float]:
     """
     if not len(values):
         return []
-    order = np.argsort(values, kind="stable")
+    order = np.argsort(values)
     ordered = values[order]
     low, high = (
-        end[_reached_by_several(people)]
+        end[_first_people(people)[-1]]
         for end, people in ((ordered, who[order]), (ordered[::-1], who[order][::-1]))
     )
     ordered = ordered.clip(min(low, high), max(low, high))
-    distinct, places = np.unique(ordered), np.linspace(0, 1, count)
+    distinct, places = ordered[ragged.opens(ordered)], np.arange(count) / (count - 1)
     by_rank = np.sort(np.append(ordered, distinct.repeat(len(ordered) // len(distinct))))
     knots = by_rank[(places * (len(by_rank) - 1)).astype(int)]
     real, people = values[order], who[order]
-    knots = np.array([_mean_of_nearest(knot, real, people) for knot in np.unique(knots)])
+    knots = np.array([_mean_of_nearest(knot, real, people) for knot in set(knots.tolist())])
     is_narrow = np.ptp(knots) < 0.2 * np.abs(knots).max()
     return sorted(set(stored(knots, 3 if is_narrow else 2)))
 
@@ -246,11 +246,15 @@ def _mean_of_nearest(knot: float, ordered: np.ndarray, people: np.ndarray) -> fl
     at = int(np.searchsorted(ordered, knot))
     near = slice(max(at - NEAR_ROWS, 0), at + NEAR_ROWS)
     order = np.argsort(np.abs(ordered[near] - knot), kind="stable")
-    firsts = np.sort(np.unique(people[near][order], return_index=True)[1])
-    return float(ordered[near][order[firsts[:MIN_PEOPLE]]].mean())
+    firsts = _first_people(people[near][order])
+    return sum(ordered[near][order[firsts]].tolist()) / len(firsts)
 
 
-def _reached_by_several(people: np.ndarray) -> int:
-    """The position by which three different people have appeared."""
-    firsts = np.sort(np.unique(people, return_index=True)[1])
-    return int(firsts[min(MIN_PEOPLE, len(firsts)) - 1])
+def _first_people(people: np.ndarray) -> list[int]:
+    """The positions at which the first three people appear."""
+    firsts: dict[int, int] = {}
+    for position, person in enumerate(people):
+        firsts.setdefault(person, position)
+        if len(firsts) == MIN_PEOPLE:
+            break
+    return list(firsts.values())

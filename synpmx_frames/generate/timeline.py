@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.kinetics import Dosing, Structure, dose_rows, predict
+from synpmx_frames.simulate import linear
+from synpmx_frames.simulate.course import Inflow, changes_of, inflow_of, sampling_of
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import labels
 from synpmx_frames.table.study import Study
@@ -87,6 +89,23 @@ class Timeline:
             self.follows[rows],
         )
 
+    def exposure(self, route: int, half_life: float) -> np.ndarray:
+        """What would be left of a route's doses, had they decayed with this half-life."""
+        left = np.zeros(len(self.time))
+        if route not in self._inflows:
+            doses = self.doses[self.doses.route == route]
+            sampling = sampling_of(doses, self.segment, self.time, self.follows)
+            self._inflows[route] = sampling.order, inflow_of(changes_of(doses, 0.0), sampling)
+        order, inflow = self._inflows[route]
+        with np.errstate(all="ignore"):
+            left[order] = linear.amounts(np.full((1, len(left)), np.log(2) / half_life), inflow)[0]
+        return np.fmax(left, 0)
+
+    @cached_property
+    def _inflows(self) -> dict[int, tuple[np.ndarray, Inflow]]:
+        """By route. They are most of the work, and all half-lives share them."""
+        return {}
+
 
 def timeline_of(
     study: Study, rows: np.ndarray, start: np.ndarray, arm: np.ndarray, design_labels: list[str]
@@ -150,11 +169,7 @@ class Conditions(dict[str, np.ndarray]):
         if name.startswith("log "):
             return np.log(np.where(self[name[4:]] > 0, self[name[4:]], np.nan))
         if found := EXPOSURE.fullmatch(name):
-            # What would be left of the doses, had they decayed with this half-life.
-            parameters = np.tile(np.log([np.log(2) / float(found[2]), 1.0]), (len(line.arm), 1))
-            return line.concentration(
-                Structure(1, (int(found[1]),), ()), parameters, np.arange(len(line.time))
-            )
+            return line.exposure(int(found[1]), float(found[2]))
         if found := SUMMARY.fullmatch(name):
             return self._summary(found[1], found[2])
         what, _, level = name.partition(" = ")

@@ -1,8 +1,10 @@
-"""Random effects that are not normal keep their covariance."""
+"""Random effects keep their covariance, and their trend over dose groups."""
 
+import known_studies
 import numpy as np
 import pytest
 
+from synpmx_frames.generate.avatar import fit_avatar
 from synpmx_frames.generate.covariates import Traits
 from synpmx_frames.generate.effects import fit_effects
 from synpmx_frames.generate.endpoints.mixed import Posterior
@@ -18,3 +20,15 @@ def test_two_skewed_effects_that_cancel_still_do():
     drawn = model.draw(Traits(np.zeros(20_000, int)), rng.standard_normal((20_000, 2)))
     assert drawn.sum(axis=1).std() == pytest.approx(0.2, rel=0.15)
     assert np.mean((drawn[:, 0] / drawn[:, 0].std()) ** 3) > 0.8
+
+
+def test_a_clearance_that_falls_with_dose_gets_one_term():
+    rng, time = np.random.default_rng(1), np.array([0.5, 1, 2, 4, 8, 12, 24])
+    dose = np.repeat(10 * 2.0 ** np.arange(6), 5)[:, None]
+    cl, v = 8 * (dose / 10) ** -0.3 * rng.lognormal(0, 0.2, dose.shape), 50
+    values = dose / v * np.exp(-cl / v * time) * rng.lognormal(0, 0.1, (30, 7))
+    table = known_studies.joined(known_studies.doses([0], dose), known_studies.visits(time, values))
+    clearance = fit_avatar(table).source.fit.model.random_effects.effects[0]
+    (trend,) = clearance.terms[1:]
+    assert "first dose" in trend.ramps[0].variable
+    assert (trend.coefficient, clearance.sd) == pytest.approx((-0.3 * np.log(32), 0.2), rel=0.25)

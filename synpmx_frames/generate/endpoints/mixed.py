@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 EM_STEPS = 10
+SETTLED = 0.02  # EM stops when no variance changes by more than this share in a step
+NEGLIGIBLE = 1e-4  # of the residual variance; an effect that falls below it has settled at none
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,23 @@ def fit_variances(
         known = min(q, len(start.omega))
         omega[:known, :known] = start.omega[:known, :known]
     tiny = 1e-8 * total / n * np.eye(q)
-    for step in range(EM_STEPS + 1 if q else 1):
-        covariances = np.linalg.inv(products / noise + np.linalg.inv(omega + tiny))
+    is_settled = not q
+    for step in range(EM_STEPS + 1):
+        covariances = _inverse(products / noise + _inverse(omega + tiny))
         modes = np.einsum("gij,gj->gi", covariances, sums) / noise
-        if step == EM_STEPS or not q:
+        if step == EM_STEPS or is_settled:
             break
+        before = np.append(omega.diagonal(), noise)
         second = covariances + modes[:, :, None] * modes[:, None, :]
         # Each effect is also rescaled to fit best, which takes EM to a small variance in few steps.
         normal, along = (products * second).sum(axis=0), (modes * sums).sum(axis=0)
-        scale = np.linalg.solve(normal + tiny, along).clip(0.3, 3)
-        omega = second.mean(axis=0) * np.outer(scale, scale)
+        scale = (_inverse(normal + tiny) @ along).clip(0.3, 3)
+        omega = second.sum(axis=0) * (scale[:, None] * scale / len(first))
         noise = sigma2 or max(
             (total - 2 * scale @ along + scale @ normal @ scale) / n, 1e-8 * total / n
         )
+        change = np.abs(np.append(omega.diagonal(), noise) - before)
+        is_settled = bool((change < SETTLED * before + NEGLIGIBLE * noise).all())
     noise = noise if q else sigma2 or total / n
     volume = (
         len(first) * np.linalg.slogdet(omega + tiny)[1] - np.linalg.slogdet(covariances)[1].sum()
@@ -89,6 +95,16 @@ def generalised_gram(
         explained = explained.reshape(-1, table.shape[1])
         gram -= explained.T @ explained
     return gram / variances.sigma2
+
+
+def _inverse(matrices: np.ndarray) -> np.ndarray:
+    """Of symmetric matrices. For thousands of small ones, LAPACK's overhead is most of its time."""
+    if matrices.shape[-1] == 1:
+        return 1 / matrices
+    if matrices.shape[1:] != (2, 2):
+        return np.linalg.inv(matrices)
+    determinants = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] ** 2
+    return matrices[:, ::-1, ::-1] * [[1, -1], [-1, 1]] / determinants[:, None, None]
 
 
 def _sums(left: np.ndarray, right: np.ndarray, first: np.ndarray) -> np.ndarray:

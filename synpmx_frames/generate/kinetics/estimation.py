@@ -26,7 +26,6 @@ TYPICAL_SD = 3.0  # about its start, which keeps an unidentified typical value f
 LONGEST_STEP = 1.0  # in a log parameter, beyond which the linearisation is not trusted
 FIRST_DAMPING = 3.0  # per subject; it then falls while the deviance does, as in Marquardt's method
 SETBACK = 1.0  # a step is taken back if it raises the deviance by this much per subject
-FEWEST_ITERATIONS = 5
 SKEW_AT = (1, 6, 14)  # iterations: it changes slowly, and costs a prediction for each parameter
 PATIENCE = 3  # iterations over which progress is judged
 
@@ -126,7 +125,7 @@ def estimate(
         if not best.deviance < now.deviance:
             best = now
         lowest.append(best.deviance)
-        if iteration >= FEWEST_ITERATIONS:
+        if iteration > patience:
             pace = lowest[-1 - patience] - lowest[-1]
             if not pace > tolerance or best.bic - 3 * pace > to_beat:
                 break

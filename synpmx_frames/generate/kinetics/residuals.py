@@ -19,7 +19,9 @@ LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 def standardised(
     value: np.ndarray, predicted: np.ndarray, sigma: float | np.ndarray, floor: float | np.ndarray
 ) -> np.ndarray:
-    return (np.arcsinh(value / floor) - np.arcsinh(predicted / floor)) / sigma
+    # One log takes a fifth of the time of two asinh.
+    observed, expected = (y + np.sqrt(y * y + floor * floor) for y in (value, predicted))
+    return np.log(observed / expected) / sigma
 
 
 def weighed(z: np.ndarray, profiles: Profiles) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from synpmx_frames.simulate.course import Dosing
 FEWEST_SAMPLES = 12  # measured after a dose
 SEARCH_SAMPLES = 800  # what so many cannot tell apart does not show in a synthetic table either
 SEARCH_SUBJECTS = 24  # at least, so that omega can be estimated however rich the sampling
+SEARCH_TOLERANCE = 3.0  # in deviance, which is about what BIC charges for one number
 LEAST_GAIN = 0.15  # of a pooled curve over a level line: about that share of the variance
 NEAR_GAIN = 0.3  # a pooled curve this close to the best is a candidate too
 LARGEST_SIGMA = 0.9  # with a 30-fold range about each subject's own curve, it explains nothing
@@ -147,7 +148,7 @@ def _search(
             to_beat = np.inf
         with suppress(np.linalg.LinAlgError):
             fitted = estimate(
-                profiles, start, tolerance=0.5, iterations=iterations, to_beat=to_beat
+                profiles, start, tolerance=SEARCH_TOLERANCE, iterations=iterations, to_beat=to_beat
             )
         tried[start.structure] = fitted
         if fitted and fitted.bic < to_beat:

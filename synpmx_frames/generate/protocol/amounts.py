@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.errors import RoleError
+from synpmx_frames.generate.covariates import MAX_CODES
 from synpmx_frames.generate.disclosure.few import with_bounds
 from synpmx_frames.generate.precision import UNROUNDED, Precision, precision_of, significant, stored
 from synpmx_frames.generate.protocol.records import Records
@@ -150,6 +151,7 @@ def _basis(study: Study, doses: Records, size: np.ndarray) -> tuple[str | None, 
             if (
                 not study.is_categorical(other)
                 and (values := first_values(other)) is not None
+                and len(np.unique(values)) > MAX_CODES  # with fewer, it only names the dose groups
                 and (found := spacing(values)) < tightest
             ):
                 name, basis, tightest = other, values, found

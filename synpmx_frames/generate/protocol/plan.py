@@ -134,7 +134,9 @@ class Protocol:
 
         def chances(shares: np.ndarray, group: np.ndarray) -> list[float]:
             shifts = rng.standard_normal(group.max(initial=0) + 1)[group]
-            return ndtr(ndtri(shares) + scale / np.sqrt(self.people) * shifts).tolist()
+            error = scale / np.sqrt(self.people)
+            # Stretched, so that the mean over runs stays what was fitted.
+            return ndtr(ndtri(shares) * np.hypot(1, error) + error * shifts).tolist()
 
         plan, visit = self.row, self.row.visit + 1
         rows = (

@@ -13,7 +13,7 @@ from synpmx_frames.generate.distribution import (
     fit_distribution,
     normal_scores,
 )
-from synpmx_frames.generate.precision import Precision, stored
+from synpmx_frames.generate.precision import ROUGH, Precision, stored
 from synpmx_frames.generate.protocol.plan import (
     ANCHORS,
     REACHES,
@@ -62,23 +62,41 @@ def fit_timings(
     scatter[0] *= PREFERENCE
     best = scatter.argmin(axis=0)
     values, scores = offsets[best[group], np.arange(len(group))], np.full(len(group), np.nan)
-    timings: list[Timing | None] = []
-    for own, anchor, least, every in zip(
-        ragged.members(group, n_groups), best, scatter.min(axis=0), interval, strict=True
-    ):
-        own = own[~np.isnan(values[own])]
-        if len(np.unique(who[own])) < floor:
-            timings.append(None)
-        elif least == 0:
-            timings.append(Timing(constant(values[own[0]]), ANCHORS[anchor]))
-        else:
-            timings.append(
-                timing := _fit_timing(values[own], who[own], ANCHORS[anchor], every, floor)
-            )
-            if not timing.offset.is_constant:
-                scores[own] = normal_scores(values[own])
+    rows, least = np.flatnonzero(~np.isnan(values)), scatter.min(axis=0)
+    is_timed = people_in(group[rows], n_groups, who[rows]) >= floor
+    rows = rows[is_timed[group[rows]]]
+    pool = _pools(ragged.group_median(values[rows], group[rows], n_groups), least, best, interval)
+    timings: dict[int, Timing] = {}
+    for own in filter(len, ragged.members(pool[group[rows]], pool.max(initial=-1) + 1)):
+        own, code = rows[own], group[rows[own[0]]]
+        anchor = ANCHORS[best[code]]
+        timings[pool[code]] = timing = (
+            _fit_timing(values[own], who[own], anchor, interval[code], floor)
+            if least[code]
+            else Timing(constant(values[own[0]]), anchor)
+        )
+        if not timing.offset.is_constant:
+            scores[own] = normal_scores(values[own])
     is_scored = ~np.isnan(scores)
-    return timings, correlation_within(scores[is_scored], together[is_scored])
+    return (
+        [timings[code] if timed else None for code, timed in zip(pool, is_timed, strict=True)],
+        correlation_within(scores[is_scored], together[is_scored]),
+    )
+
+
+def _pools(
+    usual: np.ndarray, scatter: np.ndarray, anchor: np.ndarray, interval: np.ndarray
+) -> np.ndarray:
+    """Groups that share one timing, as the gaps between daily doses do.
+
+    Their scatter is within twofold, and their usual offsets agree to two digits and to within it.
+    """
+    has_scatter = (scatter > 0) & np.isfinite(scatter)
+    unit, usual = 2 ** np.rint(np.log2(np.where(has_scatter, scatter, 1))), np.nan_to_num(usual)
+    return ragged.codes_of(
+        np.where(has_scatter, -1, np.arange(len(usual))),
+        *(anchor, interval, unit, ROUGH.round(usual), np.rint(usual / unit)),
+    )
 
 
 def fit_times(values: np.ndarray, who: np.ndarray, floor: int) -> Distribution:
