@@ -30,7 +30,7 @@ def numbers(column: pl.Series) -> pl.Series:
 
 def floats(column: pl.Series) -> np.ndarray:
     """The same as an array, with NaN for null."""
-    is_plain = column.dtype in (pl.Float64, pl.Int64)
+    is_plain = isinstance(column.dtype, pl.Float64 | pl.Float32 | pl.Int64)
     return (column if is_plain else numbers(column)).to_numpy().astype(float, copy=False)
 
 

@@ -40,12 +40,12 @@ def described_like(metadata: Metadata, source: Frame, synthetic: Frame) -> Metad
     codes = {}
     if id_column in shared:
         for column in frames.text_columns(synthetic, shared):
-            labels = distinct(column)
+            labels = distinct(column).to_list()
             if column.name != id_column and len(labels) <= MAX_STORED_LABELS:
                 cells = frames.read_column(source, column.name)
                 ids = frames.read_column(source, id_column)
                 key = described.codes.get(column.name) or label_codes(cells, ids)
-                if kept := {label: key[label] for label in labels.sort() if label in key}:
+                if kept := {label: key[label] for label in sorted(labels) if label in key}:
                     codes[column.name] = kept
     labels_kept = {name: text for name, text in described.labels.items() if name in columns}
     return replace(metadata, labels=labels_kept, codes=codes)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+SHORT = 600  # elements; so few are sorted in less time than it takes to start hashing them
 LONG = 2000  # elements; on fewer, a short cut costs more than it saves
 DIRECT = 2**17  # keys; up to so many, a table with a place for each is quicker than hashing
 
@@ -187,7 +188,7 @@ def first_of_each(*columns: pl.Series | np.ndarray) -> np.ndarray:
 def codes_of(*columns: pl.Series | np.ndarray) -> np.ndarray:
     """Number the distinct combinations of values from 0, in order of first appearance."""
     arrays = list(map(_comparable, columns))
-    if len(arrays) == 1 and arrays[0].dtype.kind not in "bi":
+    if len(arrays) == 1 and len(arrays[0]) > SHORT and arrays[0].dtype.kind not in "bi":
         return _hashed(arrays[0])[0]
     keys, size = keys_of(*arrays)
     first, code = _firsts(keys, size), np.empty(size, int)
@@ -201,9 +202,9 @@ def keys_of(*columns: pl.Series | np.ndarray) -> tuple[np.ndarray, int]:
     for column in columns[1:]:
         own, n_levels = _keys(_comparable(column))
         if size * n_levels >= 2**62:
-            keys, size = _hashed(keys)
+            keys, size = _compact(keys)
         keys, size = keys * n_levels + own, size * n_levels
-    return (keys, size) if size <= DIRECT + len(keys) else _hashed(keys)
+    return (keys, size) if size <= DIRECT + len(keys) else _compact(keys)
 
 
 def _firsts(keys: np.ndarray, size: int) -> np.ndarray:
@@ -227,7 +228,13 @@ def _keys(values: np.ndarray) -> tuple[np.ndarray, int]:
         if high - low < 2**24:
             values = values.astype(int, copy=False)
             return values - low if low else values, high - low + 1
-    return _hashed(values)
+    return _compact(values)
+
+
+def _compact(values: np.ndarray) -> tuple[np.ndarray, int]:
+    if len(values) > SHORT or values.dtype == object:
+        return _hashed(values)
+    return np.sort(values).searchsorted(values), len(values)
 
 
 def _hashed(values: np.ndarray) -> tuple[np.ndarray, int]:

@@ -16,7 +16,7 @@ LEVELS = {
 }
 
 
-@pytest.mark.parametrize("n", [0, 5, 3000])
+@pytest.mark.parametrize("n", [0, 50, 3000])
 @pytest.mark.parametrize("kinds", [*zip(LEVELS), ("many", "text"), ("many",) * 4, tuple(LEVELS)])
 def test_codes_and_holders_agree_with_plain_counting(kinds, n):
     rng = np.random.default_rng(0)

@@ -114,6 +114,8 @@ def judged(y: Column, rule: Formula, rows: np.ndarray, n_fitted: int, n_tried: i
     # Over a narrow range, a product of many powers comes close to any smooth function.
     is_odd = len(inputs) > 2 and re.search(r"POWER\([^,]*, \d+\.\d{5}", rule.sql)
     for is_loose in () if is_odd else (False, True):
+        if is_loose and not (rule.precision and _rounded_inputs(y, rule)):
+            break
         known, is_wrong, slack = misfits(y, rule, rows, is_loose)
         lacking = np.setdiff1d(rows, known, assume_unique=True)
         if y.sheet.n_people(lacking) > (1 - MIN_COVER) * y.sheet.n_people(rows):
@@ -141,15 +143,18 @@ def misfits(
     rows, made = rows[np.isfinite(made)], made[np.isfinite(made)]
     slack = _slack(y, rows) if rule.precision and len(rows) else np.full(len(rows), 1e-6)
     if is_loose and rule.precision and len(rows) and not _is_coarse(y, rows):
-        # In a sum, a whole number is taken to be a count, which is exact.
-        is_sum = not re.search(r'[/(]|" \*', rule.sql)
-        for x in (sheet[name] for name in rule.inputs):
-            if not (x.is_label or x.is_date or (x.is_whole and is_sum)):
-                moved = x.series + x.precision.finest().step_at(np.nan_to_num(x.x)) / 2
-                nearby = replace(sheet.rows, columns=sheet.rows.columns | {x.name: moved})
-                change = unrounded.values(nearby, y.name).to_numpy()[rows] - made
-                slack = slack + np.nan_to_num(np.abs(change))
+        for x in _rounded_inputs(y, rule):
+            moved = x.series + x.precision.finest().step_at(np.nan_to_num(x.x)) / 2
+            nearby = replace(sheet.rows, columns=sheet.rows.columns | {x.name: moved})
+            change = unrounded.values(nearby, y.name).to_numpy()[rows] - made
+            slack = slack + np.nan_to_num(np.abs(change))
     return rows, np.abs(made - y.x[rows]) > slack, slack
+
+
+def _rounded_inputs(y: Column, rule: Formula) -> list[Column]:
+    """In a sum, a whole number is taken to be a count, which is exact."""
+    is_sum, inputs = not re.search(r'[/(]|" \*', rule.sql), (y.sheet[x] for x in rule.inputs)
+    return [x for x in inputs if not (x.is_label or x.is_date or (x.is_whole and is_sum))]
 
 
 def _is_coarse(y: Column, rows: np.ndarray) -> bool:

@@ -85,11 +85,11 @@ def _pattern(
     }
     parts, serials = list[Part](), dict[int, pl.Series]()
     while (rest != "").sum() > len(rest) / 2 and len(parts) < MAX_PARTS and not is_hidden:
-        token = rest.str.extract(TOKEN).fill_null("")
         if name := _opening_column(rest, cells, is_number):
             parts.append(Part(column=name))
             rest = rest.str.strip_prefix(cells[name]).fill_null("")
             continue
+        token = rest.str.extract(TOKEN).fill_null("")
         rest, usual = rest.str.strip_prefix(token), str(token.mode().max())
         is_constant = bool((token == usual).sum() >= MOSTLY * len(token))
         if usual.isdigit() and not is_constant:
@@ -114,12 +114,13 @@ def _opening_column(rest: pl.Series, cells: dict[str, pl.Series], is_number: boo
     found = {}
     for name, labels in cells.items():
         if rest[0].startswith(labels[0] or " ") or rest[-1].startswith(labels[-1] or " "):
-            after = rest.str.strip_prefix(labels)
-            starts = ((after != rest) & (after != "")).fill_null(False)
-            length = labels.str.len_chars().fill_null(0).to_numpy().mean()
+            starts = ((after := rest.str.strip_prefix(labels)) != rest) & (after != "")
+            if starts.sum() / len(starts) < MOSTLY:
+                continue
+            length = labels.str.len_chars().sum() / len(labels)
             # A lone digit or a constant number starts many identifiers by chance.
             is_chance = numbers(labels).count() and (length < 2 or labels.n_unique() == 1)
-            if starts.to_numpy().mean() >= MOSTLY and not (is_chance and (is_number or length < 3)):
+            if not (is_chance and (is_number or length < 3)):
                 found[name] = length
     return max(found, key=found.__getitem__) if found else None
 
