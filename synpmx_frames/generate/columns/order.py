@@ -32,9 +32,13 @@ def order_of(y: Column, others: Sequence[Column]) -> dict[str, Any]:
 
 def _exceeds(y: Column, x: Column, sign: int, n_tried: int) -> bool:
     rows = y.filled_rows[x.is_filled[y.filled_rows]]
-    high, low = sign * y.x[rows], sign * x.x[rows]
-    if (high < low).any() or not (high > low).any():
+    excess = sign * (y.x[rows] - x.x[rows])
+    # A few dates are always entered wrongly, and must not switch an order off.
+    is_kept = y.sheet.holds(rows, excess < 0) if y.is_date else (excess >= 0).all()
+    if not is_kept or (excess > 0).sum() <= (excess < 0).sum():
         return False
+    rows = rows[excess >= 0]
+    high, low = sign * y.x[rows], sign * x.x[rows]
     # Each person's closest pair, and the chance that anybody else's value would keep the order.
     closest = np.argsort(high - low, kind="stable")
     closest = closest[ragged.first_of_each(y.sheet.person[rows[closest]])]

@@ -9,6 +9,7 @@ from synpmx_frames.errors import GenerationError
 from synpmx_frames.generate.columns.history import Rows
 from synpmx_frames.generate.columns.plan import BELOW_LIMIT, ColumnPlan, Step
 from synpmx_frames.generate.columns.rules import Drawn, Identifier, plain
+from synpmx_frames.generate.columns.spelling import DAY
 from synpmx_frames.generate.columns.stored import as_series
 from synpmx_frames.table.study import Study
 
@@ -47,8 +48,14 @@ def _rebuilt(
     if opened and opened.has_same_events(rows.columns, roles):
         vars(rows).update(subject=opened.events.subject, events=opened.events)
     rows, reason = _with_ignored(plan, rows)
+    days = {
+        h.name for h in plan.header if h.spelling.holds == "date" and h.spelling.resolution == DAY
+    }
     for step in plan.steps:
-        rows.columns[step.name] = made(step, rows)
+        values = made(step, rows)
+        # A day that is held to a date-time must not pass its hours on to other columns.
+        is_held = step.name in days and (step.not_below or step.not_above)
+        rows.columns[step.name] = (values + 1e-6).floor() if is_held else values
 
     for index, ignored in enumerate(plan.ignored):
         for name, cell in ignored.cells:
