@@ -7,7 +7,9 @@ from synpmx_frames.table.study import open_study
 
 
 @pytest.mark.filterwarnings("ignore::synpmx_frames.PmxWarning")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [*range(24), 1137]
+)  # 1137 has only event rows, and a changing weight
 def test_any_study_gives_a_sound_table_or_a_clear_refusal(seed):
     source = (scrambled_study if seed % 4 == 0 else random_study)(seed)
     try:

@@ -100,7 +100,7 @@ def follows_the_design(
     occasions, in a few orders that nearly everyone shares, like the treatment in a crossover.
     """
     codes, who = ragged.codes_of(study.data[name].gather(records.row)), records.who
-    if (holders(who, codes) > 1).mean() < 0.9:
+    if not len(codes) or (holders(who, codes) > 1).mean() < 0.9:
         return False
     turn = ragged.running_sum(records.opens_cycle.astype(int), records.subject)
     for place in (
