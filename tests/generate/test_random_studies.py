@@ -5,11 +5,12 @@ import synpmx_frames as spx
 from synpmx_frames.schema.findings import broken_rules
 from synpmx_frames.table.study import open_study
 
+# Only event rows, with a changing weight; and a whole-number copy of a dose that is drawn.
+ONCE_FAILED = (1137, 1331)
+
 
 @pytest.mark.filterwarnings("ignore::synpmx_frames.PmxWarning")
-@pytest.mark.parametrize(
-    "seed", [*range(24), 1137]
-)  # 1137 has only event rows, and a changing weight
+@pytest.mark.parametrize("seed", [*range(24), *ONCE_FAILED])
 def test_any_study_gives_a_sound_table_or_a_clear_refusal(seed):
     source = (scrambled_study if seed % 4 == 0 else random_study)(seed)
     try:

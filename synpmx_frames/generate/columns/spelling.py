@@ -96,8 +96,8 @@ class Spelling(Stored):
             return values if self.gap is None else values.fill_null(self.gap)
         if self.dtype == "Duration":
             return (values * 1e6).cast(pl.Int64, strict=False).cast(pl.Duration("us"))
-        if self.dtype == "Int64" and values.dtype.is_float() and (values != values.floor()).any():
-            return values
+        if self.dtype == "Int64" and values.dtype.is_float():
+            values = values.round()
         return values.cast(getattr(pl, self.dtype), strict=False)
 
     def _as_stamps(self, days: pl.Series, lots: np.ndarray) -> pl.Series:
