@@ -153,7 +153,9 @@ def time_case(shape, n, names):
         for size, library in ((12, "pandas"), (n, "pandas"), (n, "polars")):
             inputs = case(shape, size, library, folder)
             for call in names:
-                figures = measured(lambda c=inputs, f=CALLS[call]: f(c), psutil.Process)
+                figures = (float("nan"), 0.0)  # a study without doses has no private release
+                if call not in (*RELEASED.split(), "release") or hasattr(inputs, "private"):
+                    figures = measured(lambda c=inputs, f=CALLS[call]: f(c), psutil.Process)
                 lines.append((call, shape, size, library, *figures))
         inputs.study.pmx.write(folder / "study.parquet")
         for call, words in COMMANDS.items():
