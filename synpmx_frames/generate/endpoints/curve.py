@@ -359,7 +359,7 @@ def _fit_dependence(
             if serial.deviance + tried.log_volume > best.deviance + kept.log_volume - 1:
                 break
             kept, best = tried, serial
-        charge = EFFECT_EVIDENCE * len(basis) * (len(basis) + 1) / 2
+        charge = len(basis) * (len(basis) + 1)  # as in AIC
         return best.deviance + kept.log_volume + charge, basis, kept, best
 
     best = fitted(basis, weights, None)
