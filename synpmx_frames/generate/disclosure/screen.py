@@ -11,7 +11,7 @@ import polars as pl
 from synpmx_frames.errors import GenerationError, listing
 from synpmx_frames.generate.disclosure.extremes import drawn_in
 from synpmx_frames.generate.kinetics import routes
-from synpmx_frames.generate.precision import ROUGH
+from synpmx_frames.generate.precision import ROUGH, SMALLEST
 from synpmx_frames.generate.sharing import MIN_PEOPLE, fingerprints, holders
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
@@ -38,7 +38,7 @@ def screen(source: Study, floor: int) -> Cohort:
     One reason is dealt with at a time, since leaving some out can make others rare.
     """
     study, rows, left_out = (
-        _without_infinities(source),
+        _without_infinities(_without_tiny_values(source)),
         np.arange(source.data.height),
         Counter[str](),
     )
@@ -103,6 +103,15 @@ def _has_extreme_dose(study: Study) -> np.ndarray:
             limit = EXTREME_DOSE * drawn_in(size, study.people[subject])
             is_extreme[subject[size > limit]] = True
     return is_extreme
+
+
+def _without_tiny_values(study: Study) -> Study:
+    """A DV that is too small to divide by counts as zero."""
+    size = np.abs(study.events.dv)
+    if not (is_tiny := (size > 0) & (size < SMALLEST)).any():
+        return study
+    values = np.where(is_tiny, 0, study.events.dv)
+    return study.with_columns([pl.Series(study.roles.dv, values, nan_to_null=True)])
 
 
 def _without_infinities(study: Study) -> Study:

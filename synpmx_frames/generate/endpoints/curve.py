@@ -17,7 +17,7 @@ import numpy as np
 from synpmx_frames.generate.distribution import Distribution, fit_shape
 from synpmx_frames.generate.endpoints import mixed
 from synpmx_frames.generate.endpoints.terms import over
-from synpmx_frames.generate.precision import SMALLEST, origin_of, stored
+from synpmx_frames.generate.precision import origin_of, stored
 from synpmx_frames.generate.ranges import NonNegative
 from synpmx_frames.generate.regression import (
     Product,
@@ -275,7 +275,7 @@ def some_subjects(subject: np.ndarray) -> np.ndarray:
 
 def _scales(data: Measured) -> list[Scale]:
     values = data.value[data.side == 0]
-    origin, sizes = origin_of(values), np.sort(np.abs(values[np.abs(values) > SMALLEST]))
+    origin, sizes = origin_of(values), np.sort(np.abs(values[values != 0]))
     scales = [Scale(stored(values.std(keepdims=True), 1)[0] or 1.0, False, origin)]
     if origin or not len(sizes) or (values < 0).mean() > 0.2:
         return scales
