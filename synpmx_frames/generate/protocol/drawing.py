@@ -148,6 +148,8 @@ def _cycle_times(
     known_gap = np.maximum(np.nan_to_num(gap, nan=usual), precision.step)
     start, opens = np.zeros(len(cycle)), ragged.opens(owner)
     for own, rows in zip(protocol.cycles, ragged.members(cycle, len(protocol.cycles)), strict=True):
+        if protocol.stages and not own.stage:  # taken later for want of another, it has no reset
+            rows = rows[opens[rows]]
         if own.start and len(rows):
             start[rows], opens[rows] = own.start.draw(len(rows), rng, precision), True
     run = np.cumsum(opens) - 1

@@ -350,7 +350,7 @@ def _in_sequence(records: Records, detail: np.ndarray, least: int) -> FoundProto
     else:
         stages = _stages(turn, reach)
         cycle, cycles = _kinds_of_cycle(
-            dose_kind, np.searchsorted(stages, turn, "right") - 1, is_last, who, least
+            dose_kind, restarts, np.searchsorted(stages, turn, "right") - 1, is_last, who, least
         )
         # With no plan to miss, a row without a value is there to note a change, at its own time.
         kind = ragged.codes_of(records.kind, side, records.is_blank)
@@ -388,9 +388,17 @@ def _stages(turn: np.ndarray, reach: np.ndarray) -> tuple[int, ...]:
 
 
 def _kinds_of_cycle(
-    dose_kind: np.ndarray, stage: np.ndarray, is_last: np.ndarray, who: np.ndarray, least: int
+    dose_kind: np.ndarray,
+    restarts: np.ndarray,
+    stage: np.ndarray,
+    is_last: np.ndarray,
+    who: np.ndarray,
+    least: int,
 ) -> tuple[np.ndarray, list[Cycle]]:
-    """By dose, next dose, stage and being last; what too few people have, by fewer of those."""
+    """By dose, next dose, stage and being last; what too few people have, by fewer of those.
+
+    Cycles that start the clock again are never pooled with those that do not.
+    """
     next_kind = np.where(is_last, -1, np.roll(dose_kind, -1))
     pooled, unknown = np.where(stage > 0, ANY_LATER_STAGE, 0), np.full(len(stage), -1)
     cycle, cycles = unknown.copy(), list[Cycle]()
@@ -402,7 +410,7 @@ def _kinds_of_cycle(
         ((pooled, unknown, unknown, unknown), least),
     ):
         left = np.flatnonzero(cycle < 0)
-        code = ragged.codes_of(*(key[left] for key in keys))
+        code = ragged.codes_of(*(key[left] for key in (*keys, restarts)))
         is_shared = holders(who[left], code) >= needed
         left, code = left[is_shared], ragged.codes_of(code[is_shared])
         cycle[left] = len(cycles) + code

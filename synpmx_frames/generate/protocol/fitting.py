@@ -107,7 +107,7 @@ def fit_protocol(
     )
     protocol = Protocol(
         people=len(np.unique(person)),
-        cycles=cycles,
+        cycles=_with_stated_restarts(study, layout, cycles, plan),
         rows=plan,
         length=length,
         stages=layout.stages,
@@ -171,6 +171,27 @@ def _cycles(
             start = fit_distribution(taken.time[own], who[own], max(floor, MIN_PEOPLE))
         cycles.append(replace(cycle, start=start, next=after))
     return tuple(cycles), correlation, records.time - anchors[:, layout.took_place]
+
+
+def _with_stated_restarts(
+    study: Study, layout: FoundProtocol, cycles: tuple[Cycle, ...], plan: tuple[PlannedRow, ...]
+) -> tuple[Cycle, ...]:
+    """The clock runs on through a cycle whose reset row too few people share for it to be kept."""
+    events, evid = study.events, study.roles.evid
+    restarts = events.order[ragged.opens(events.period[events.order])]
+    if not evid or not events.is_reset[restarts[events.period[restarts] > 0]].any():
+        return cycles
+    first_rows = {row.cycle: row for row in reversed(plan)}
+    is_stated = [
+        code in first_rows
+        and (first_rows[code].cells.get(evid) in (3, 4) or first_rows[code].opens_occasion)
+        for code in range(len(cycles))
+    ]
+    is_stated |= np.isin(range(len(cycles)), layout.taken.cycle[ragged.opens(layout.taken.subject)])
+    return tuple(
+        cycle if stated else replace(cycle, start=None)
+        for cycle, stated in zip(cycles, is_stated, strict=True)
+    )
 
 
 def _course_intervals(study: Study, layout: FoundProtocol) -> np.ndarray:

@@ -68,3 +68,18 @@ def test_missing_the_last_visit_before_an_event_is_not_leaving():
         for table in (source, source.pmx.avatar(2000, seed=1))
     ]
     assert rates[1] == pytest.approx(rates[0], rel=0.05)
+
+
+@pytest.mark.parametrize("shared_doses", [3, 8])  # individual dosing, and a fixed order
+def test_the_clock_starts_again_only_at_a_reset(shared_doses):
+    """Most last doses are resets, but no kind of them is commoner than the plain one."""
+    rng, rows = np.random.default_rng(4), []
+    for i in range(12):
+        gaps = 10 + rng.lognormal(3, 1.5, shared_doses)
+        doses = [(time, 1, 0, 0) for time in gaps.cumsum().round()]
+        time, evid = (doses[-1][0] + 30 + i, 1) if i < 2 else (0.0, 4)
+        for dose in [*doses, (time, evid, 1, 6 + i // 2 * 6)]:
+            rows += [(i, *dose, 100, None), (i, dose[0] + rng.uniform(1, 9), 0, 0, 0, 0, 9.5 + i)]
+    source = pl.DataFrame(rows, ["ID", "TIME", "EVID", "SS", "II", "AMT", "DV"], orient="row")
+    made = source.pmx.avatar(60, seed=1)
+    assert made.filter(col("TIME").diff().over("ID") < 0, col("EVID") != 4).is_empty()
