@@ -120,7 +120,7 @@ def _stacked(every: list[Variable], stratum: pl.Series, dtype: Any) -> pl.DataFr
     subjects = [one.subject for one in chosen.values()]
     columns = {
         "at": np.repeat(list(chosen), list(map(len, subjects))),
-        "stratum": stratum.gather(np.concatenate(subjects)),
+        "stratum": stratum[np.concatenate(subjects)],
         "value": pl.concat([one.values for one in chosen.values()]),
     }
     return pl.DataFrame(columns)

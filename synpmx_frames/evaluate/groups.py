@@ -44,7 +44,7 @@ def dose_labels(source: Study, synthetic: Study) -> pl.Series:
         names = bin_ranges(given, code := quantile_bins(given, n_bands))
     position = np.full(len(dose), len(names))
     position[dose > 0] = code
-    return pl.Series([*(f"dose {name}" for name in names), "no dose"]).gather(position)
+    return pl.Series([*(f"dose {name}" for name in names), "no dose"])[position]
 
 
 def stratum_labels(source: Study, synthetic: Study) -> pl.Series:
@@ -66,14 +66,14 @@ def study_labels(source: Study, synthetic: Study) -> pl.Series:
     for name in frames.column_names(source.frame):
         if name in shared and STUDY_COLUMN.fullmatch(name):
             real, made = (
-                labels(frames.read_column(s.frame, name)).gather(s.events.first_rows) for s in pair
+                labels(frames.read_column(s.frame, name))[s.events.first_rows] for s in pair
             )
             if real.n_unique() > 1 and made.is_in(real.implode()).all():
                 return "study " + pl.concat([real, made])
     n_doses = np.concatenate([study.events.n_doses for study in pair])
     is_mixed = min((n_doses == 1).mean(), (n_doses > 1).mean()) >= REGIMEN_SHARE
     names = [None, "given once", "repeated"] if is_mixed else [None] * 3
-    return pl.Series(names, dtype=pl.String).gather(n_doses.clip(0, 2))
+    return pl.Series(names, dtype=pl.String)[n_doses.clip(0, 2)]
 
 
 def group_labels(source: Study, synthetic: Study) -> pl.Series:

@@ -100,7 +100,7 @@ class Stack:
         return ragged.group_mean(column.values[is_known], self.subject[is_known], self.n_subjects)
 
     def _column(self, name: str) -> StackedColumn:
-        cells = [frames.read_column(side.frame, name).gather(side.rows) for side in self.sides]
+        cells = [frames.read_column(side.frame, name)[side.rows] for side in self.sides]
         kind, levels = kind_of(cells[0]), pl.Series(dtype=pl.String)
         if kind == LABEL:
             text = pl.concat([_text(column) for column in cells])
@@ -113,7 +113,7 @@ class Stack:
         steps = np.diff(own)[~ragged.opens(subject)[1:]]
         is_fixed = not steps.any()
         if kind == LABEL:
-            is_counter = serial_stems(levels.gather(np.unique(own).astype(int))) == 1
+            is_counter = serial_stems(levels[np.unique(own).astype(int)]) == 1
         elif is_fixed:
             is_counter = _are_serial(own[ragged.opens(subject)])
         else:

@@ -122,6 +122,7 @@ class Traits(dict[str, np.ndarray]):
     def __init__(self, arm: np.ndarray) -> None:
         super().__init__()
         self.codes = {ARM: arm}
+        self.knots: dict[str, list[float]] = {}  # of the values that a fit has asked for
 
     def __missing__(self, variable: str) -> np.ndarray:
         name, _, level = variable.rpartition(": level ")
@@ -166,9 +167,9 @@ class Traits(dict[str, np.ndarray]):
         straight, bent = [], []
         for ramp in ramps:
             name = ramp.variable.replace("score of ", "value of ", 1)
-            own = (
-                ramps_over(name, knots_of(self[name], who, VALUE_KNOTS)) if ramp.low < 0 else [ramp]
-            )
+            if ramp.low < 0 and name not in self.knots:
+                self.knots[name] = knots_of(self[name], who, VALUE_KNOTS)
+            own = ramps_over(name, self.knots[name]) if ramp.low < 0 else [ramp]
             straight += own[:1]
             bent += own[1:]
         return straight, bent
@@ -269,7 +270,7 @@ def draw_covariates(
         traits.codes[category.name] = codes
         is_redrawn, choice = rng.random(n) < blur / 2, rng.random(n)
         codes = np.where(is_redrawn, _level_at(shares ** (1 / (1 + blur)), choice), codes)
-        drawn[category.name] = pl.Series(category.name, category.levels, strict=False).gather(codes)
+        drawn[category.name] = pl.Series(category.name, category.levels, strict=False)[codes]
     for number in model.numbers:
         name, distribution, score = number.column, number.distribution, next(own)
         score = number.residuals.at(score) if number.residuals else score
@@ -296,10 +297,10 @@ def _shared_levels(
     codes = ragged.codes_of(column)
     first = ragged.first_of_each(codes)
     first = first[holders(who, codes)[first] >= floor]
-    first = first[column.gather(first).arg_sort().to_numpy()]
+    first = first[column[first].arg_sort().to_numpy()]
     position = np.full(codes.max(initial=0) + 1, -1)
     position[codes[first]] = np.arange(len(first))
-    return tuple(column.gather(first).to_list()), position[codes]
+    return tuple(column[first].to_list()), position[codes]
 
 
 def _fit_category(

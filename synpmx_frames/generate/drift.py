@@ -39,7 +39,7 @@ def changes_of(column: pl.Series, line: Timeline) -> tuple[np.ndarray, np.ndarra
 def changes_often(column: pl.Series, line: Timeline, is_label: bool) -> bool:
     """A grade that stays the same at most visits is a series too, if it is known at every one."""
     now, before = changes_of(column, line)
-    is_change = (column.gather(now) != column.gather(before)).to_numpy()
+    is_change = (column[now] != column[before]).to_numpy()
     return bool(len(now) and is_change.mean() > (OFTEN / 3 if is_label else OFTEN))
 
 
@@ -134,7 +134,7 @@ def draw_drift(
         ragged.pick(level, latest, -1),
         begins[line.subject],
     )
-    return pl.Series(start.name, [*first.levels, None], strict=False).gather(level)
+    return pl.Series(start.name, [*first.levels, None], strict=False)[level]
 
 
 def _positions(column: pl.Series, category: Category) -> np.ndarray:

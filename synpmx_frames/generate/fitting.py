@@ -97,7 +97,7 @@ def fit_model(source: Study, floor: int, arms_known: np.ndarray | None = None) -
     ]
     traits.update(dose_traits(design.rules, first_steps, design.arm))
     drifts = (
-        fit_drift(study.data[name].gather(records.row), first, line, person, max(floor, MIN_PEOPLE))
+        fit_drift(study.data[name][records.row], first, line, person, max(floor, MIN_PEOPLE))
         for name, first in covariates.by_column.items()
         if name in changing
     )

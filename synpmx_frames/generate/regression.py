@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -214,7 +216,9 @@ def select_log_sd(
 
 def with_ridge(gram: np.ndarray, ridge: float) -> np.ndarray:
     """A weak prior on each term, against two large ones that cancel in the source alone."""
-    return gram + ridge * np.diag(np.r_[0, np.ones(len(gram) - 2), 0])
+    gram, terms = gram.copy(), np.arange(1, len(gram) - 1)
+    gram[terms, terms] += ridge
+    return gram
 
 
 def coefficients_of(gram: np.ndarray) -> np.ndarray:
@@ -225,12 +229,10 @@ def coefficients_of(gram: np.ndarray) -> np.ndarray:
 def _product(
     product: Product, variables: Variables, known: dict[Ramp, np.ndarray]
 ) -> np.ndarray | float:
-    value: np.ndarray | float = 1.0
     for ramp in product:
         if ramp not in known:
             known[ramp] = ramp.of(variables)
-        value = value * known[ramp]
-    return value
+    return reduce(mul, map(known.__getitem__, product)) if product else 1.0
 
 
 def _sweep(matrix: np.ndarray, k: int, is_reversed: bool) -> None:

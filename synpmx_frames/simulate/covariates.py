@@ -91,7 +91,7 @@ class Covariate(Result):
             values = (self.centre or 0) + (self.sd or 0) * rng.standard_normal(n_subjects)
             return pl.Series(values.clip(self.range[0], self.range[1]))
         levels = self.level_column()
-        return levels.gather(rng.choice(len(levels), n_subjects, p=self.probabilities))
+        return levels[rng.choice(len(levels), n_subjects, p=self.probabilities)]
 
 
 @dataclass(frozen=True, repr=False)

@@ -68,7 +68,7 @@ def example(
     weight = drawn["WT"] * np.where(drawn["SEX"] == "F", 0.92, 1.08)
     drawn |= {"WT": weight.round(1), "AGE": drawn["AGE"].round().cast(pl.Int64)}
     cohort = rng.permutation(protocol.assign_cohorts(design, n_subjects))
-    drawn = {"ARM": pl.Series(ARMS).gather(cohort), **drawn}
+    drawn = {"ARM": pl.Series(ARMS)[cohort], **drawn}
 
     layout = protocol.lay_out(design, model.endpoints, cohort, drawn, rng)
     layout = replace(layout, time=layout.time.round(2))

@@ -65,12 +65,12 @@ class TrialRows:
             "RATE": amount / (design.duration or np.inf),
             "EVID": flag,
             "CMT": self.endpoint + 2,
-            "DVID": pl.Series([None, *self.endpoints]).gather(self.endpoint + 1),
+            "DVID": pl.Series([None, *self.endpoints])[self.endpoint + 1],
             "MDV": flag,
             "CENS": is_censored.astype(np.int64),
             "DOSE": design.regimens[self.cohort, self.dose_number],
         }
-        per_row = {name: values.gather(self.subject) for name, values in self.covariates.items()}
+        per_row = {name: values[self.subject] for name, values in self.covariates.items()}
         return pl.DataFrame(columns | per_row).with_columns(pl.col("DV").fill_nan(None))
 
 

@@ -19,7 +19,7 @@ COMMON_FROM = 5
 MAX_STORED_LABELS = 100
 
 
-def label_codes(column: pl.Series, ids: pl.Series) -> dict[str, int]:
+def label_codes(column: pl.Series, ids: pl.Series | np.ndarray) -> dict[str, int]:
     """1, 2, ... in sorted order, and then the rare labels from the commonest down."""
     text = as_text(column)
     codes = ragged.codes_of(text)
@@ -39,11 +39,12 @@ def described_like(metadata: Metadata, source: Frame, synthetic: Frame) -> Metad
     shared = [name for name in frames.column_names(source) if name in columns]
     codes = {}
     if id_column in shared:
+        plain = frames.without_attrs(source)
+        ids = ragged.codes_of(frames.read_column(plain, id_column))
         for column in frames.text_columns(synthetic, shared):
             labels = distinct(column).to_list()
             if column.name != id_column and len(labels) <= MAX_STORED_LABELS:
-                cells = frames.read_column(source, column.name)
-                ids = frames.read_column(source, id_column)
+                cells = frames.read_column(plain, column.name)
                 key = described.codes.get(column.name) or label_codes(cells, ids)
                 if kept := {label: key[label] for label in sorted(labels) if label in key}:
                     codes[column.name] = kept

@@ -188,7 +188,7 @@ class Events:
         """The model as a Polars frame, with `row`, `tad`, and endpoints by name."""
         arrays = {f.name: getattr(self, f.name) for f in fields(self)}
         columns = {name: a for name, a in arrays.items() if isinstance(a, np.ndarray)}
-        names = pl.Series([*self.endpoints, None], dtype=pl.String).gather(self.endpoint)
+        names = pl.Series([*self.endpoints, None], dtype=pl.String)[self.endpoint]
         table = pl.DataFrame(columns | {"tad": self.tad}, nan_to_null=True)
         return table.drop("order").with_columns(endpoint=names).with_row_index("row")
 

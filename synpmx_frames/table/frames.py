@@ -113,7 +113,7 @@ def to_polars(frame: Frame, columns: Iterable[str] | None = None) -> pl.DataFram
 
 def text_columns(frame: Frame, names: Iterable[str]) -> list[pl.Series]:
     """Those of these columns that the core holds as text."""
-    frame = collected(frame)
+    frame = without_attrs(collected(frame))
     dtypes = dict(zip(column_names(frame), frame.dtypes, strict=True))
     columns = (read_column(frame, name) for name in names if not _is_numpy_number(dtypes[name]))
     return [column for column in columns if column.dtype == pl.String]

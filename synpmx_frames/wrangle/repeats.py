@@ -73,7 +73,7 @@ def expand_doses(frame: Frame) -> Frame:
     }
     carried = [name for name in (roles.occasion, *roles.time_varying) if name and is_repeat.any()]
     cells = frames.to_polars(study.frame, carried)
-    table = pl.DataFrame(columns | {c.name: c.gather(follows) for c in cells}, nan_to_null=True)
+    table = pl.DataFrame(columns | {c.name: c[follows] for c in cells}, nan_to_null=True)
     expanded = frames.with_columns(frames.take(study.frame, row), table, fresh_index=True)
     return with_new_roles(expanded, study)
 
@@ -168,7 +168,7 @@ def _series(study: Study) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     is_plain = (evid < 100) | ((evid < 10_000) & (evid % 100 == 1))
     rows = events.in_order(events.is_dose & is_plain & ~(study.values("addl") > 0))
     moving = {getattr(roles, role) for role in MOVING_ROLES}
-    fixed = [column.gather(rows) for column in study.data if column.name not in moving]
+    fixed = [column[rows] for column in study.data if column.name not in moving]
     kind = ragged.codes_of(
         *(a[rows] for a in (events.segment, since_steady, _repeat_code(evid))), *fixed
     )

@@ -155,7 +155,7 @@ def occasions_in_order(case: Case) -> Judgement:
         return Judgement(PASS, "no occasion column")
     column = study.data[study.roles.occasion]
     rows = events.in_order(column.is_not_null().to_numpy())
-    subject, column = events.subject[rows], column.gather(rows)
+    subject, column = events.subject[rows], column[rows]
     if column.dtype.is_numeric():
         occasion = subject * len(rows) + column.rank("dense").to_numpy()
     else:  # names have no order of their own, but one that was left must not come back

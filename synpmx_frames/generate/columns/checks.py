@@ -145,11 +145,11 @@ def _disagreeing(y: Column, rule: ColumnRule, rows: np.ndarray) -> tuple[np.ndar
     if isinstance(rule, Lookup):  # a key that few people hold has no entry
         known = list(map(as_series, zip(*rule.entries, strict=True)))[:-1]
         rows = rows[entry_of([sheet[name].series for name in rule.keys], known)[rows] >= 0]
-    made = rule.values(sheet.rows, y.name).gather(rows)
+    made = rule.values(sheet.rows, y.name)[rows]
     rows, made = rows[made.is_not_null().to_numpy()], made.drop_nulls()
     if is_replaced and len(rows):
         return rows, commonest(ragged.codes_of(made), y.codes[rows]) != y.codes[rows]
-    values = y.series.gather(rows)
+    values = y.series[rows]
     if pl.String in (made.dtype, values.dtype):
         return rows, (as_text(made) != as_text(values)).to_numpy()
     return rows, ~np.isclose(made.to_numpy(), values.to_numpy(), rtol=1e-9, atol=1e-8)

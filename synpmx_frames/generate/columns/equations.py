@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,6 +23,7 @@ from synpmx_frames.generate.columns.formulas import (
 from synpmx_frames.generate.columns.lookups import thinned
 from synpmx_frames.generate.columns.rules import Formula
 from synpmx_frames.generate.columns.sheet import Column
+from synpmx_frames.numeric import median
 from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import sql_name
 
@@ -60,12 +63,15 @@ EQUATIONS = (
     f"{_by_sex(1.07, 1.1)} * {{weight}} - {_by_sex(148, 128)} * POWER({{weight}} / {{height}}, 2)",
     f"{_by_sex(45.5, 50.0)} + 2.3 * ({{height}} / 2.54 - 60)",
 )
-# Per quantity: a hint at its name, and the range of its median in each unit, with the conversion.
-QUANTITIES: dict[str, tuple[str, list[tuple[float, float, str]]]] = {
-    "age": ("AGE.*", [(12, 95, "{}")]),
-    "weight": ("(WT|WGT|WEIGHT|BW).*", [(3, 150, "{}")]),
-    "height": ("(HT|HGT|HEIGHT).*", [(50, 200, "{}"), (0.5, 2, "(100 * {})")]),
-    "creatinine": ("(S_?CR|CREA|CR$).*", [(0.3, 6, "{}"), (30, 500, f"({{}} / {MICROMOLES})")]),
+# Per quantity: a hint at its name and, for each unit, the range of its median and the conversion.
+QUANTITIES: dict[str, tuple[str, list[tuple[float, float, float, str]]]] = {
+    "age": ("AGE.*", [(12, 95, 1, "{}")]),
+    "weight": ("(WT|WGT|WEIGHT|BW).*", [(3, 150, 1, "{}")]),
+    "height": ("(HT|HGT|HEIGHT).*", [(50, 200, 1, "{}"), (0.5, 2, 100, "(100 * {})")]),
+    "creatinine": (
+        "(S_?CR|CREA|CR$).*",
+        [(0.3, 6, 1, "{}"), (30, 500, 1 / MICROMOLES, f"({{}} / {MICROMOLES})")],
+    ),
 }
 RESULTS = (0.2, 200)  # the range of the median of any of the equations
 RACE_FACTOR = 1.159  # of CKD-EPI 2009
@@ -74,46 +80,73 @@ CLOSE = 0.02  # the relative error that rounding can explain
 MAX_FACTOR = 0.002  # by which a constant such as 88.4 or 88.42 may differ
 
 
+class Choice(NamedTuple):
+    """A column that may hold a quantity, in the equations' unit."""
+
+    sql: str
+    values: np.ndarray  # on the rows being tried
+    of: Column
+
+
 def find_equation(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match | None:
     if y.is_label or (y.x[rows] <= 0).any() or not RESULTS[0] < np.median(y.x[rows]) < RESULTS[1]:
         return None
     some = thinned(rows[y.x[rows] < y.x[rows].max()], FITTED)  # the largest may be a cap
     inputs = [x for x in inputs if covers(x, some) and not x.is_date]
-    measured = [x for x in inputs if x.is_number and x.n_levels > 3 and np.nanmin(x.x[some]) > 0]
+    measured = [x for x in inputs if x.is_number and x.n_levels > 3 and not (x.x[some] <= 0).any()]
     if len(measured) < 2 or not (ranked := _by_relevance(y, measured, some)):
         return None
-    choices = {quantity: _choices(quantity, ranked, some) for quantity in QUANTITIES}
+    medians = {x: median(x.x[some[x.is_filled[some]]]) for x in ranked}
+    choices = {quantity: _choices(quantity, medians, some) for quantity in QUANTITIES}
     sexes = [x for x in inputs if x.is_label and len(x.levels) == 2]
     sexes.sort(key=lambda x: not re.match("SEX|GEND|FEMALE|MALE", names.words_of(x.name)))
     choices["female"] = [
-        (is_level(x, row), x)
+        Choice(is_level(x, row), x.codes[some] == x.codes[row], x)
         for x in sexes[:MAX_CHOICES]
         for row in some[ragged.first_of_each(x.codes[some])]
         if x.is_filled[row] and x.holders[row] >= y.sheet.floor
     ]
-    tried = []
-    for equation in EQUATIONS:
-        slots = list(dict.fromkeys(re.findall(r"{(\w+)}", equation)))
-        for chosen in product(*(choices[slot] for slot in slots)):
-            if len(used := {x: None for _, x in chosen}) == len(slots):
-                filled = {slot: sql for slot, (sql, _) in zip(slots, chosen, strict=True)}
-                tried.append((equation.format(**filled), list(used)))
+    tried, made = _worked_out(choices, some)
     if not tried:
         return None
-    table = pl.DataFrame({x.name: x.series.gather(some) for x in inputs})
-    made = table.select(pl.sql_expr(sql).alias(str(i)) for i, (sql, _) in enumerate(tried))
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = y.x[some, None] / made.to_numpy()
+        ratios = y.x[some, None] / made
     error = np.median(np.nan_to_num(np.abs(ratios - 1), nan=np.inf), axis=0)
     # Equations that differ only for women, or above a knot, are alike for half of the people.
     error = np.where(error < CLOSE, np.mean(~(np.abs(ratios - 1) < CLOSE), axis=0) + error, np.inf)
     if np.isinf(error[at := int(np.argmin(error))]):
         return None
-    variants = _variants(y, tried[at][0], ratios[:, at], inputs, some)
+    variants = _variants(y, tried[at], ratios[:, at], inputs, some)
     rules = (Formula(sql=sql, precision=y.precision.finest()) for sql in variants)
     matches = [match for rule in rules if (match := judged(y, rule, rows, 1, len(tried)))]
     # A published equation is the right way round, however loosely it holds.
     return Match(min(matches, key=lambda match: match.is_loose).rule) if matches else None
+
+
+def _worked_out(choices: dict[str, list[Choice]], rows: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Each equation with each choice of distinct columns: its SQL, and a column of its results."""
+    tried, results = [], [np.zeros(0)]
+    for equation in EQUATIONS:
+        slots, expression = _parsed(equation)
+        every = product(*(choices[slot] for slot in slots))
+        if ways := [way for way in every if len({own.of for own in way}) == len(slots)]:
+            by_slot = dict(zip(slots, zip(*ways, strict=True), strict=True))
+            table = {slot: np.concatenate([own.values for own in by_slot[slot]]) for slot in slots}
+            results.append(
+                pl.DataFrame(table, nan_to_null=True).select(expression)[:, 0].to_numpy()
+            )
+            tried += [
+                equation.format(**{slot: own.sql for slot, own in zip(slots, way, strict=True)})
+                for way in ways
+            ]
+    return tried, np.concatenate(results).reshape(len(tried), len(rows)).T
+
+
+@cache
+def _parsed(equation: str) -> tuple[list[str], pl.Expr]:
+    """The quantities in it, and the equation on columns with their names."""
+    slots = list(dict.fromkeys(re.findall(r"{(\w+)}", equation)))
+    return slots, pl.sql_expr(equation.format(**{slot: sql_name(slot) for slot in slots}))
 
 
 def _variants(
@@ -150,13 +183,13 @@ def _by_relevance(y: Column, measured: list[Column], rows: np.ndarray) -> list[C
     return list(dict.fromkeys(ranked + measured)) if is_explained else []
 
 
-def _choices(quantity: str, ranked: list[Column], rows: np.ndarray) -> list[tuple[str, Column]]:
+def _choices(quantity: str, medians: dict[Column, float], rows: np.ndarray) -> list[Choice]:
     hint, units = QUANTITIES[quantity]
     found = [
-        (conversion.format(sql_name(x.name)), x)
-        for x in ranked
-        for low, high, conversion in units
-        if low <= np.nanmedian(x.x[rows]) <= high
+        Choice(conversion.format(sql_name(x.name)), factor * x.x[rows], x)
+        for x, middle in medians.items()
+        for low, high, factor, conversion in units
+        if low <= middle <= high
     ]
-    hinted = [pair for pair in found if re.fullmatch(hint, names.words_of(pair[1].name))]
+    hinted = [own for own in found if re.fullmatch(hint, names.words_of(own.of.name))]
     return hinted[:MAX_CHOICES] or found[: 2 * MAX_CHOICES]

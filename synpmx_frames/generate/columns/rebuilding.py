@@ -101,7 +101,7 @@ def _completed(values: pl.Series, rows: Rows) -> pl.Series:
     table = pl.DataFrame({"value": values, "subject": rows.subject})
     own = table.select(col("value").forward_fill().backward_fill().over("subject")).to_series()
     others = values.drop_nulls()
-    return own.fill_null(others.gather((rows.lots(is_fixed=True) * len(others)).astype(int)))
+    return own.fill_null(others[(rows.lots(is_fixed=True) * len(others)).astype(int)])
 
 
 def _with_ignored(plan: ColumnPlan, rows: Rows) -> tuple[Rows, np.ndarray]:
@@ -124,5 +124,5 @@ def _with_ignored(plan: ColumnPlan, rows: Rows) -> tuple[Rows, np.ndarray]:
     if len(origin) == rows.height:
         return rows, reason
     order = np.argsort(origin, kind="stable")
-    columns = {name: values.gather(origin[order]) for name, values in rows.columns.items()}
+    columns = {name: values[origin[order]] for name, values in rows.columns.items()}
     return Rows(columns, rows.roles, len(order), rows.rng), reason[order]

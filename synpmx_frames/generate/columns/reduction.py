@@ -141,7 +141,7 @@ def _reduce(
         seen[:1] = [pl.Series(roles.dv, np.where(is_ignored, dv, below), nan_to_null=True)]
     steps = _steps(sheet)
     places = _places(sheet, steps, roles, dict.fromkeys(strata, "strata") | arms)
-    data = _free_columns(sheet, steps, places, rows).with_columns(c.gather(rows) for c in seen)
+    data = _free_columns(sheet, steps, places, rows).with_columns(c[rows] for c in seen)
     plan = ColumnPlan(
         header=tuple(map(_heading, sheet.columns)),
         roles={role: value for role, value in vars(sheet.rows.roles).items() if value},

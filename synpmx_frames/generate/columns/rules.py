@@ -168,7 +168,7 @@ class Band(ColumnRule):
         for index, cuts in enumerate(self.cuts):
             position[group == index] = len(labels) + cuts.bands(values[group == index])
             labels += cuts.labels
-        return as_series(labels).gather(position)
+        return as_series(labels)[position]
 
     def words(self) -> str:
         thresholds = sorted({t for cuts in self.cuts for t in cuts.thresholds})
@@ -197,7 +197,7 @@ class Nested(ColumnRule):
         sizes = np.bincount(group)
         turn = (rows.lots(is_fixed=True) * sizes[group[first]]).astype(int)
         other = np.argsort(group, kind="stable")[(np.cumsum(sizes) - sizes)[group[first]] + turn]
-        return drawn.cast(labels.dtype).zip_with(pl.Series(is_kept), labels.gather(other))
+        return drawn.cast(labels.dtype).zip_with(pl.Series(is_kept), labels[other])
 
     def words(self) -> str:
         return f"drawn among the levels that occur with {self.key}"

@@ -59,7 +59,7 @@ def covariate_terms(study: Study, subjects: np.ndarray) -> list[Regressor]:
         term
         for column, is_categorical in columns
         if column.name not in taken
-        for term in _terms_of(column.gather(subjects), is_categorical)
+        for term in _terms_of(column[subjects], is_categorical)
         if np.count_nonzero(term.values) >= FEWEST_SUBJECTS
     ]
 

@@ -101,7 +101,7 @@ def fit_pk(frame: Frame, endpoint: Any = None, model: str | None = None) -> PkFi
     structure, residual = fitted.structure, _residual_rows(fitted, profiles)
     rows = [*_population_rows(fitted, effects), *residual]
     columns = ["kind", "parameter", "estimate", "se"]
-    ids = study.data[study.roles.id].gather(study.events.first_rows[profiles.subjects])
+    ids = study.data[study.roles.id][study.events.first_rows[profiles.subjects]]
     individual = pl.DataFrame(structure.parameters(fitted.modes)).insert_column(0, ids)
     tried = [found.estimate] if model else found.candidates
     candidates = pl.DataFrame(

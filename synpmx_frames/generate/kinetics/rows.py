@@ -25,7 +25,7 @@ def routes(study: Study) -> np.ndarray:
     """Per row, a code for its CMT, its ADM and whether it is an infusion; -1 off dose rows."""
     events, roles = study.events, study.roles
     rows = np.flatnonzero(events.is_dose)
-    columns = [study.data[name].gather(rows) for name in (roles.cmt, roles.adm) if name]
+    columns = [study.data[name][rows] for name in (roles.cmt, roles.adm) if name]
     is_infused = (events.duration[rows] > 0) | (study.values("rate", 0)[rows] > 0)
     route = np.full(len(events.time), -1)
     route[rows] = ragged.codes_of(*columns, is_infused)

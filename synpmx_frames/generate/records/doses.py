@@ -61,9 +61,9 @@ def dose_sizes(
         covariate = np.zeros(len(own))
         if rule.covariate in columns:
             covariate = numbers(
-                columns[rule.covariate].gather(at)
+                columns[rule.covariate][at]
                 if rule.follows_covariate
-                else subjects.covariates[rule.covariate].gather(who)
+                else subjects.covariates[rule.covariate][who]
             ).to_numpy()
         sizes[own] = np.where(np.isnan(steps), np.nan, rule.sizes(np.nan_to_num(steps), covariate))
     return sizes

@@ -155,7 +155,7 @@ def _covariate_columns(
     """Each covariate on each row, gaps aside."""
     firsts = model.covariates.by_column
     columns = {
-        name: column.gather(line.subject)
+        name: column[line.subject]
         for name, column in subjects.covariates.items()
         if name in model.columns
     }

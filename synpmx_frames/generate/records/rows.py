@@ -44,9 +44,9 @@ def planned_table(model: StudyModel, rows: Schedule) -> pl.DataFrame:
         count = ragged.running_sum(
             model.planned.opens_occasion[rows.planned].astype(int), rows.subject
         )
-        counted = model.column(roles.occasion, encoding.occasions).gather(
+        counted = model.column(roles.occasion, encoding.occasions)[
             count.clip(max=len(encoding.occasions) - 1)
-        )
+        ]
         table = table.with_columns(counted.zip_with(pl.Series(is_counted), table[roles.occasion]))
     return _with_repeats(model, table, rows.planned, rows.repeats)
 
@@ -191,9 +191,7 @@ def with_outcomes(
             pl.Series(np.where(before >= 0, before, np.nan), nan_to_null=True).cast(pl.Int64)
         )
         if name in subjects.covariates:
-            column = column.fill_null(
-                subjects.covariates[name].gather(events.subject).cast(column.dtype)
-            )
+            column = column.fill_null(subjects.covariates[name][events.subject].cast(column.dtype))
         columns += [column] * (name not in measured or not table[name].has_nulls())
     if roles.nominal_time and roles.nominal_time != roles.time:
         columns += as_columns(
@@ -223,7 +221,7 @@ def finished(model: StudyModel, table: pl.DataFrame, rows: Schedule, subjects: S
         table, rows = table[order], rows[order]
     arm = subjects.arm[rows.subject]
     columns = [
-        model.column(name, [own.strata.get(name) for own in model.arms]).gather(arm)
+        model.column(name, [own.strata.get(name) for own in model.arms])[arm]
         for name in roles.strata
     ]
     if roles.person:

@@ -21,7 +21,7 @@ class Subjects:
     stay: np.ndarray  # the normal score of the record's length
 
     def of(self, chosen: np.ndarray) -> Subjects:
-        covariates = {name: column.gather(chosen) for name, column in self.covariates.items()}
+        covariates = {name: column[chosen] for name, column in self.covariates.items()}
         return Subjects(
             self.arm[chosen],
             covariates,
