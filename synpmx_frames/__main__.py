@@ -1,24 +1,29 @@
 """The `synpmx` command, for those who work in R or NONMEM."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import polars as pl
 import typer
 
 import synpmx_frames as spx
 from synpmx_frames.errors import counted
-from synpmx_frames.generate.linked.cdisc import TRIAL_DESIGN_TABLES
-from synpmx_frames.io.folders import SourceFolder
 from synpmx_frames.io.settings import parse_settings
-from synpmx_frames.io.source_file import SourceFile
-from synpmx_frames.report.files import report_on_files, saved_for
-from synpmx_frames.report.report import Report
-from synpmx_frames.report.study import StudyReport, report_on_study
+from synpmx_frames.progress import working
+from synpmx_frames.schema import checks
 from synpmx_frames.schema.findings import described
+from synpmx_frames.table.study import roles_of
+from synpmx_frames.wrangle.overview import summary
+
+# Each command imports its own part, so that `check` and `--help` do not wait for the generators.
+if TYPE_CHECKING:
+    from synpmx_frames.report.report import Report
+    from synpmx_frames.report.study import StudyReport
 
 FAILED_CHECK, BAD_INPUT = 1, 3  # Typer exits with 2 on a wrong command line
 DEMO_ROWS = 10  # from the first dose to past the peak
@@ -65,8 +70,10 @@ def main(
 
 
 def _show_example() -> None:
-    study = spx.pmx(spx.pmx(spx.example(library="polars", full=True)).with_roles(hide="SITEID"))
-    synthetic = study.avatar(seed=1)
+    with working("synpmx"):
+        source = spx.pmx(spx.example(library="polars", full=True)).with_roles(hide="SITEID")
+        synthetic = spx.pmx(source).avatar(seed=1)
+        scored = spx.pmx(source).report(synthetic)
     table = synthetic.to_pandas()
     # The highest dose shows a profile; placebo rows are all below the limit.
     dosed = table[table["ID"] == table["ID"][table["AMT"].idxmax()]]
@@ -77,7 +84,7 @@ def _show_example() -> None:
     )
     typer.echo(f"{shown.to_string(na_rep='.', line_width=100)}\n")
     typer.echo(f"Rules: {_tally(spx.pmx(synthetic).check())}\n")
-    typer.echo(study.report(synthetic))
+    typer.echo(scored)
     typer.echo("\nFor your own file, see: synpmx --help")
 
 
@@ -89,10 +96,11 @@ def check(
 ) -> None:
     """List the rules that a file breaks. Rows count from 0, without titles and comments."""
     with _plain_messages():
-        study = spx.pmx(spx.read(source, "polars", **_options(settings)))
-        found = study.check()
+        table = spx.read(source, "polars", **_options(settings))
+        with working("synpmx check"):
+            found = checks.check(table)
         with suppress(spx.PmxError):  # the findings say what is in the way
-            typer.echo(f"{study.roles}\n\n{study.summary()}\n")
+            typer.echo(f"{roles_of(table)}\n\n{summary(table)}\n")
         typer.echo(f"{described(found)}\n{_tally(found)}".strip())
     if "error" in found["severity"] or (strict and found.height):
         raise typer.Exit(FAILED_CHECK)
@@ -136,18 +144,22 @@ def generate(
             _generate_study(source, output, report, subjects, seed, _options(settings))
         return
     with _plain_messages():
-        file = SourceFile.open(
-            source,
-            output,
-            other_outputs=[report] if report else [],
-            standard=standard,
-            codes=codes,
-            **_options(settings),
-        )
-        study = spx.pmx(file.frame)
-        synthetic = study.avatar(subjects, seed=seed)
-        scored = study.report(synthetic, audit=audit) if report else None
-        file.write(synthetic)
+        with working("synpmx generate"):
+            from synpmx_frames.io.source_file import SourceFile
+            from synpmx_frames.report.files import saved_for
+
+            file = SourceFile.open(
+                source,
+                output,
+                other_outputs=[report] if report else [],
+                standard=standard,
+                codes=codes,
+                **_options(settings),
+            )
+            study = spx.pmx(file.frame)
+            synthetic = study.avatar(subjects, seed=seed)
+            scored = study.report(synthetic, audit=audit) if report else None
+            file.write(synthetic)
         result = spx.pmx(synthetic)
         typer.echo(
             f"Wrote {output}: {len(result.subjects()):,} subjects, {len(synthetic):,} rows, "
@@ -168,16 +180,21 @@ def _generate_study(
     linking = {name: settings.pop(name, None) for name in ("key", "kinds")}
     names = ("keep", "hide", "derived")
     columns = {name: value for name in names if (value := settings.pop(name, None))}
-    folder = SourceFolder.open(
-        source,
-        output,
-        other_outputs=[page] if page else [],
-        skipped=TRIAL_DESIGN_TABLES,
-        **settings,
-    )
-    synthetic = spx.synthesize_study(folder.tables, subjects, seed=seed, **linking, **columns)
-    scored = report_on_study(folder.tables, synthetic, **linking) if page else None
-    folder.write(synthetic)
+    with working("synpmx generate"):
+        from synpmx_frames.generate.linked.cdisc import TRIAL_DESIGN_TABLES
+        from synpmx_frames.io.folders import SourceFolder
+        from synpmx_frames.report.study import report_on_study
+
+        folder = SourceFolder.open(
+            source,
+            output,
+            other_outputs=[page] if page else [],
+            skipped=TRIAL_DESIGN_TABLES,
+            **settings,
+        )
+        synthetic = spx.synthesize_study(folder.tables, subjects, seed=seed, **linking, **columns)
+        scored = report_on_study(folder.tables, synthetic, **linking) if page else None
+        folder.write(synthetic)
     made = spx.pmx(next(iter(synthetic.values()))).provenance
     typer.echo(
         f"Wrote {output}: {counted(len(synthetic), 'table')}, "
@@ -199,7 +216,10 @@ def judge(
 ) -> None:
     """Judge a synthetic file against its source, and write a report that can be signed."""
     with _plain_messages():
-        scored = report_on_files(source, synthetic, page, **_options(settings))
+        with working("synpmx report"):
+            from synpmx_frames.report.files import report_on_files
+
+            scored = report_on_files(source, synthetic, page, **_options(settings))
         typer.echo(f"{scored}\n")
         _conclude(scored, page)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from synpmx_frames.errors import OptionError, suggestion
+from synpmx_frames.progress import working
 
 FrameT = TypeVar("FrameT")
 Options = ParamSpec("Options")
@@ -33,7 +34,8 @@ def method(
     @functools.wraps(function)
     def call(self: Bound[Any], /, *args: Options.args, **kwargs: Options.kwargs) -> Returned:
         _require_known_options(function, call.__name__, kwargs)
-        return function(self._frame, *args, **kwargs)
+        with working(call.__name__):
+            return function(self._frame, *args, **kwargs)
 
     return call
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import functools
 import inspect
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from synpmx_frames.progress import erase
+
 SHOWN = 5
-PACKAGE_FOLDER = str(Path(__file__).parent)
+# The decorators of the last two stand between our own calls.
+WITHIN_LIBRARY = (str(Path(__file__).parent), contextlib.__file__, functools.__file__)
 
 
 class PmxError(ValueError):
@@ -56,8 +61,9 @@ class PmxWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the caller's own line, however deep in the library we are."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+    while frame and frame.f_code.co_filename.startswith(WITHIN_LIBRARY):
         frame, level = frame.f_back, level + 1
+    erase()
     warnings.warn(message, PmxWarning, stacklevel=level)
 
 

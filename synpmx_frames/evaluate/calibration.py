@@ -20,7 +20,7 @@ from synpmx_frames.generate.avatar import fit_avatar
 from synpmx_frames.generate.flat import TableSynthesizer
 from synpmx_frames.generate.summary import trial_summary
 from synpmx_frames.options import require_between, require_choice, require_whole
-from synpmx_frames.progress import progress
+from synpmx_frames.progress import progress, shows_progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived, reads_real_data
@@ -210,6 +210,7 @@ class Search:
         return min(first, second) <= self.target <= max(first, second)
 
 
+@shows_progress
 def calibrate_closeness(
     data: Frame,
     target: float,

@@ -16,6 +16,7 @@ from synpmx_frames.evaluate.skeletons import observation_keys
 from synpmx_frames.generate.columns import Reduction, reduce_study, reduce_table
 from synpmx_frames.generate.columns.describe import flat_roles
 from synpmx_frames.options import require_whole
+from synpmx_frames.progress import progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
@@ -294,7 +295,7 @@ def open_case(frame: Frame, synthetic: Frame, holdout: Frame | None, seed: int) 
 
 def card_table(case: TableCase) -> pl.DataFrame:
     lines = []
-    for check in CHECKS:
+    for check in progress(CHECKS, "Checks"):
         can_run = isinstance(case, Case) or not check.needs_events
         verdict, result = check.measure(case) if can_run else NO_EVENT_TABLE
         lines.append((check.id, check.question, check.reads, result, verdict, check.explore))

@@ -22,7 +22,7 @@ from synpmx_frames.options import (
     require_choice,
     require_whole,
 )
-from synpmx_frames.progress import progress
+from synpmx_frames.progress import progress, shows_progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived, reads_real_data
@@ -129,6 +129,7 @@ def _span(sizes: pl.Series) -> str:
     return f"{len(ordered)}, from {ordered[0]:,} to {ordered[-1]:,}"
 
 
+@shows_progress
 def sweep(
     data: Frame,
     generators: Any = ("avatar", "copula", "independent"),

@@ -21,6 +21,7 @@ from synpmx_frames.generate.covariates import (
 from synpmx_frames.generate.disclosure.uncertainty import subject_scores
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.options import require_choice, require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.codes import described_like
 from synpmx_frames.table.frames import Frame
@@ -89,6 +90,7 @@ class TableSynthesizer:
         return f"TableSynthesizer({self.method!r})"
 
     @single_threaded()
+    @shows_progress
     def fit(self, frame: Frame) -> TableSynthesizer:
         """Learn from a table.
 
@@ -119,6 +121,7 @@ class TableSynthesizer:
         return self
 
     @single_threaded()
+    @shows_progress
     def sample(
         self, n: int | None = None, *, seed: int | None = None, closeness: float = 1.0
     ) -> Frame:
@@ -153,6 +156,7 @@ class TableSynthesizer:
         return mark_synthetic(frame, metadata, f"table {self.method}", options, seed)
 
 
+@shows_progress
 def synthesize_table(
     frame: Frame,
     n: int | None = None,

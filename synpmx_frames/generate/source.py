@@ -14,7 +14,6 @@ from synpmx_frames.generate.columns import Reduction, rebuild, reduce_study
 from synpmx_frames.generate.disclosure.gate import Gate, gate_of
 from synpmx_frames.generate.fitting import Fit, fit_model
 from synpmx_frames.options import require_whole
-from synpmx_frames.progress import steps
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames
 from synpmx_frames.table.codes import described_like
@@ -85,14 +84,7 @@ class FittedSource:
 def fit_source(frame: Frame | Study, min_pattern_share: int, floor: int) -> FittedSource:
     """`floor` is the number of people that a level needs, at least `min_pattern_share`."""
     require_whole("min_pattern_share", min_pattern_share)
-    with steps("Reading the study", 2) as step:
-        study = open_study(frame)
-        require_unambiguous(study)
-        reduction = reduce_study(study, floor)
-        step()
-        return FittedSource(
-            study,
-            reduction,
-            fit_model(reduction.study, floor),
-            min_pattern_share,
-        )
+    study = open_study(frame)
+    require_unambiguous(study)
+    reduction = reduce_study(study, floor)
+    return FittedSource(study, reduction, fit_model(reduction.study, floor), min_pattern_share)

@@ -24,6 +24,7 @@ from synpmx_frames.io.parquet import PARQUET_SUFFIXES, read_parquet
 from synpmx_frames.io.settings import Limit, PathLike, Settings
 from synpmx_frames.io.whole_files import expanded
 from synpmx_frames.io.workbooks import EXCEL_SUFFIXES, read_excel
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import unreadable
 from synpmx_frames.table.frames import Frame
@@ -33,6 +34,7 @@ from synpmx_frames.table.roles import roles_by_column
 from synpmx_frames.table.study import with_roles
 
 
+@shows_progress
 def read(
     path: PathLike,
     library: str = "pandas",

@@ -17,6 +17,7 @@ from synpmx_frames.privacy.curves import MOST_KNOTS
 from synpmx_frames.privacy.declarations import Endpoint, Prior, Priors
 from synpmx_frames.privacy.engine import checked_epsilon
 from synpmx_frames.privacy.reading import open_confidential
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.simulate import inputs
 from synpmx_frames.simulate.covariates import Covariate
 from synpmx_frames.simulate.design import TrialDesign
@@ -58,6 +59,7 @@ class Preflight(Result):
         return super().shown() | {"notes": "\n".join(self.notes)}
 
 
+@shows_progress
 def preflight(
     epsilon: float,
     n_subjects: int,

@@ -16,7 +16,7 @@ from synpmx_frames.numeric import apportion
 from synpmx_frames.options import require_whole
 from synpmx_frames.privacy.generation import ReleasedPopulation, population_of, with_equations
 from synpmx_frames.privacy.report import PrivacyReport, report_of
-from synpmx_frames.progress import progress
+from synpmx_frames.progress import progress, shows_progress
 from synpmx_frames.simulate import protocol
 from synpmx_frames.simulate.model import OdeSystem
 from synpmx_frames.table import frames
@@ -178,6 +178,7 @@ class Release(Result):
         report = self.privacy_report().shown()
         return {name: report[name] for name in ("release_id", "time", "engine", "released")}
 
+    @shows_progress
     def generate(
         self,
         seed: int | None = None,

@@ -15,6 +15,7 @@ from synpmx_frames.evaluate.checks.case import Case
 from synpmx_frames.evaluate.features import covariate_features
 from synpmx_frames.evaluate.survival import event_endpoints
 from synpmx_frames.evaluate.timeline import observed_rows
+from synpmx_frames.progress import progress
 from synpmx_frames.report.plot import plot
 from synpmx_frames.table.events import Events
 
@@ -32,7 +33,7 @@ class Picture(NamedTuple):
 
 
 def pictures(case: Case, endpoints: list[str]) -> Iterator[Picture]:
-    for title, caption, options in picture_plans(case, endpoints):
+    for title, caption, options in progress(list(picture_plans(case, endpoints)), "Pictures"):
         figure = plot(case.source, case.synthetic, **options)
         image = b64encode(figures.png(figure, DPI)).decode()
         yield Picture(title, caption, image, round(figure.get_figwidth() * 96))

@@ -17,6 +17,7 @@ from synpmx_frames.evaluate.audit import Audit, audit_like
 from synpmx_frames.evaluate.checks.case import FAIL, PASS, REVIEW, UNAVAILABLE, TableCase
 from synpmx_frames.evaluate.scorecard import card_table, open_case
 from synpmx_frames.io.whole_files import write_text
+from synpmx_frames.progress import working
 from synpmx_frames.report.tables import own_columns
 from synpmx_frames.table import frames
 from synpmx_frames.table.digest import digest
@@ -69,9 +70,10 @@ class Report(Result):
 
     @cached_property
     def _body(self) -> str:
-        from synpmx_frames.report.page import body
+        with working("report"):
+            from synpmx_frames.report.page import body
 
-        return body(self, self._case, self._card)
+            return body(self, self._case, self._card)
 
 
 def report(

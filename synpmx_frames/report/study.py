@@ -14,6 +14,7 @@ from synpmx_frames.evaluate.checks.case import FAIL, PASS, REVIEW, Judgement, Ta
 from synpmx_frames.generate.columns import reduce_table
 from synpmx_frames.generate.linked.tables import Linked, open_tables, positions
 from synpmx_frames.io.whole_files import write_text
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.report.files import with_file
 from synpmx_frames.report.report import Report, report_of
 from synpmx_frames.table import frames
@@ -50,6 +51,7 @@ class StudyReport:
             PASS: "Every check that could run passed",
         }[self.verdict]
 
+    @shows_progress
     def save(self, page: Path, files: Mapping[str, Path]) -> None:
         """Write the page, which records the file that holds each table."""
         from synpmx_frames.report.page import study_page

@@ -8,6 +8,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.simulate import protocol
 from synpmx_frames.simulate.covariates import Covariate, Effect, draw_covariates
 from synpmx_frames.simulate.design import TrialDesign
@@ -25,6 +26,7 @@ LLOQ = 0.02
 COUNTRIES = {"101": "USA", "102": "USA", "201": "DEU", "301": "JPN"}  # by site
 
 
+@shows_progress
 def example(
     n_subjects: int = 60, *, full: bool = False, seed: int | None = 1, library: str = "pandas"
 ) -> Frame:

@@ -9,6 +9,7 @@ import polars as pl
 
 from synpmx_frames.errors import GenerationError, OptionError, listing
 from synpmx_frames.options import require_choice
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.simulate import inputs, protocol
 from synpmx_frames.simulate.course import chart
 from synpmx_frames.simulate.covariates import Covariate, draw_covariates
@@ -23,6 +24,7 @@ from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 LARGEST_EFFECT_DECADES = 6
 
 
+@shows_progress
 def prior(
     model: StructuralModel,
     design: TrialDesign,

@@ -14,9 +14,9 @@ from collections import Counter
 from pathlib import Path
 
 import polars as pl
+from tqdm import tqdm
 
 import synpmx_frames as spx
-from synpmx_frames.progress import progress
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import shapes
@@ -33,7 +33,7 @@ def objections(card):
 def false_alarms(study, n, runs):
     cards = [
         objections(study(n, 2 * run).pmx.scorecard(study(n, 2 * run + 1)))
-        for run in progress(range(runs), f"{n} subjects")
+        for run in tqdm(range(runs), f"{n} subjects")
     ]
     shares = {v: sum(v in card["verdict"] for card in cards) / runs for v in ("FAIL", "review")}
     rows = Counter(pl.concat(cards)["check"]).most_common()
@@ -43,7 +43,7 @@ def false_alarms(study, n, runs):
 def detection(noise, runs):
     """Five of 40 subjects are patients, with every value multiplied by 1 plus or minus `noise`."""
     found = 0
-    for run in progress(range(runs), "near-copies"):
+    for run in tqdm(range(runs), "near-copies"):
         source, honest = sample(40, 2 * run), sample(40, 2 * run + 1)
         sign = pl.int_range(pl.len()).shuffle(run) % 2 * 2 - 1
         copies = source.filter(pl.col("ID") <= 5).with_columns(pl.col("DV") * (1 + noise * sign))

@@ -25,6 +25,7 @@ from synpmx_frames.evaluate.metrics.neighbours import (
     nearest_pairs,
 )
 from synpmx_frames.options import require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table.frames import Frame
 
 CLOSE_QUANTILE = 0.05
@@ -53,6 +54,7 @@ class DcrRatio(Metric):
     close_share: float | None = None
 
 
+@shows_progress
 def dcr(
     real: Frame,
     synthetic: Frame,
@@ -144,6 +146,7 @@ def train_share(
     return min(1.0, float(shares[: len(train)].sum())), permuted_sums(shares, len(train), rng)
 
 
+@shows_progress
 def dcr_ratio(real: Frame, synthetic: Frame, **options: Unpack[ColumnOptions]) -> DcrRatio:
     """The median distance to the nearest real row, over the same among the real rows.
 

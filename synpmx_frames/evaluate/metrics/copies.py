@@ -12,6 +12,7 @@ from synpmx_frames.evaluate.metrics.geometry import ROUNDING, Gower, gower_space
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import distinct, measured, nearest, nearest_others
 from synpmx_frames.options import require_between
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table.frames import Frame
 
 # Chance alone gives some near-copies in a table of few columns, but hardly any this much closer.
@@ -32,6 +33,7 @@ class NearCopies(Metric):
     real_rows: tuple[int, ...] = ()
 
 
+@shows_progress
 def near_copies(
     real: Frame, synthetic: Frame, *, threshold: float = 0.1, **options: Unpack[ColumnOptions]
 ) -> NearCopies:

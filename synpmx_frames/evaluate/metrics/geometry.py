@@ -18,7 +18,6 @@ from synpmx_frames.progress import progress
 from synpmx_frames.threads import Done, in_parallel
 
 BLOCK_CELLS = 1_000_000  # with smaller blocks, threads spend their time waiting for each other
-MANY_BLOCKS = 100
 MAX_PAIRS = 10**12
 MAX_ONE_HOT_LEVELS = 100
 ROUNDING = 1e-12
@@ -39,8 +38,7 @@ def by_block(work: Callable[[slice], Done], n_rows: int, n_columns: int) -> Iter
             "pairs, and would take hours. Compare one study or arm at a time."
         )
     blocks = row_blocks(n_rows, n_columns)
-    done = in_parallel(work, blocks)
-    return progress(done, "Comparing rows", len(blocks)) if len(blocks) > MANY_BLOCKS else done
+    return progress(in_parallel(work, blocks), "Comparing rows", len(blocks))
 
 
 class Euclidean:

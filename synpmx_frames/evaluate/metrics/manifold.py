@@ -14,6 +14,7 @@ from synpmx_frames.evaluate.metrics.geometry import EUCLIDEAN, by_block, euclide
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import distinct, nearest
 from synpmx_frames.options import require_choice, require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table.frames import Frame
 
 TIED_SHARE_TO_WARN = 0.05
@@ -30,6 +31,7 @@ class Prdc(Metric):
     coverage: float | None = None
 
 
+@shows_progress
 def prdc(
     real: Frame,
     synthetic: Frame,

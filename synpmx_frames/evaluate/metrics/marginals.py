@@ -11,6 +11,7 @@ import polars as pl
 
 from synpmx_frames.evaluate.metrics.base import Metric
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Tables, read_tables
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 
@@ -37,6 +38,7 @@ class Marginal(Metric):
         return {name: part for name, part in super().shown().items() if name != "correlations"}
 
 
+@shows_progress
 def marginal(real: Frame, synthetic: Frame, **options: Unpack[ColumnOptions]) -> Marginal:
     """The mean distance between the two tables' columns, from 0 (alike) to 1.
 

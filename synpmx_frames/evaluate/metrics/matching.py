@@ -28,6 +28,7 @@ from synpmx_frames.evaluate.metrics.neighbours import (
     nearest_pairs,
 )
 from synpmx_frames.options import known_names, require_choice
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
@@ -66,6 +67,7 @@ class Cap(Metric):
     subsets: Frame = None
 
 
+@shows_progress
 def hamming(
     real: Frame,
     synthetic: Frame,
@@ -146,6 +148,7 @@ def codes_of_sides(binned: Tables) -> list[np.ndarray]:
     return [np.nan_to_num(side, nan=-1).astype(int) for side in binned.values]
 
 
+@shows_progress
 def cap(
     real: Frame,
     synthetic: Frame,

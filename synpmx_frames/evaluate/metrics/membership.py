@@ -26,6 +26,7 @@ from synpmx_frames.evaluate.metrics.geometry import (
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, read_tables, require_holdout
 from synpmx_frames.evaluate.metrics.neighbours import nearest
 from synpmx_frames.options import require_between, require_choice, require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table.frames import Frame
 
 ATTACK_METRICS = ("roc_auc", "accuracy", "f1", "precision", "recall")
@@ -49,6 +50,7 @@ class Domias(Metric):
     nearest_interval: tuple[float, float] | None = None
 
 
+@shows_progress
 def domias(
     real: Frame,
     synthetic: Frame,

@@ -17,6 +17,7 @@ from synpmx_frames.evaluate.metrics.geometry import (
 )
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Tables, read_tables
 from synpmx_frames.options import require_choice, require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.threads import in_parallel
 
@@ -44,6 +45,7 @@ class DiscriminatorAuc(Metric):
     MEANING = "auc"
 
 
+@shows_progress
 def pmse(
     real: Frame,
     synthetic: Frame,
@@ -119,6 +121,7 @@ def pmse(
     )
 
 
+@shows_progress
 def discriminator_auc(
     real: Frame,
     synthetic: Frame,

@@ -20,6 +20,7 @@ from synpmx_frames.evaluate.metrics.geometry import (
 from synpmx_frames.evaluate.metrics.inputs import ColumnOptions, Tables, read_tables
 from synpmx_frames.evaluate.metrics.neighbours import nearest, with_ties
 from synpmx_frames.options import require_between, require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table.frames import Frame
 
 MIN_SIDE = 3
@@ -52,6 +53,7 @@ class LocalCloaking(Metric):
     n_anchors: int | None = None
 
 
+@shows_progress
 def adversarial_accuracy(
     real: Frame,
     synthetic: Frame,
@@ -135,6 +137,7 @@ def _contest(real: np.ndarray, synthetic: np.ndarray) -> tuple[float, float, flo
     return 0.5 + (wins.mean() - losses.mean()) / 2, *to_real
 
 
+@shows_progress
 def local_cloaking(
     real: Frame,
     synthetic: Frame,

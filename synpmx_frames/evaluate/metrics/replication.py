@@ -15,6 +15,7 @@ from synpmx_frames.evaluate.metrics.base import Metric, generator, roc_auc
 from synpmx_frames.evaluate.metrics.inputs import Names, Tables, read_tables
 from synpmx_frames.evaluate.metrics.propensity import Z_95, fit_logistic, with_intercept
 from synpmx_frames.options import known_names, require_choice, require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.table import frames
 from synpmx_frames.table.cells import as_text, label_of
 from synpmx_frames.table.frames import Frame
@@ -54,6 +55,7 @@ class Sample:
     outcome: np.ndarray
 
 
+@shows_progress
 def regression(
     real: Frame,
     synthetic: Frame,

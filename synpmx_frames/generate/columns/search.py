@@ -33,6 +33,7 @@ from synpmx_frames.generate.columns.rules import (
 )
 from synpmx_frames.generate.columns.sheet import MAX_KEYS, Column, Sheet, needed
 from synpmx_frames.generate.precision import ROUGH
+from synpmx_frames.progress import progress
 from synpmx_frames.table import ragged
 
 FILLERS = (0, -99, -999, -1)  # numbers that stand where a column has no value
@@ -69,7 +70,7 @@ class RuleSearch:
         position = {variable: index for index, variable in enumerate(waiting)}
         waiting.sort(key=lambda v: (*self._rank(v), -position[v]))
         # A formula that holds only loosely may be another column's exact one, turned round.
-        for _, group in groupby(waiting, lambda v: self._rank(v)[:2]):
+        for _, group in groupby(progress(waiting, "Columns"), lambda v: self._rank(v)[:2]):
             for y in group:
                 if not self._settle(y, is_final=False):
                     self.postponed.append(y)

@@ -29,6 +29,7 @@ from synpmx_frames.generate.summary.migration import migrated
 from synpmx_frames.generate.summary.stored import Contents, Library
 from synpmx_frames.io.whole_files import read_text, write_text
 from synpmx_frames.options import require_whole
+from synpmx_frames.progress import shows_progress
 from synpmx_frames.schema.findings import require_unambiguous
 from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
@@ -127,6 +128,7 @@ class TrialSummary(Result):
         write_text(path, stored.to_json(self.to_dict()) + "\n")
 
     @classmethod
+    @shows_progress
     def load(cls, path: str | PathLike[str], *, library: str | None = None) -> TrialSummary:
         """Open a saved summary, of this release or an earlier one.
 
@@ -162,6 +164,7 @@ class TrialSummary(Result):
             )
         return summary
 
+    @shows_progress
     def generate(
         self, n_subjects: int | None = None, *, seed: int | None = None, closeness: float = 1.0
     ) -> Frame:
