@@ -181,16 +181,13 @@ def _with_stated_restarts(
     restarts = events.order[ragged.opens(events.period[events.order])]
     if not evid or not events.is_reset[restarts[events.period[restarts] > 0]].any():
         return cycles
-    first_rows = {row.cycle: row for row in reversed(plan)}
-    is_stated = [
-        code in first_rows
-        and (first_rows[code].cells.get(evid) in (3, 4) or first_rows[code].opens_occasion)
-        for code in range(len(cycles))
-    ]
-    is_stated |= np.isin(range(len(cycles)), layout.taken.cycle[ragged.opens(layout.taken.subject)])
+    opening = {row.cycle: row for row in reversed(plan)}
+    stated = set(layout.taken.cycle[ragged.opens(layout.taken.subject)].tolist())
+    stated |= {
+        c for c, row in opening.items() if row.cells.get(evid) in (3, 4) or row.opens_occasion
+    }
     return tuple(
-        cycle if stated else replace(cycle, start=None)
-        for cycle, stated in zip(cycles, is_stated, strict=True)
+        cycle if code in stated else replace(cycle, start=None) for code, cycle in enumerate(cycles)
     )
 
 
