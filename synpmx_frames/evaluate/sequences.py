@@ -23,7 +23,10 @@ from synpmx_frames.table import ragged
 
 ABOUT = 10  # the factor by which estimated chances are taken to be alike
 MANY_VALUES = 30  # with fewer, as on a scale of scores, no one value singles anybody out
-SURPRISE = 0.05  # the chance that any two of the source's patients would share a sequence
+SURPRISE = 0.2  # pairs of patients; if fewer were expected to share a sequence, one is a surprise
+# Totals and ratios of a patient's doses look like further coincidences. In the CDISC pilot's ADEX
+# they lower an estimated chance to between its square and its cube.
+OVERSTATED = 3
 
 
 class Copies(NamedTuple):
@@ -147,8 +150,12 @@ def _surprise(
     chance, matched = chance[order], np.cumsum(is_matched[order])
     last = np.searchsorted(chance, chance[is_matched[order]] * (1 + 1e-9), side="right") - 1
     expected = np.cumsum(np.minimum(n_made * chance, 1))[last]
-    # Each sequence that real patients share, if it was estimated to be about as unlikely or was
-    # not expected at all (a variant of the protocol, say), stands for more chance matches.
-    reach = np.maximum(ABOUT * chance[last], SURPRISE / n_real**2)
-    surprises = np.searchsorted(np.sort(shared_chance), reach)
+    # Each sequence that real patients share stands for more chance matches of those that are about
+    # as unlikely. If it was not expected (a variant of the protocol, say), the estimates are too
+    # low, and it stands for far less likely ones too.
+    every = np.sort(np.append(chance, shared_chance))
+    at = np.searchsorted(every, shared_chance * (1 + 1e-9), side="right") - 1
+    is_surprise = np.cumsum(every)[at] * n_real / 2 < SURPRISE
+    least = np.minimum(shared_chance / ABOUT, shared_chance ** np.where(is_surprise, OVERSTATED, 1))
+    surprises = np.searchsorted(np.sort(least), chance[last], side="right")
     return float(pdtrc(matched[last] - 1, expected + 2 * surprises * n_made / n_real).min())

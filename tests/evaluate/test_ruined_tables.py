@@ -11,7 +11,7 @@ from scipy import stats
 from trials import children, deaths, declared, edited, rows, trial, visits
 
 import synpmx_frames as spx
-from synpmx_frames.evaluate.checks.case import Case
+from synpmx_frames.evaluate.checks.case import Case, TableCase
 from synpmx_frames.evaluate.contrasts import excess_p_value
 from synpmx_frames.evaluate.scorecard import CHECKS, open_case
 from synpmx_frames.evaluate.survival import History, excess_events, kaplan_meier
@@ -288,6 +288,24 @@ def test_coarse_sequences_coincide_without_alarm():
     real, made = (t.group_by("ID").agg("GRADE")["GRADE"].to_list() for t in (source, other))
     assert sum(real.count(grades) == 1 for grades in made) > 40
     assert judged("B4d", source, other).verdict == "pass"
+
+
+def exposures(seed):
+    """Days and milligrams in two periods, and then the totals that follow from them."""
+    rng, cells = np.random.default_rng(seed), []
+    for subject in range(120):
+        days = rng.integers((12, 1), (17, 150))
+        doses = days * (54, 81) * (rng.random() < 0.3)
+        totals = days.sum(), doses.sum(), (daily := doses.sum() / days.sum()), daily / 0.54
+        cells += [(subject, float(value)) for value in (*days, *doses, *totals)]
+    return pl.DataFrame(cells, ["ID", "AVAL"], orient="row")
+
+
+def test_totals_do_not_make_a_coincidence_a_copy():
+    source, other = exposures(4), exposures(5)
+    copied = pl.concat([source.filter(ID < 60), other.filter(ID >= 60)])
+    for table, verdict in ((other, "pass"), (copied, "FAIL")):
+        assert MEASURES["B4d"](TableCase(source, table, "ID", 0, None)).verdict == verdict
 
 
 def test_row_numbers_and_numbered_labels_are_no_copies():
