@@ -96,12 +96,20 @@ def _is_free_text(variable: Column) -> bool:
 def _remarks_of_two(variable: Column) -> pl.Series:
     """Per row, whether it has free text that two people share, and that would pass for a level."""
     name, text = variable.name, variable.series
-    if _is_harmless(variable) and not names.suggests(names.REASON, name):
+    is_open = names.suggests(names.REASON, name) or names.words_of(name) == "C"  # as in NONMEM
+    if (_is_harmless(variable) and not is_open) or _is_flag(variable):
         return pl.Series([False])  # its words are a protocol's or a dictionary's
     is_of_two = pl.Series((variable.holders == 2) & variable.is_filled)
-    if names.is_verbatim(name) or not is_of_two.any():
+    if not is_of_two.any() or names.is_verbatim(name) or _is_open_ended(variable):
         return is_of_two
     return is_of_two & (text.str.count_matches(WORD) >= WORDS_IN_A_REMARK)
+
+
+def _is_open_ended(variable: Column) -> bool:
+    """Most of its cells are empty, or most of its different texts are one person's own."""
+    rows = variable.filled_rows
+    texts = rows[ragged.first_of_each(variable.codes[rows])]
+    return len(rows) < len(variable.rows) / 2 or np.mean(variable.holders[texts] < 2) >= 0.5
 
 
 def _dated_cells(variable: Column) -> pl.Series:
