@@ -9,14 +9,15 @@ from synpmx_frames.generate.columns.formulas import plus
 from synpmx_frames.generate.columns.order import order_of
 from synpmx_frames.generate.columns.rules import Constant, Elapsed, Formula
 from synpmx_frames.generate.columns.sheet import Column, Sheet
-from synpmx_frames.generate.columns.spelling import DAY
-from synpmx_frames.table import ragged
+from synpmx_frames.generate.columns.spelling import DAY, YEAR, Spelling, spelling_of, year_decimals
+from synpmx_frames.table import frames, ragged
+from synpmx_frames.table.cells import finite_numbers
 from synpmx_frames.table.events import TIME_DECIMALS
 from synpmx_frames.table.roles import sql_name
 from synpmx_frames.table.study import Study
 
 # A second, minute, hour, day, week, month and year: the units that TIME may be in.
-UNITS = np.array([1, 60, 3600, DAY, 7 * DAY, 30.4375 * DAY, 365.25 * DAY])
+UNITS = np.array([1, 60, 3600, DAY, 7 * DAY, 30.4375 * DAY, YEAR])
 MIN_COVER = 0.97  # of a date's rows, on which the date that it is counted from must be filled
 # Each day that is drawn is first moved by up to this many days, if possible to one that nobody
 # has. The generator repeats values that many share, and a cohort's dosing day must not be one.
@@ -36,6 +37,8 @@ def moved_calendar(
     """
     time, subject, n = study.events.time, study.events.subject, study.events.n_subjects
     entry, end = ragged.group_min(time, subject, n), ragged.group_max(time, subject, n)
+    if year_decimals(pl.Series(time)):
+        return _moved_years(study, columns, entry, rng)
     days = np.median(entry) * UNITS[:4] / DAY
     is_unit = (days >= EARLIEST_DAY) & (days < LATEST_DAY)
     # A late part of a long study starts far from 0 too, but not by much more than it lasts.
@@ -54,7 +57,38 @@ def moved_calendar(
     return moved
 
 
+def _moved_years(
+    study: Study, columns: dict[str, pl.Series], entry: np.ndarray, rng: np.random.Generator
+) -> dict[str, pl.Series]:
+    """All columns in decimal years. Those that are not among `columns` are dates, held in days."""
+    skipped = {study.roles.id, *frames.declared_categories(study.frame)} - {study.roles.time}
+    every = (n for n in frames.column_names(study.frame) if n and n not in skipped)
+    read = {n: columns[n] if n in columns else frames.read_column(study.frame, n) for n in every}
+    spellings = {name: own for name in read if (own := spelling_of(read[name])).decimals}
+    coarsest = min(spellings.values(), key=lambda own: own.decimals or 0)
+    first_day = np.floor(entry * YEAR / DAY)
+    days = _moved_days(first_day, rng, coarsest.days_apart) - first_day
+    shift = pl.Series(np.round(days * DAY / YEAR, coarsest.decimals or 0)[study.events.subject])
+    moved = {}
+    for name, spelling in spellings.items():
+        is_code = spelling.read(read[name]).is_null()
+        years = (finite_numbers(read[name]) + shift.set(is_code, 0)).round(TIME_DECIMALS)
+        moved[name] = years if name in columns else (years - 1970) * YEAR / DAY
+    return moved
+
+
+def _as_years(sheet: Sheet) -> None:
+    """Years that were moved with TIME are plain numbers, which keeps their relations with it."""
+    for v in sheet.others:
+        if v.spelling and v.spelling.decimals:
+            years = (1970 + v.series * DAY / YEAR).round(TIME_DECIMALS)
+            spelling = Spelling(holds="number", dtype=v.spelling.dtype, gap=v.spelling.gap)
+            sheet.add(v.name, years, spelling=spelling, labels=v.labels)
+
+
 def reduce_dates(sheet: Sheet) -> None:
+    if (time := sheet.rows.roles.time) and year_decimals(sheet[time].series):
+        _as_years(sheet)
     dates = [v for v in sheet.others if v.is_date and len(v.filled_rows)]
     clocks = [v for v in dates if v.spelling and v.spelling.holds == "clock"]
     given = [sheet[name] for name in sheet.given if sheet[name].is_date]
@@ -243,16 +277,24 @@ def _count_from(y: Column, x: Column) -> None:
     return _make_from(y, f"FLOOR({sql_name(x.name)})", days, f"days from {x.name} to {y.name}")
 
 
-def _moved_days(days: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Equal days stay equal."""
+def _moved_days(days: np.ndarray, rng: np.random.Generator, step: int = 1) -> np.ndarray:
+    """By whole steps of so many days. Equal days stay equal."""
     real, day = np.unique(days, return_inverse=True)
-    shifts = np.setdiff1d(np.arange(-MAX_SHIFT, MAX_SHIFT + 1), 0)
+    reach = max(MAX_SHIFT // step, 1)
+    shifts = step * np.setdiff1d(np.arange(-reach, reach + 1), 0)
     tries = real[:, None] + rng.choice(shifts, (len(real), 8))
-    return tries[np.arange(len(real)), np.isin(tries, real).argmin(axis=1)][day]
+    return tries[np.arange(len(real)), is_near(tries, real, step).argmin(axis=1)][day]
+
+
+def is_near(days: np.ndarray, real: np.ndarray, step: int) -> np.ndarray:
+    """Whether each is under `step` days from a real one, so that it could be written as that."""
+    return np.isin(days, real[:, None] + np.arange(1 - step, step))
 
 
 def _draw_day(y: Column) -> None:
-    moved = _moved_days(np.floor(y.x), y.sheet.rows.rng)
+    spellings = [y.spelling] if y.spelling else [v.spelling for v in y.sheet.columns]
+    step = max(own.days_apart for own in spellings if own)
+    moved = _moved_days(np.floor(y.x), y.sheet.rows.rng, step)
     helper = y.sheet.helper(f"day of {y.name}", moved, is_date=True)
     y.make(Formula(sql=sql_name(helper.name) + _time_of_day(y)))
 

@@ -6,6 +6,7 @@ since 1970) and clock times (fractions of a day). Every kind of gap is null.
 
 from __future__ import annotations
 
+import re
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from pydantic import Field, field_validator
 from synpmx_frames.errors import ValidationError, listing
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.stored import Stored
-from synpmx_frames.generate.precision import LARGEST, SMALLEST
+from synpmx_frames.generate.precision import LARGEST, MAX_DECIMALS, SMALLEST, precision_of
 from synpmx_frames.generate.ranges import Share
 from synpmx_frames.table.cells import (
     LOOKS_LIKE_NUMBER,
@@ -28,6 +29,9 @@ from synpmx_frames.table.cells import (
 )
 
 DAY = 86_400  # seconds
+YEAR = 31_557_600  # of 365.25 days
+FIRST_YEAR, LAST_YEAR = 1900, 2100
+AMOUNT = re.compile("(?:A|ACT|EX|EC)?DOSE[AP]?|AMT")  # 2062.3 mg is no year
 ISO_START = "0000-01-01T00:00:00"  # completes a partial date, such as 2013-07
 ISO_LENGTHS = (4, 7, 10, 13, 16, 19)
 ISO = r"^(?:1[89]|2[01])\d\d(?:-\d\d(?:-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d.*|Z)?)?)?)?)?$"
@@ -57,6 +61,7 @@ class Spelling(Stored):
     zero: str | None = Field(default=None, pattern=BELOW)  # a mark such as <BLQ, which counts as 0
     format: str | None = None
     counts: int | None = Field(default=None, ge=1)  # seconds in a unit, where dates are numbers
+    decimals: int | None = Field(default=None, ge=1, le=MAX_DECIMALS)  # of years, as in 2019.37
     is_upper: bool = False  # 04MAR2024
     is_padded: bool = True  # 03/04/2024, and not 3/4/2024
     resolution: int = Field(default=DAY, ge=1, le=DAY)  # in seconds
@@ -69,6 +74,11 @@ class Spelling(Stored):
             raise ValueError(f"{given!r} is not a known format of dates")
         return given
 
+    @property
+    def days_apart(self) -> int:
+        """Dates that are this many days apart are never written alike."""
+        return int(np.ceil(YEAR / DAY / 10**self.decimals)) if self.decimals else 1
+
     def read(self, column: pl.Series) -> pl.Series:
         """The column's plain values."""
         if self.holds == "text":
@@ -79,6 +89,9 @@ class Spelling(Stored):
         if self.holds == "number":
             column = as_text(column).replace(self.zero, "0") if self.zero else column
             return _within_range(finite_numbers(column))
+        if self.decimals:
+            years = finite_numbers(column)
+            return ((years.set(_is_code(years), None) - 1970) * YEAR / DAY).round()
         if self.counts:
             return finite_numbers(column) * self.counts / DAY
         if not column.dtype.is_temporal():
@@ -104,6 +117,8 @@ class Spelling(Stored):
         ticks = days * (DAY / self.resolution)
         # A date is the day on which a moment falls; a time is the nearest that can be written.
         ticks = (ticks + (1e-6 if self.resolution == DAY else 0.5)).floor()
+        if self.decimals:
+            return (1970 + ticks * DAY / YEAR).round(self.decimals)
         if self.counts:
             return ticks * self.resolution / self.counts
         milliseconds = (ticks * self.resolution * 1e3).clip(-6e13, 2e14)
@@ -157,12 +172,35 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
         for counts, low, high in ((DAY, 3_000, 60_000), (1, 3e8, 4e9)):
             if low < np.median(column.drop_nulls()) < high:
                 plain |= {"holds": "date", "counts": counts}
+    may_be_years = plain["holds"] == "number" and name in ("Float64", "String")
+    if may_be_years and (decimals := year_decimals(column)):
+        plain |= {"holds": "date", "decimals": decimals}
     spelling = Spelling(**plain)
     if spelling.holds in ("date", "clock"):
         seconds = (spelling.read(column).drop_nulls() * DAY).round()
         resolution = next(step for step in (DAY, 60, 1) if (seconds % step == 0).all())
         return spelling.model_copy(update={"resolution": resolution})
     return spelling
+
+
+def year_decimals(column: pl.Series) -> int | None:
+    """How many decimals it has, if it holds calendar years such as 2019.37.
+
+    Hours in the 13th week of a study are as large, but are mostly whole, halves or quarters.
+    """
+    values = floats(column)
+    if not (is_year := (values > FIRST_YEAR) & (values < LAST_YEAR)).any():
+        return None
+    if (~is_year & np.isfinite(values) & ~_is_code(values)).any():
+        return None
+    if names.suggests(AMOUNT, column.name) or np.mean(values[is_year] % 0.25 > 0) < 0.5:
+        return None
+    return min(max(precision_of(values[is_year]).decimals, 1), 12)
+
+
+def _is_code(years: Any) -> Any:
+    """For a missing value."""
+    return (years <= 0) | (years == 9999)
 
 
 def _is_between(column: pl.Series, low: float, high: float) -> bool:

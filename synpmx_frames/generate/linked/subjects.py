@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from synpmx_frames.generate.columns import names
-from synpmx_frames.generate.columns.dates import MAX_SHIFT
+from synpmx_frames.generate.columns.dates import MAX_SHIFT, is_near
 from synpmx_frames.generate.columns.spelling import spelling_of
 from synpmx_frames.generate.covariates import ARM, Traits
 from synpmx_frames.generate.linked import cdisc
@@ -78,7 +78,7 @@ def draw_subjects(
             side.traits = traits
             traits.codes[ARM] = arm
     if main:
-        _move_origins(real, made, run)
+        _move_origins(real, made, spelling_of(table[main[0]]).days_apart, run)
         is_dosed = made.columns[HAS_FIRST].fill_null(True).to_numpy()
         _add_date(table[main[0]], np.where(is_dosed, made.dates[ORIGIN], np.nan), real, made, run)
     if last:
@@ -168,18 +168,19 @@ def _add_date(column: pl.Series, drawn: np.ndarray, real: Roster, made: Roster, 
         side.dates[column.name] = spelling.read(cells).to_numpy()
 
 
-def _move_origins(real: Roster, made: Roster, run: Run) -> None:
+def _move_origins(real: Roster, made: Roster, step: int, run: Run) -> None:
     """To a nearby day on which no real subject started, since one start gives a whole schedule.
 
     Only some of those days are used, the same in every run. Otherwise the days that a large output
     avoids would be the real ones.
     """
     taken, days = np.floor(real.dates[ORIGIN]), np.floor(made.dates[ORIGIN])
-    calendar = np.arange(taken.min() - MAX_SHIFT, taken.max() + MAX_SHIFT + 1)
+    reach = max(MAX_SHIFT, step)
+    calendar = np.arange(taken.min() - reach, taken.max() + reach + 1)
     secret = np.random.default_rng(source_secret(pl.DataFrame({ORIGIN: np.sort(taken)})))
-    free = secret.permutation(np.setdiff1d(calendar, taken))
+    free = secret.permutation(calendar[~is_near(calendar, taken, step)])
     used = np.sort(free[: max(int(USED_DAYS * len(free)), 2)])
     moved = used[nearest_of(days, used)]
-    is_kept = (np.abs(moved - days) > MAX_SHIFT) & np.isin(days, calendar[MAX_SHIFT:-MAX_SHIFT])
+    is_kept = (np.abs(moved - days) > reach) & np.isin(days, calendar[reach:-reach])
     made.dates[ORIGIN] = np.where(is_kept, days, moved) + made.dates[ORIGIN] % 1
     made.columns[ORIGIN] = made.given[ORIGIN] = as_stamps(made.dates[ORIGIN])

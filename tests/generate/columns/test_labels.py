@@ -12,6 +12,7 @@ from whole_tables import by_subject, plan_of, visits
 
 import synpmx_frames as spx
 from synpmx_frames.generate.columns import reduce_study
+from synpmx_frames.generate.columns.spelling import year_decimals
 from synpmx_frames.table.frames import to_polars
 from synpmx_frames.table.study import open_study
 
@@ -289,6 +290,39 @@ def test_a_shared_start_on_a_calendar_clock_is_moved(make, method, per_day, coho
     assert syn["VISIT"].equals(source["VISIT"]) and syn["TIME"].dtype == pl.Int64
 
 
+@pytest.mark.parametrize(("is_time", "decimals"), [(True, 2), (False, 4)])
+def test_a_shared_start_in_decimal_years_is_moved(is_time, decimals):
+    start, clock = 2019.37 + ID % 3 * 0.21, "TIME" if is_time else "WHEN"
+    source = (
+        visits(24)
+        .with_columns(
+            (start + TIME / (600 if is_time else 8766)).round(decimals).alias(clock),
+            ENROLLED=(start - 0.02).round(decimals),
+        )
+        .with_columns(COPY=clock)
+    )
+    syn = source.pmx.avatar(seed=1)
+    real, made = (t.group_by("ID").agg(pl.min(clock, "ENROLLED")) for t in (source, syn))
+    for name in (clock, "ENROLLED"):
+        assert not set(made[name]) & set(real[name])
+        assert abs(made[name].mean() - real[name].mean()) < 0.15
+        assert syn[name].round(decimals).equals(syn[name])
+    assert syn["COPY"].equals(syn[clock], check_names=False)
+
+
+def test_decimal_years_are_moved_in_flat_and_linked_tables():
+    start = pl.when(ID > 3).then((2019.37 + ID % 3 * 0.21).round(2)).otherwise(-99)
+    dm = visits(24).filter(EVID=1).select("ID", "WT", START=start, DOSE=2062.3)
+    for syn in (spx.synthesize_table(dm, seed=1), spx.synthesize_study({"dm": dm}, seed=1)["dm"]):
+        assert not set(syn["START"]) & set(dm["START"]) and set(syn["DOSE"]) == {2062.3}
+        assert syn["START"].is_between(2019.2, 2020).all()
+
+
+def test_hours_in_the_thirteenth_week_are_no_years():
+    assert year_decimals(pl.Series([2016, 2016.25, 2016.5, 2017.1, 2040])) is None
+    assert year_decimals(pl.Series([2016, 2016.21, 2016.53, 2017.1, None])) == 2
+
+
 @pytest.mark.parametrize("start", [8, 8736])
 def test_a_start_on_the_studys_own_clock_stays(make, start):
     source = visits(40).with_columns(TIME=TIME * 5 + start)
@@ -308,6 +342,15 @@ def test_free_text_that_two_people_share_is_a_placeholder(make, name, keep):
         spx.synthesize_table(flat, 400, seed=1, keep=keep),
     ):
         assert set(to_polars(syn)[name]) - {"text withheld"} == {"none", "lost to follow up"}
+
+
+@pytest.mark.parametrize(("name", "usual"), [("DCSREAS", None), ("C", None), ("WHY", "none")])
+def test_one_word_that_two_share_among_gaps_or_own_words_is_a_placeholder(name, usual):
+    own = pl.when(ID <= 5).then(pl.format("remark {}", ID)).otherwise(pl.lit(usual))
+    text = pl.when(ID <= 2).then(pl.lit(MARKER)).when(ID > 20).then(pl.lit("moved")).otherwise(own)
+    source = visits(24).filter(EVID=1).select("WT", text.alias(name))
+    syn = spx.synthesize_table(source, 400, seed=1, keep=[name] * (name == "WHY"))
+    assert set(syn[name]) - {"text withheld"} == {usual, "moved"}
 
 
 def test_the_words_for_a_race_or_a_stratum_of_two_are_no_free_text(make):
