@@ -319,8 +319,8 @@ def test_decimal_years_are_moved_in_flat_and_linked_tables():
 
 
 def test_hours_in_the_thirteenth_week_are_no_years():
-    assert year_decimals(pl.Series([2016, 2016.25, 2016.5, 2017.1, 2040])) is None
-    assert year_decimals(pl.Series([2016, 2016.21, 2016.53, 2017.1, None])) == 2
+    assert year_decimals(pl.Series([2016.0, 2016.25, 2016.5, 2017.1, 2040])) is None
+    assert year_decimals(pl.Series([2016.0, 2016.21, 2016.53, 2017.1, None])) == 2
 
 
 @pytest.mark.parametrize("start", [8, 8736])
