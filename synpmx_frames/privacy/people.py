@@ -52,7 +52,7 @@ class People:
     def covariates(self) -> dict[str, pl.Series]:
         """`baseline`, with levels as they were declared."""
         return {
-            name: self.baseline[name] if c.range else c.level_column()[self.baseline[name]]
+            name: self.baseline[name] if c.range else c.level_column().gather(self.baseline[name])
             for name, c in self.declared.items()
         }
 
@@ -73,20 +73,20 @@ def read_people(
     n = int(person.max(initial=-1)) + 1
     baseline = {}
     for name, declared in covariates.items():
-        values = source.covariate(name, declared)[rows]
+        values = source.covariate(name, declared).gather(rows)
         first = ragged.first_rows(values.is_not_null().to_numpy(), person, n)
         baseline[name] = values.gather(pl.Series(first).replace(-1, None))
 
     columns = {"person": person, "id": ragged.codes_of(person, source.keys["id"])}
     table = pl.DataFrame(columns).with_columns(endpoint=pl.lit(0))
     if endpoint_columns:
-        position = source.positions(endpoint_columns, labels)[rows]
+        position = source.positions(endpoint_columns, labels).gather(rows)
         table = table.with_columns(endpoint=position.fill_null(-1))
     for role in ("time", "addl", "ii", *EVENT_ROLES):
         name = getattr(source.roles, role)
-        cells = source.numbers(name)[rows] if name else pl.lit(None, pl.Float64)
+        cells = source.numbers(name).gather(rows) if name else pl.lit(None, pl.Float64)
         table = table.with_columns(cells.alias(role))
-    is_excluded, is_dose = source.excluded()[rows], source.parameter_doses()[rows]
+    is_excluded, is_dose = source.excluded().gather(rows), source.parameter_doses().gather(rows)
     table = table.with_columns(
         mdv=pl.when(is_excluded).then(1).otherwise("mdv"),
         amt=pl.when(is_dose).then("dv").otherwise("amt"),
@@ -94,7 +94,7 @@ def read_people(
     )
     occasion = source.roles.occasion
     table = table.with_columns(
-        occasion=source.identifiers(occasion)[rows] if occasion else pl.lit(0)
+        occasion=source.identifiers(occasion).gather(rows) if occasion else pl.lit(0)
     )
     with np.errstate(all="ignore"):
         return People(n, *_histories(table.drop_nulls("time"), design, n), covariates, baseline)
