@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -18,6 +20,7 @@ MAX_PARTS = 16
 MAX_LETTERS = 3  # a longer word in an identifier could be a name, unless it is one of these
 PLAIN_WORDS = ("SUBJ", "SUBJECT", "PATIENT", "STUDY", "SITE", "SAMPLE", "CASE", "TRIAL")
 TOKEN = r"^(\d+|\p{L}+|[^\d\p{L}]+)"
+GROUP = re.compile(r"..(?:GRPID|LNKID|LNKGRP|SPID)|RELID")  # SDTM's numbers for related rows
 EXPECTED_TIES = 8  # whole numbers that would tie so often by chance, and never do, are assigned
 
 
@@ -70,6 +73,12 @@ def _identifies(variable: Column) -> Owner | None:
     is_assigned = n_distinct == len(rows) and ties > EXPECTED_TIES
     is_counter = (np.diff(variable.x[sheet.used]) > 0).all()
     return of if is_assigned and not is_counter else None
+
+
+def is_sample_number(v: Column) -> bool:
+    """As an identifier that the tests of one sample share, and no other subject has."""
+    is_named = any(names.suggests(own, v.name) for own in (names.IDENTIFIER, GROUP))
+    return is_named and v.is_whole and not v.is_date and v.share_held_by(2) < 0.5
 
 
 def _pattern(

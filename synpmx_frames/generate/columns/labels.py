@@ -12,6 +12,7 @@ import polars as pl
 
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.history import KIND
+from synpmx_frames.generate.columns.identifiers import is_sample_number
 from synpmx_frames.generate.columns.lookups import best, find_band, find_lookup
 from synpmx_frames.generate.columns.sheet import Column, Sheet
 from synpmx_frames.generate.columns.spelling import LIKE_A_DATE
@@ -55,7 +56,7 @@ def replace_labels(
             withheld.append(variable)
         elif name in declared:
             continue
-        elif is_text and _states_extremes(variable):
+        elif _states_extremes(variable) if is_text else is_sample_number(variable):
             withheld.append(variable)
         elif names.is_private(name, is_text):
             withheld += [variable] * (not _names_endpoints(variable))

@@ -12,9 +12,11 @@ from synpmx_frames.generate.linked.sides import DAY_LENGTH, Run, as_stamps, days
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
+LENGTH_OF = "(length of "
+
 
 def _length_of(name: str) -> str:
-    return f"(length of {name})"
+    return f"{LENGTH_OF}{name})"
 
 
 def with_whole_dates(table: pl.DataFrame) -> pl.DataFrame:

@@ -25,7 +25,7 @@ from synpmx_frames.generate.linked.sides import (
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, finite_numbers
 
-DOSE, VISIT = "(dose)", "(visit)"
+DOSE, VISIT, ONCE = "(dose)", "(visit)", "(single event)"
 PERIODS = (-365, -30, 0)  # days from the first dose
 BEFORE_DOSE = 0.25  # days; a sample so shortly before a dose is timed by it
 MAX_ENDS = 3
@@ -69,6 +69,16 @@ def described(side: KnownRows, visit: np.ndarray | None) -> KnownRows:
         given[VISIT] = "visit " + pl.Series(visit).cast(pl.String)
         codes |= {VISIT: visit, "(is last)": ragged.closes(rows).astype(int)}
     return side.knowing(given, **codes)
+
+
+def with_single_events(side: KnownRows, once: np.ndarray) -> KnownRows:
+    return side.knowing({ONCE: "event " + pl.Series(once).cast(pl.String)}, **{ONCE: once})
+
+
+def event_group(side: KnownRows) -> np.ndarray:
+    """Events lie where those of subjects with as long a follow-up do, or others of their kind."""
+    follow_up, once = (side.codes.get(n, np.zeros(len(side), int)) for n in (FOLLOW_UP, ONCE))
+    return np.where(once > 0, 2 * once - 1, 2 * follow_up)
 
 
 def with_dates(real: KnownRows, made: KnownRows) -> tuple[KnownRows, KnownRows]:

@@ -19,6 +19,7 @@ from synpmx_frames.generate.identifiers import first_above
 from synpmx_frames.generate.linked import cdisc
 from synpmx_frames.generate.linked.parts import SUBJECT
 from synpmx_frames.generate.linked.sides import Run, written
+from synpmx_frames.generate.sharing import commonest, holders
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, numbers, same_cells
 from synpmx_frames.table.roles import Roles
@@ -43,12 +44,6 @@ def results_in_words(table: pl.DataFrame, hidden: Collection[str]) -> list[str]:
     return found + [n for n in reported if any(same_cells(table[n], table[x]).all() for x in found)]
 
 
-def is_sample_number(v: Column) -> bool:
-    """As an identifier that the tests of one sample share, and no other subject has."""
-    is_named = any(names.suggests(own, v.name) for own in (names.IDENTIFIER, cdisc.GROUP))
-    return is_named and v.is_whole and not v.is_date and v.share_held_by(2) < 0.5
-
-
 def fresh_ids(v: Column, block: np.ndarray, run: Run) -> pl.Series:
     """One for each row or, of sample numbers, for each visit's `block` of rows."""
     if v.step and isinstance(rule := v.step.rule, Identifier):
@@ -70,10 +65,14 @@ def stand_ins(table: pl.DataFrame, columns: list[Column], run: Run) -> list[pl.S
         assert v.spelling
         labels, cells = v.spelling.write(v.series, np.zeros(len(table))), as_text(table[v.name])
         if coded and names.suggests(cdisc.REPORTED, v.name):
-            # Rare wordings of one term share a stand-in, so that the term keeps its rate.
+            # Rare wordings of one term share a stand-in, so that the term keeps its rate. If they
+            # are rare together too, it is that of the term's commonest wording.
             wording = np.where(v.is_filled & (v.holders < run.floor), -1, v.codes)
-            group = ragged.codes_of(table[coded[0]], wording)
-            labels = labels.gather(ragged.first_of_each(group)[group])
+            term, who = ragged.codes_of(table[coded[0]], v.is_filled), v.sheet.person
+            group = ragged.codes_of(term, wording)
+            usual = commonest(term, term.max() + 1, group, who)[0][term]
+            is_rare = holders(who, group) < run.floor
+            labels = labels.gather(np.where(is_rare, usual, ragged.first_of_each(group)[group]))
         if v.name not in run.declared.hide:
             (run.stand_ins if v.labels == "stand-ins" else run.placeholders).append(v.name)
             if names.suggests(cdisc.RESULT, v.name):  # other tests' results are numbers or dates
@@ -81,6 +80,31 @@ def stand_ins(table: pl.DataFrame, columns: list[Column], run: Run) -> list[pl.S
                 labels = cells.zip_with(is_value.fill_null(False), labels)
         found.append(labels.alias(v.name))
     return found
+
+
+def split_wordings(
+    table: pl.DataFrame, columns: list[Column], drawn: dict[str, pl.Series]
+) -> dict[str, pl.Series]:
+    """A wording that states a place or a grade has one of each, and so must its stand-in.
+
+    Rare wordings share a stand-in in `table`, so each further combination gets a number.
+    """
+    found = {}
+    for v in columns:
+        if not (v.is_text and v.labels == "stand-ins" and names.suggests(cdisc.REPORTED, v.name)):
+            continue
+        text, joined = drawn[v.name], ragged.codes_of(table[v.name])
+        stated = [x for x in columns if _follows(x, v.codes, v) and not _follows(x, joined, v)]
+        whole = ragged.codes_of(text, *(drawn[x.name] for x in stated))
+        nth = ragged.nth_of_each(ragged.codes_of(text)[ragged.first_of_each(whole)])[whole]
+        is_further = pl.Series(nth > 0) & text.is_in(v.levels.implode()).fill_null(False)
+        found[v.name] = (text + "-" + pl.Series(nth + 1).cast(pl.String)).zip_with(is_further, text)
+    return found
+
+
+def _follows(y: Column, codes: np.ndarray, filled: Column) -> bool:
+    rows = filled.filled_rows
+    return y.sheet.holds(rows, (y.codes != y.codes[ragged.first_of_each(codes)[codes]])[rows])
 
 
 def is_counter(v: Column) -> bool:

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from synpmx_frames.generate.columns import names
-from synpmx_frames.generate.columns.sheet import MAX_KEYS, Column, Sheet
+from synpmx_frames.generate.columns.sheet import MAX_KEYS, Column, Sheet, needed
 from synpmx_frames.generate.linked import cdisc
+from synpmx_frames.generate.linked.cells import LENGTH_OF
 from synpmx_frames.generate.sharing import holders
 from synpmx_frames.table import ragged
 
@@ -34,6 +35,7 @@ class TableLayout:
     block: np.ndarray  # the subject's own visit or event
     visit: np.ndarray  # numbered in the order in which visits take place
     planned: np.ndarray
+    once: np.ndarray  # from 1, which of the events that nobody has twice it is; otherwise 0
 
 
 def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> TableLayout:
@@ -66,7 +68,8 @@ def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Table
         terms = [v for v in changing if names.suggests(cdisc.WORDING, v.name)]
         event = ragged.codes_of(subject, _codes([*terms, *filter(None, (start, end))], n))
         block = event if terms and start else np.arange(n)
-        return TableLayout(start, end, False, nothing, block, nothing, nothing)
+        once = _single_events(sheet, labels, block)
+        return TableLayout(start, end, False, nothing, block, nothing, nothing, once)
 
     parameter, label = _codes(parameters, n), _codes(visits, n)
     if not visits and start and _regularity(subject, parameters, 0) == 1:
@@ -87,13 +90,47 @@ def find_layout(sheet: Sheet, changing: list[Column], kind: str | None) -> Table
         is_shared = holders(subject, planned) >= sheet.floor
         if is_shared.mean() >= MIN_PLANNED:
             break
-    if not is_shared.any() or len(np.unique(planned[is_shared])) > MAX_PLANNED:
+    # Findings in words that few subjects each have, such as lesions, are listed as they are seen.
+    is_sparse = np.mean(holders(subject, planned) >= _many(sheet)) < MIN_PLANNED
+    is_seen = is_sparse and is_finding and not kind and _is_in_words(changing)
+    if is_seen or not is_shared.any() or len(np.unique(planned[is_shared])) > MAX_PLANNED:
         return find_layout(sheet, changing, "events")
     heads = heads[np.isin(block[heads], block[is_shared])]
     order = usual_order(visit[block[heads]], subject[heads], visit.max() + 1)
     planned[is_shared] = ragged.codes_of(planned[is_shared])
     visit, planned = (np.where(is_shared, codes, -1) for codes in (order[visit[block]], planned))
-    return TableLayout(start, end, True, parameter, block, visit, planned)
+    return TableLayout(start, end, True, parameter, block, visit, planned, np.zeros(n, int))
+
+
+def _is_in_words(changing: list[Column]) -> bool:
+    results = [v for v in changing if names.suggests(cdisc.RESULT, v.name)]
+    is_measured = any(names.suggests(cdisc.VALUE, v.name) for v in changing)
+    return bool(results) and all(v.is_text for v in results) and not is_measured
+
+
+def _single_events(sheet: Sheet, labels: list[Column], event: np.ndarray) -> np.ndarray:
+    """The levels that many subjects have once and none twice, as a primary diagnosis is.
+
+    They are those of one column: the one with the level that the most subjects have.
+    """
+    heads, found = ragged.first_of_each(event), np.zeros(len(event), int)
+    subject, merit = sheet.rows.subject[heads], (0, 0)
+    counts = np.bincount(subject)
+    pairs, allowed = (counts * (counts - 1) / 2).sum(), sheet.allowed(heads)
+    # That a date is only partly known is drawn with the date, and so is its flag.
+    of_dates = {v.signature for v in labels if v.name.startswith(LENGTH_OF)}
+    for v in (v for v in labels if v.is_label and v.signature not in of_dates):
+        level = v.codes[heads]
+        events, people = np.bincount(level)[level], holders(subject, level)
+        # So many pairs of one subject's events would have the level by chance.
+        by_chance = pairs * (events / len(heads)) ** 2
+        is_once = (people >= _many(sheet)) & (events - people <= np.fmin(allowed, by_chance / 20))
+        is_once &= by_chance > needed(len(labels))
+        if is_once.any() and (own := (people[is_once].max(), is_once.sum())) > merit:
+            merit, rows = own, np.isin(v.codes, level[is_once])
+            found = np.zeros(len(event), int)
+            found[rows] = 1 + ragged.codes_of(v.codes[rows])
+    return found
 
 
 def usual_order(item: np.ndarray, subject: np.ndarray, n_items: int) -> np.ndarray:

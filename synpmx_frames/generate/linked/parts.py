@@ -41,7 +41,6 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.roles import Roles
 
 SUBJECT = "(subject)"
-MAX_REDRAWS = 20  # of a label; if half of the rows' labels fit, one in a million stays wrong
 
 
 @dataclass(frozen=True)
@@ -229,14 +228,20 @@ def _consistent(
         due = _implied(code, level, n_codes, who, run.floor, least)[made_code]
         made = np.where(due >= 0, due, made)
         ties.append((made_code, _implied(level, code, n_levels, who, run.floor, least)))
-    rows = np.arange(len(made))
-    for _ in range(MAX_REDRAWS):
-        is_wrong = np.zeros(len(rows), bool)
+
+    def broken(levels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        count = np.zeros(np.broadcast_shapes(levels.shape, rows.shape), int)
         for made_code, needs in ties:
-            is_wrong |= (needs[made[rows]] >= 0) & (needs[made[rows]] != made_code[rows])
-        if not len(rows := rows[is_wrong]):
-            break
-        made[rows] = run.rng.choice(drawn, len(rows))
+            count += (needs[levels] >= 0) & (needs[levels] != made_code[rows])
+        return count
+
+    if len(rows := np.flatnonzero(broken(made, np.arange(len(made))))):
+        # By their shares, among the levels that break the fewest ties.
+        levels, counts = np.unique(drawn, return_counts=True)
+        count = broken(levels, rows[:, None])
+        shares = np.cumsum(counts * (count == count.min(axis=1, keepdims=True)), axis=1)
+        lots = run.rng.random((len(rows), 1)) * shares[:, -1:]
+        made[rows] = levels[(shares <= lots).sum(axis=1)]
     return made
 
 

@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from synpmx_frames.generate.columns.identifiers import is_sample_number
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS, Column, Sheet
 from synpmx_frames.generate.columns.spelling import BELOW
 from synpmx_frames.generate.linked import baselines, cdisc, cells, context, labels
 from synpmx_frames.generate.linked.dates import START, draw_dates, draw_starts
 from synpmx_frames.generate.linked.layout import TableLayout, find_layout, usual_order
 from synpmx_frames.generate.linked.parts import draw_part
-from synpmx_frames.generate.linked.schedule import FOLLOW_UP, draw_events, draw_members, draw_visits
+from synpmx_frames.generate.linked.schedule import draw_events, draw_members, draw_visits
 from synpmx_frames.generate.linked.sides import (
     DAY_LENGTH,
     ORIGIN,
@@ -104,7 +105,7 @@ class Drawing:
         """Fills `columns`, and returns the subject of each row."""
         counters = [v for v in changing if labels.is_counter(v)]
         changing = [v for v in changing if v not in counters]
-        fresh = [v for v in changing if v.labels == "fresh" or labels.is_sample_number(v)]
+        fresh = [v for v in changing if v.labels == "fresh" or is_sample_number(v)]
         changing = [v for v in changing if v not in fresh]
         replaced = labels.stand_ins(self.table, changing, self.run)
         self.table = self.table.with_columns(replaced)
@@ -130,6 +131,7 @@ class Drawing:
             self.columns.setdefault(v.name, self.table[v.name].clear(len(made_rows)))
 
         made = sides[1]
+        self.columns |= labels.split_wordings(self.table, changing, self.columns)
         order = self._order(layout, np.arange(len(self.subject)), made)
         for v in counters:
             number = np.zeros(len(made), int)
@@ -147,12 +149,12 @@ class Drawing:
         start = layout.start.x if layout.start else np.full(len(self.subject), np.nan)
         rows = pl.DataFrame(
             {"subject": self.subject, "start": start}
-            | {name: getattr(layout, name) for name in ("visit", "planned", "block")}
+            | {name: getattr(layout, name) for name in ("visit", "planned", "block", "once")}
         ).with_row_index("row")
         rows = rows.filter(pl.col("planned") >= 0)
         rows = rows.sort("subject", "visit", "planned", "start", "block", maintain_order=True)
         if not layout.is_planned:
-            made_rows = draw_events(self.subject, layout.block, real, made, self.run)
+            made_rows = draw_events(self.subject, layout, real, made, self.run)
             is_repeat = (~pl.col("block").is_first_distinct()).cast(pl.Int64)
             first, second = (own.with_columns(pattern=is_repeat) for own in (rows, made_rows))
             return first, second
@@ -199,8 +201,10 @@ class Drawing:
         source, first = tables[0]["row"].to_numpy(), heads[0]
         visits = [rows["visit"].to_numpy()[own] for rows, own in zip(tables, heads, strict=True)]
         events = []
-        for side, own, visit in zip(sides, heads, visits, strict=True):
+        for side, own, visit, rows in zip(sides, heads, visits, tables, strict=True):
             side = side.of(own)
+            if layout.once.any():
+                side = context.with_single_events(side, rows["once"].to_numpy()[own])
             side = replace(side, planned=visit if layout.is_planned else None)
             events.append(context.described(side, visit if layout.is_planned else None))
         real, made = context.with_dates(*events)
@@ -262,13 +266,11 @@ class Drawing:
             ):
                 dates |= more
             drawn, mark, made_mark = draw_starts(start, sides, others, visits, self.run)
-        else:  # events lie where those of subjects with as long a follow-up do
-            visits = (
-                sides[0].codes.get(FOLLOW_UP, visits[0]),
-                sides[1].codes.get(FOLLOW_UP, visits[1]),
-            )
+        else:
+            visits = context.event_group(sides[0]), context.event_group(sides[1])
             drawn, mark, made_mark = draw_dates(start, sides, others, visits, self.run)
             drawn, made_mark, sides = self._in_order(start, drawn, made_mark, rows[0], sides)
+            visits = visits[0], context.event_group(sides[1])
         sides = self._with_date(layout.start, sides, (start, drawn), (mark, made_mark))
         sides = context.dosed(sides, (start, drawn))
         for side, label, days in zip(sides, named, (start, drawn), strict=False):
@@ -306,6 +308,7 @@ class Drawing:
             cut[(first < origin) & (drawn >= origin)] = 0
             drawn = np.where(cut > 0, first, drawn)
         order = np.lexsort((drawn, made.subject))
+        made = made.of(order)
         if name:
             self.columns[name] = pl.Series(DAY_LENGTH - cut[order])
             real = real.knowing({name: pl.Series(lengths)}, **{name: DAY_LENGTH - lengths})

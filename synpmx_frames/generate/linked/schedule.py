@@ -7,6 +7,7 @@ import polars as pl
 
 from synpmx_frames.generate.columns.sheet import EXCEPTIONS
 from synpmx_frames.generate.linked.dates import REDRAWS
+from synpmx_frames.generate.linked.layout import TableLayout
 from synpmx_frames.generate.linked.measurements import MIN_FOR_OWN_TERMS, draw_measurement
 from synpmx_frames.generate.linked.sides import ORIGIN, KnownRows, Roster, Run, draw_codes
 from synpmx_frames.generate.sharing import fingerprints, holders, rare_among
@@ -32,19 +33,30 @@ def draw_members(name: str, held: np.ndarray, real: Roster, made: Roster, run: R
 
 
 def draw_events(
-    subject: np.ndarray, event: np.ndarray, real: KnownRows, made: KnownRows, run: Run
+    subject: np.ndarray, layout: TableLayout, real: KnownRows, made: KnownRows, run: Run
 ) -> pl.DataFrame:
     """The subject and the event (block) of each synthetic row. The sides have a row a member."""
-    heads = ragged.first_of_each(event)
-    owner = made.subject.repeat(
-        _draw_counts(np.bincount(subject[heads])[real.subject], real, made, run)
-    )
+    event, heads = layout.block, ragged.first_of_each(layout.block)
+    counts = np.bincount(subject[heads])[real.subject]
+    made_counts = _draw_counts(counts, real, made, run)
+    owner = made.subject.repeat(made_counts)
+    # Each event that nobody has twice takes one of the places that its subject has left.
+    once, left = np.zeros(len(owner), int), (counts, made_counts.copy())
+    for kind in range(1, layout.once.max() + 1):
+        has = np.isin(real.subject, subject[layout.once == kind]).astype(int)
+        sides = [s.knowing({}, left=n.clip(0, 3)) for s, n in zip((real, made), left, strict=True)]
+        made_has = draw_codes(has, sides[0], sides[1], run) * (left[1] > 0)
+        once[(np.cumsum(made_counts) - left[1])[made_has > 0]] = kind
+        left = left[0] - has, left[1] - made_has
+    if layout.once.all():
+        owner, once = owner[once > 0], once[once > 0]
     sizes = np.ones(len(owner), int)
     if len(heads) < len(event):
         events = real.subjects.rows(subject[heads]), made.subjects.rows(owner)
         sizes = _draw_counts(np.bincount(event)[event[heads]], *events, run)
     block = np.arange(len(owner)).repeat(sizes)
-    return pl.DataFrame({"subject": owner[block], "block": block}).with_columns(visit=0, planned=0)
+    rows = pl.DataFrame({"subject": owner[block], "block": block, "once": once[block]})
+    return rows.with_columns(visit=0, planned=0)
 
 
 def _draw_counts(counts: np.ndarray, real: KnownRows, made: KnownRows, run: Run) -> np.ndarray:

@@ -11,9 +11,10 @@ import pytest
 from whole_tables import by_subject, plan_of, visits
 
 import synpmx_frames as spx
-from synpmx_frames.generate.columns import reduce_study
+from synpmx_frames.generate.columns import reduce_study, reduce_table
 from synpmx_frames.generate.columns.spelling import year_decimals
 from synpmx_frames.table.frames import to_polars
+from synpmx_frames.table.roles import Roles
 from synpmx_frames.table.study import open_study
 
 ID, TIME, ROW = pl.col("ID"), pl.col("TIME"), pl.int_range(pl.len())
@@ -201,6 +202,14 @@ def test_identifiers_are_fresh_and_in_the_sources_pattern(make, values, pattern)
         assert not set(syn[name]) & set(source[name])
     if "ST" in pattern:
         assert syn["SUBJID"].str.head(3).equals(syn["STUDYID"], check_names=False)
+
+
+def test_sample_numbers_that_rows_share_are_not_real_and_nothing_is_cut_from_them():
+    source = visits(12).with_columns(LBREFID=7000 + TIME.rank("dense") * 50 + ID, LATE=TIME > 400)
+    source = pl.concat([source.select("ID", "LBREFID", "LATE")] * 2)
+    plan = reduce_table(source, Roles(id="ID")).plan
+    assert {heading.name: heading.labels for heading in plan.header}["LBREFID"] == "stand-ins"
+    assert not any("LBREFID" in step.inputs and step.rule.kind == "band" for step in plan.steps)
 
 
 def released(source, tmp_path):

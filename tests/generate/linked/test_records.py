@@ -191,6 +191,43 @@ def test_a_term_keeps_its_rate_although_each_patient_words_it_differently():
     assert (made["DSDECOD"] == "WITHDRAWAL").sum() == pytest.approx(40, abs=15)
 
 
+def test_a_rare_reason_for_leaving_gives_way_to_another_and_not_to_a_milestone():
+    ds = DM.head(40).select("USUBJID").join(pl.DataFrame({"DSCAT": ["START", "END"]}), how="cross")
+    own = pl.when(pl.int_range(80) % 8 == 1).then("USUBJID").otherwise("DSCAT")
+    made = generated("ds", ds.with_columns(DSDECOD=own), DM.head(40))
+    assert made["DSDECOD"].to_list() == ["START", "END"] * 40
+
+
+def test_an_event_that_nobody_has_twice_stays_single():
+    rng, dm = np.random.default_rng(0), DOSED.head(40)
+    mh = dm[np.arange(40).repeat(rng.integers(1, 7, 40))]
+    is_primary = col("USUBJID").is_first_distinct()
+    others = pl.Series(rng.choice([*"ABCD"], len(mh)))
+    mh = mh.select(
+        "USUBJID",
+        MHDECOD=pl.when(is_primary).then(pl.lit("ASTHMA")).otherwise(others),
+        MHSTDTC=day(pl.Series(rng.integers(-300, -9, len(mh))) - 900 * is_primary),
+    )
+    made = generated("mh", mh, dm)
+    assert made.filter(is_primary)["MHDECOD"].to_list() == ["ASTHMA"] * 40
+    assert (made["MHDECOD"] == "ASTHMA").sum() == 40 and len(made) > 100
+
+
+def test_sparse_findings_keep_their_number_and_a_wording_its_grade():
+    rng, dm = np.random.default_rng(0), DOSED.head(60)
+    ma = dm[np.arange(60).repeat(rng.integers(1, 4, 60))].select("USUBJID")
+    ma = ma.with_columns(
+        MATESTCD=pl.lit("GROSPATH"),
+        MASPEC=pl.format("ORGAN {}", pl.Series(rng.integers(0, 12, len(ma)))),
+        MASTRESC=pl.Series(rng.choice(["SMALL", "SOFT", "DARK"], len(ma))),
+        MASEV=pl.Series(rng.choice(["MILD", "MARKED"], len(ma))),
+    ).with_columns(own=pl.int_range(pl.len()).clip(upper_bound=30))
+    ma = ma.with_columns(MAORRES=pl.format("{}, {}, {}", "MASTRESC", "MASEV", "own")).drop("own")
+    made = generated("ma", ma, dm)
+    assert len(made) == pytest.approx(len(ma), rel=0.2)
+    assert made.n_unique(["MAORRES", "MASEV"]) == made["MAORRES"].n_unique() > 5
+
+
 def test_nobody_gets_the_visits_of_one_patient():
     def visit_sets(vs):
         return vs.group_by("USUBJID").agg(col("VISITNUM").sort().cast(pl.String).str.join())
