@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
-from synpmx_frames.generate.disclosure.few import ENOUGH_PEOPLE, rough
+from synpmx_frames.generate.disclosure.few import ENOUGH_PEOPLE, plotting_scores, rough
 from synpmx_frames.generate.precision import UNROUNDED, Precision, origin_of, stored
 from synpmx_frames.generate.ranges import Share
 from synpmx_frames.generate.sharing import MIN_PEOPLE, holders
@@ -240,7 +240,7 @@ def _fit_quantiles(
     if ordered[0] == ordered[-1]:
         centre = stored(ordered[:1])
         return centre, False, centre * 2, origin
-    scores = _plotting_scores(len(ordered))
+    scores = plotting_scores(len(ordered))
     is_log = bool(
         ordered[0] > 0 and _straightness(np.log(ordered), scores) > _straightness(ordered, scores)
     )
@@ -257,18 +257,9 @@ def _fit_quantiles(
 
 
 @lru_cache(maxsize=16)
-def _plotting_scores(n: int) -> np.ndarray:
-    """Stretched to unit variance, so that a small sample keeps its standard deviation."""
-    from scipy.special import ndtri
-
-    scores = ndtri((np.arange(n) + 0.5) / n)
-    return scores / scores.std(ddof=1)
-
-
-@lru_cache(maxsize=16)
 def _knot_solver(n: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The matrices from `count` knots to n ordered values, and back."""
-    place = (_plotting_scores(n) + OUTERMOST) / (2 * OUTERMOST) * (count - 1)
+    place = (plotting_scores(n) + OUTERMOST) / (2 * OUTERMOST) * (count - 1)
     basis = (1 - np.abs(place.clip(0, count - 1)[:, None] - np.arange(count))).clip(0)
     # A slight penalty on bends settles the outer knots, which few values reach.
     bends = np.diff(np.eye(count), 2, axis=0)

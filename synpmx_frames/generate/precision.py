@@ -67,6 +67,11 @@ def stored(values: np.ndarray, digits: int = 3) -> tuple[float, ...]:
     return tuple(float(f"{value:.{digits}g}") + 0.0 for value in values.tolist())
 
 
+def is_tiny(values: np.ndarray) -> np.ndarray:
+    """Too small to divide by, and so to be counted as zero."""
+    return (values != 0) & (np.abs(values) < SMALLEST)
+
+
 def origin_of(values: np.ndarray) -> float:
     """Zero or, where three digits would not tell the values apart, a round number just below."""
     spread, lowest = float(values.std()), float(values.min())

@@ -23,14 +23,16 @@ from synpmx_frames.table.cells import numbers
 
 PLACEHOLDER = "text withheld"
 YES_OR_NO = ["Y", "N", "YES", "NO", "TRUE", "FALSE"]
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 WITH_MONTH = (  # 2021-05, 03MAY21 or May 2021
     r"(?i)\b(19|20)\d\d[-/](0[1-9]|1[0-2])\b"
-    r"|(\b|\d)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[-/ ]?\d\d"
+    rf"|(\b|\d){MONTH}[-/ ]?\d\d"
 )
+# Stricter than LIKE_A_DATE, since it is for labels that may leave, such as "1 dose 2000".
 WHOLE_DATE = (  # 2021-05-03, 3/5/2021, 03MAY2021 or May 3, 2021; a study's 2021-05-003 is none
     r"(?i)\b(19|20)\d\d[-/.]\d\d?[-/.]\d\d?(\b|T)"
     r"|\b(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ]?MONTH[- ]?|MONTH \d\d?, )(19|20)\d\d\b"
-).replace("MONTH", "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
+).replace("MONTH", MONTH + "[a-z]*")
 NUMBER = r"(?:\B-)?\d+\.?\d*(?:e[-+]\d+)?"
 TITLE = r"(?i)^(dr|prof|mr|mrs|ms)\.? \p{L}"
 WORD = r"(?:^|\s)\p{L}{2}"

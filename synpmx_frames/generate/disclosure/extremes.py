@@ -12,7 +12,7 @@ def drawn_in(values: np.ndarray, who: np.ndarray) -> np.ndarray:
 
     With weights of 95, 99, 104 and 187 at the top, 187 becomes 104 + (104 - 95) = 113.
     """
-    lowest, highest = _extremes(values, who)
+    lowest, highest = extremes_of(values, who)
     if len(highest) < 3:
         return values
     inner = min(3, len(highest) - 1)
@@ -22,7 +22,7 @@ def drawn_in(values: np.ndarray, who: np.ndarray) -> np.ndarray:
 
 def plausible_range(values: np.ndarray, who: np.ndarray) -> tuple[float, float]:
     """A little beyond the three most extreme people, and barely where values crowd at a limit."""
-    lowest, highest = _extremes(values, who)
+    lowest, highest = extremes_of(values, who)
     n = max(min(3, len(highest) // 2), 1)
     low, high = (
         2 * ends[:n].mean() - ends[n : 2 * n].mean() if len(ends) > 1 else ends[0]
@@ -39,7 +39,7 @@ def cap_of(lowest: float, highest: float) -> float:
     return next(caps, np.inf)
 
 
-def _extremes(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def extremes_of(values: np.ndarray, who: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each person's lowest value, ascending, and each one's highest, descending."""
     if (who[1:] > who[:-1]).all():
         return (ordered := np.sort(values)), ordered[::-1]

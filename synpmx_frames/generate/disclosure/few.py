@@ -7,10 +7,16 @@ once the extremes are drawn in, the mean of three is simply the middle person's 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from synpmx_frames.generate.disclosure.extremes import cap_of, drawn_in, plausible_range
+from synpmx_frames.generate.disclosure.extremes import (
+    cap_of,
+    drawn_in,
+    extremes_of,
+    plausible_range,
+)
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.table import ragged
 
@@ -63,13 +69,11 @@ def rough(values: np.ndarray, who: np.ndarray) -> Rough:
 
 
 def loosely_drawn_in(values: np.ndarray, who: np.ndarray) -> np.ndarray:
-    person = ragged.codes_of(who)
-    if (n := int(person.max()) + 1) < MIN_PEOPLE:
+    lowest, highest = extremes_of(values, who)
+    if len(highest) < MIN_PEOPLE:
         return values
-    lowest = np.sort(ragged.group_min(values, person, n))
-    highest = np.sort(ragged.group_max(values, person, n))
     low = lowest[1] - max(lowest[-1] - lowest[1], LEAST_REACH * abs(lowest[1]))
-    high = highest[-2] + max(highest[-2] - highest[0], LEAST_REACH * abs(highest[-2]))
+    high = highest[1] + max(highest[1] - highest[-1], LEAST_REACH * abs(highest[1]))
     return values.clip(max(low, lowest[1] / 10) if lowest[0] > 0 else low, high)
 
 
@@ -79,18 +83,24 @@ def with_rough_levels(values: np.ndarray, who: np.ndarray) -> np.ndarray:
     One that varies more within people than between them, as a concentration does, stays as it is:
     no mean or SD of its values is then a person's.
     """
-    from scipy.special import ndtri
-
     values, person = loosely_drawn_in(values, who), ragged.codes_of(who)
     n = int(person.max()) + 1
     levels = ragged.group_mean(values, person, n)
     if levels.std(ddof=1) <= (values - levels[person]).std():
         return values
-    scores = ndtri((levels.argsort().argsort() + 0.5) / n)
-    moved = rough(levels, np.arange(n)).bounded(scores / scores.std(ddof=1))
+    moved = rough(levels, np.arange(n)).bounded(plotting_scores(n)[levels.argsort().argsort()])
     if values.min() >= 0 and levels.min() > 0:
         return values * (moved / levels)[person]
     return values + (moved - levels)[person]
+
+
+@lru_cache(maxsize=16)
+def plotting_scores(n: int) -> np.ndarray:
+    """Stretched to unit variance, so that a small sample keeps its standard deviation."""
+    from scipy.special import ndtri
+
+    scores = ndtri((np.arange(n) + 0.5) / n)
+    return scores / scores.std(ddof=1)
 
 
 def rough_range(values: np.ndarray) -> tuple[float, float]:

@@ -11,7 +11,7 @@ import polars as pl
 from synpmx_frames.errors import GenerationError, listing
 from synpmx_frames.generate.disclosure.extremes import drawn_in
 from synpmx_frames.generate.kinetics import routes
-from synpmx_frames.generate.precision import ROUGH, SMALLEST
+from synpmx_frames.generate.precision import ROUGH, is_tiny
 from synpmx_frames.generate.sharing import MIN_PEOPLE, fingerprints, holders
 from synpmx_frames.numeric import nearest_of
 from synpmx_frames.table import ragged
@@ -106,11 +106,9 @@ def _has_extreme_dose(study: Study) -> np.ndarray:
 
 
 def _without_tiny_values(study: Study) -> Study:
-    """A DV that is too small to divide by counts as zero."""
-    size = np.abs(study.events.dv)
-    if not (is_tiny := (size > 0) & (size < SMALLEST)).any():
+    if not (tiny := is_tiny(study.events.dv)).any():
         return study
-    values = np.where(is_tiny, 0, study.events.dv)
+    values = np.where(tiny, 0, study.events.dv)
     return study.with_columns([pl.Series(study.roles.dv, values, nan_to_null=True)])
 
 

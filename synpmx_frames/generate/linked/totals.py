@@ -17,7 +17,7 @@ from synpmx_frames.generate.linked import cdisc
 from synpmx_frames.generate.linked.sides import KnownRows, Run
 from synpmx_frames.generate.precision import precision_of
 from synpmx_frames.table import ragged
-from synpmx_frames.table.cells import finite_numbers
+from synpmx_frames.table.cells import finite_floats
 
 FACTORS = (1, 100)  # a ratio, or a percentage
 MIN_VALUES = 5  # different ones, which a sum would not all match by chance
@@ -48,10 +48,7 @@ class Totals:
         names = [n for n in cdisc.named(cdisc.VALUE, table.columns) if n not in run.declared.hide]
         self.name = next(iter(names), "")
         if self.name:
-            self.values = (
-                finite_numbers(table[self.name]).to_numpy(),
-                np.full(len(sides[1]), np.nan),
-            )
+            self.values = finite_floats(table[self.name]), np.full(len(sides[1]), np.nan)
             self._find()
         self.order = sorted(range(len(members[0])), key=self.found.__contains__)
 
@@ -69,7 +66,7 @@ class Totals:
 
     def remember(self, parameter: int, drawn: dict[str, pl.Series]) -> None:
         if self.name:
-            self.values[1][self.members[1][parameter]] = finite_numbers(drawn[self.name]).to_numpy()
+            self.values[1][self.members[1][parameter]] = finite_floats(drawn[self.name])
 
     def _find(self) -> None:
         values, subject = self.values[0], self.sides[0].subject
