@@ -7,6 +7,7 @@ since 1970) and clock times (fractions of a day). Every kind of gap is null.
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from pydantic import Field, field_validator
 from synpmx_frames.errors import ValidationError, listing
 from synpmx_frames.generate.columns import names
 from synpmx_frames.generate.columns.stored import Stored
-from synpmx_frames.generate.precision import LARGEST, MAX_DECIMALS, SMALLEST, precision_of
+from synpmx_frames.generate.precision import LARGEST, MAX_DECIMALS, is_tiny, precision_of
 from synpmx_frames.generate.ranges import Share
 from synpmx_frames.table.cells import (
     LOOKS_LIKE_NUMBER,
@@ -50,6 +51,8 @@ LIKE_A_DATE = (
     r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d\d|[A-Za-z]{3} \d\d?, \d{4}"
 )
 BELOW = r"^(?:[<≤] ?[\d.]{1,6}|<? ?(?:BLQ|BQL|BLOQ|L?LOQ|LOD|ND|NQ))$"
+MAY_BE_READ = re.compile(r"(?i)\s*(?:$|[-+.\d]|inf|nan|\w+\s+\d+,)")
+MAX_WORDS = 500
 MIN_NUMBERS = 8  # distinct, for text to be numbers with some words among them
 MIN_READ = 0.8  # of a column's distinct cells; the others, such as UNK, count as gaps
 
@@ -83,7 +86,7 @@ class Spelling(Stored):
         """The column's plain values."""
         if self.holds == "text":
             column = as_text(column)
-            return column.set(blanks(column), None) if blanks(column.unique()).any() else column
+            return column if _is_words(column) else column.set(blanks(column), None)
         if column.dtype == pl.Duration:
             return column.dt.total_microseconds() / 1e6
         if self.holds == "number":
@@ -141,8 +144,7 @@ def _within_range(column: pl.Series) -> pl.Series:
             f"Column {column.name!r} holds numbers past {LARGEST:g} (rows {listing(rows)}). "
             "If they are a code for a missing value, replace them with gaps."
         )
-    is_tiny = (size > 0) & (size < SMALLEST)
-    return column.set(pl.Series(is_tiny), 0.0) if is_tiny.any() else column
+    return column.set(pl.Series(tiny), 0.0) if (tiny := is_tiny(size)).any() else column
 
 
 def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
@@ -157,6 +159,8 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
     plain: dict[str, Any] = {"holds": "number", "dtype": name}
     if dtype.is_temporal() and dtype != pl.Duration:
         plain["holds"] = "clock" if dtype == pl.Time else "date"
+    elif dtype == pl.String and _is_words(column):
+        plain["holds"] = "text"
     elif dtype == pl.String:
         stripped = (levels := distinct(column)).str.strip_chars()
         gaps = stripped.filter(is_blank := blanks(stripped))
@@ -177,10 +181,21 @@ def spelling_of(column: pl.Series, is_category: bool = False) -> Spelling:
         plain |= {"holds": "date", "decimals": decimals}
     spelling = Spelling(**plain)
     if spelling.holds in ("date", "clock"):
-        seconds = (spelling.read(column).drop_nulls() * DAY).round()
-        resolution = next(step for step in (DAY, 60, 1) if (seconds % step == 0).all())
+        seconds = np.nan_to_num(np.round(spelling.read(column).to_numpy() * DAY))
+        resolution = next(step for step in (DAY, 60, 1) if not (seconds % step).any())
         return spelling.model_copy(update={"resolution": resolution})
     return spelling
+
+
+def _is_words(text: pl.Series) -> bool:
+    """Whether it has a few labels, and none that could be a number, a date or a gap.
+
+    Most text is so, and Polars takes ten times as long to find that out.
+    """
+    levels = text.unique()
+    return len(levels) <= MAX_WORDS and not any(
+        MAY_BE_READ.match(level) for level in levels.to_list() if level is not None
+    )
 
 
 def year_decimals(column: pl.Series) -> int | None:
@@ -251,13 +266,18 @@ def _date_format(levels: pl.Series, column: pl.Series) -> dict[str, Any]:
 
 
 def _parsed(text: pl.Series, format_: str) -> pl.Series:
-    text = text.str.strip_chars()
+    return text.to_frame().select(_parser(format_)).to_series()
+
+
+@cache
+def _parser(format_: str) -> pl.Expr:
+    text = pl.first().str.strip_chars()
     if format_ in CLOCK_FORMATS:
         return text.str.to_time(format_, strict=False)
     if format_ in ISO_FORMATS:
         text, format_ = text.str.strip_suffix("Z").str.head(19), ISO_FORMATS[0]
-        rest = pl.Series([ISO_START[n:] for n in range(20)]).gather(text.str.len_chars())
-        text = (text + rest).str.replace(" ", "T")
+        rest = pl.lit(pl.Series([ISO_START[n:] for n in range(20)])).gather(text.str.len_chars())
+        text = (text + rest).str.replace(" ", "T", literal=True)
     return text.str.to_datetime(format_, time_unit="ms", strict=False)
 
 

@@ -129,10 +129,11 @@ def _with_terms_of(
 
     is_moved = source != np.arange(table.height)
     rest = table.drop(*coded, *verbatim)
+    keys = {c.name: ragged.codes_of(c if c.n_unique() <= MAX_CODES else c.is_null()) for c in rest}
     emptied = (
         table[name].set(pl.Series(is_moved & ~may_have[code[source], index]), None)
         for index, name in enumerate(optional)
-        if not _has_tied_gaps(table[name], rest.drop(name))
+        if not _has_tied_gaps(is_filled[:, index], [keys[n] for n in keys if n != name])
     )
     table = table.with_columns(*table.select(*coded, *verbatim)[source], *emptied)
     # One patient's own words would seem to be shared, once others had them too.
@@ -146,7 +147,6 @@ def _with_terms_of(
     )
 
 
-def _has_tied_gaps(column: pl.Series, others: pl.DataFrame) -> bool:
+def _has_tied_gaps(is_filled: np.ndarray, keys: list[np.ndarray]) -> bool:
     """Whether another column says where it is filled, as an end date does for its flag."""
-    keys = (ragged.codes_of(c if c.n_unique() <= MAX_CODES else c.is_null()) for c in others)
-    return any(ragged.codes_of(key, column.is_null()).max() == key.max() for key in keys)
+    return any(ragged.codes_of(key, is_filled).max() == key.max() for key in keys)

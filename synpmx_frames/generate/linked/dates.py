@@ -161,11 +161,11 @@ def _marks(y: np.ndarray, others: Dates, who: np.ndarray, floor: int) -> np.ndar
 
 
 def _spread(values: np.ndarray) -> float:
-    """Infinite if most are unknown."""
-    known = values[~np.isnan(values)]
+    """The mean distance from the median; infinite if most are unknown."""
+    known = np.sort(values[~np.isnan(values)])
     if len(known) <= len(values) / 2:
         return np.inf
-    return round(float(np.abs(known - np.median(known)).mean()), 7)
+    return round(float(np.abs(known - known[len(known) // 2]).sum()) / len(known), 7)
 
 
 def follows_another(y: np.ndarray, others: Dates) -> bool:

@@ -82,9 +82,10 @@ def draw_part(
     drawn |= {name: pl.Series(made.subject) for name in (key, reduction.roles.person) if name}
     plan, marks = _with_drawn_gaps(reduction.plan, table)
     free, traits = _draw_free(reduction.data.hstack(marks).drop(*drawn), reduction, real, made, run)
+    headings = {name: headings[name] for name in table.columns}
+    plan = plan.model_copy(update={"header": tuple(headings.values())})  # the given are not written
     whole = rebuild(plan, pl.DataFrame(drawn | free), run.rng)
 
-    headings = {name: headings[name] for name in table.columns}
     run.stand_ins += [n for n, h in headings.items() if h.labels == "stand-ins" and n not in hide]
     run.placeholders += [n for n, h in headings.items() if h.labels == "placeholder"]
     return DrawnColumns({name: whole[name] for name in table.columns}, headings, traits)
@@ -97,19 +98,21 @@ def _dates_of_cohorts(
 
     The column plan would take each for a day of its own, such as a site's opening.
     """
-    if ORIGIN not in made.subjects.dates:
+    own = table.drop(*run.declared.hide, *run.declared.derived, strict=False)
+    dated = {c.name: days for c in own if (days := days_of(c)) is not None}
+    if ORIGIN not in made.subjects.dates or not dated:
         return {}
     others, found = context.landmarks(real, made), {}
     for name in (name for name, column in real.given.items() if column.dtype == pl.Datetime):
         for dates, side in zip(others, (real, made), strict=True):
             dates.setdefault(name, side.given[name].dt.epoch("ms").to_numpy() / (1000 * DAY))
     visits = np.zeros(len(real), int), np.zeros(len(made), int)
-    for column in table.drop(*run.declared.hide, *run.declared.derived, strict=False):
-        if (days := days_of(column)) is None or not len(rows := np.flatnonzero(~np.isnan(days))):
+    for column, days in ((table[name], days) for name, days in dated.items()):
+        if not len(rows := np.flatnonzero(~np.isnan(days))):
             continue
         is_fixed = len(ragged.first_of_each(real.subject, column)) == len(np.unique(real.subject))
         is_shared = np.mean(holders(real.subject[rows], days[rows]) >= run.floor) >= SHARED_NUMBERS
-        near = {name: own[rows] for name, own in others[0].items()}
+        near = {name: dates[rows] for name, dates in others[0].items()}
         if is_fixed and is_shared and follows_another(days[rows], near):
             drawn, *_ = draw_dates(days, (real, made), others, visits, run)
             found[column.name] = written(spelling_of(column), drawn, run)

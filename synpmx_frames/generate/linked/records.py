@@ -26,6 +26,7 @@ from synpmx_frames.generate.linked.sides import (
     Roster,
     Run,
     draw_codes,
+    gathered,
     written,
 )
 from synpmx_frames.generate.linked.subjects import add_columns
@@ -65,7 +66,7 @@ def draw_table(
     else:
         owner = drawn.draw_rows([v for v in columns if v.name not in fixed], kind, *members)
     position = np.searchsorted(members[1].subject, owner)
-    result = drawn.columns | {n: column.gather(position) for n, column in of_members.items()}
+    result = drawn.columns | gathered(of_members, position)
     result |= {n: _like(made.columns[n].gather(owner), table[n]) for n in shared}
     return pl.DataFrame({column: result[column] for column in table.columns})
 
@@ -137,7 +138,7 @@ class Drawing:
             number = np.zeros(len(made), int)
             number[self._order(layout, v.x, made)] = labels.counted(v, made.subject)
             self.columns[v.name] = written(v.spelling, number, self.run)
-        self.columns = {name: column.gather(order) for name, column in self.columns.items()}
+        self.columns = gathered(self.columns, order)
         block = ragged.codes_of(made_rows["block"].gather(order))
         self.columns |= {v.name: labels.fresh_ids(v, block, self.run) for v in fresh}
         return made.subject
@@ -230,9 +231,7 @@ class Drawing:
         if alike:
             table = self.table.select(alike)[source[first]]
             part = draw_part(table, real, made, self.run, self.released)
-            self.columns |= {
-                name: column.gather(blocks[1]) for name, column in part.columns.items()
-            }
+            self.columns |= gathered(part.columns, blocks[1])
             waiting[:] = [v for v in waiting if v.name not in alike]
             real = real.knowing({name: table[name] for name in part.comparable})
             made = made.knowing({name: part.columns[name] for name in part.comparable})

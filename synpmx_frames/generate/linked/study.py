@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,7 @@ from synpmx_frames.generate.linked.subjects import draw_subjects
 from synpmx_frames.generate.linked.tables import Linked, naming, open_tables, positions
 from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.options import require_whole
-from synpmx_frames.progress import progress
+from synpmx_frames.progress import progress, shows_progress
 from synpmx_frames.table import frames, ragged
 from synpmx_frames.table.codes import described_like
 from synpmx_frames.table.frames import Frame
@@ -31,6 +32,7 @@ from synpmx_frames.threads import single_threaded
 METHOD = "linked tables"
 
 
+@shows_progress
 def synthesize_study(
     tables: Mapping[str, Frame],
     n_subjects: int | None = None,
@@ -127,7 +129,7 @@ def _draw(study: Linked, n: int, kinds: Mapping[str, str], run: Run) -> dict[str
         name: study.subject(name) for name, t in tables.items() if t.height and name != study.main
     }
     main = tables[study.main] if study.main else study.keys.alias(run.key).to_frame()
-    spans = _spans(tables, owners, main.height)
+    spans = partial(_spans, tables, owners, main.height)
     with naming(study.main or listing(owners)):
         real, made = draw_subjects(main, spans, n, run)
     if study.main:

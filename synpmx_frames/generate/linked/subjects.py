@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 
@@ -20,6 +22,7 @@ from synpmx_frames.generate.linked.sides import (
     Run,
     as_stamps,
     days_of,
+    gathered,
     joint_codes,
     written,
 )
@@ -34,9 +37,9 @@ BAND_PEOPLE, MAX_BANDS = 20, 8  # of the length of follow-up
 
 
 def draw_subjects(
-    table: pl.DataFrame, spans: pl.DataFrame, n: int, run: Run
+    table: pl.DataFrame, find_spans: Callable[[], pl.DataFrame], n: int, run: Run
 ) -> tuple[Roster, Roster]:
-    """The real subjects and n synthetic ones. `spans` has each one's first and last date elsewhere.
+    """The real subjects and n synthetic ones. Spans are each one's first and last date elsewhere.
 
     The arm and the first and last dose come first, so that the time on study keeps its distribution
     in each arm and the other columns can depend on it.
@@ -49,6 +52,7 @@ def draw_subjects(
     }
     dates = {name: days for name, days in dates.items() if np.sum(~np.isnan(days)) >= run.floor}
     if len({np.floor(days).tobytes() for days in dates.values()}) < 2:
+        spans = find_spans()
         table = table.hstack([as_stamps(c.to_numpy()).alias(c.name) for c in spans if c.count()])
         dates |= {column.name: column.to_numpy() for column in spans if column.count()}
     main = _first_and_last(dates)
@@ -96,10 +100,7 @@ def add_columns(
     released: list[str] | None = None,
 ) -> DrawnColumns:
     """Draw columns with one value a subject. Subjects keep what an earlier table gave them."""
-    known = [
-        side.knowing({name: c.gather(side.subject) for name, c in side.subjects.given.items()})
-        for side in (real, made)
-    ]
+    known = [side.knowing(gathered(side.subjects.given, side.subject)) for side in (real, made)]
     released = released or [n for n in cdisc.controlled(table) if n not in run.declared.hide]
     part = draw_part(table, known[0], known[1], run, released)
     for name in (name for name in table.columns if name not in real.subjects.columns):
