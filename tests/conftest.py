@@ -1,3 +1,5 @@
+import gc
+
 import polars as pl
 import pytest
 from hypothesis import Phase, settings
@@ -10,6 +12,12 @@ settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None, phases=PHASES
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Thousands of tests and their libraries stay for good, so the collector need not scan them."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(params=["pandas", "polars"], scope="session")

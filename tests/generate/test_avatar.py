@@ -46,9 +46,10 @@ def test_output_has_the_columns_dtypes_size_and_rules_of_its_source(make, shape)
 def test_libraries_agree_and_the_seed_decides(shape):
     source = shape()
     state = np.random.get_state()[1].copy()  # noqa: NPY002
-    assert avatar(source).equals(avatar(source.to_pandas()))
-    assert avatar(source).equals(avatar(source.lazy()))
-    assert not avatar(source).equals(avatar(source, seed=2))
+    syn = avatar(source)
+    assert syn.equals(avatar(source.to_pandas()))
+    assert syn.equals(avatar(source.lazy()))
+    assert not syn.equals(avatar(source, seed=2))
     assert source.equals(shape())
     assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
 

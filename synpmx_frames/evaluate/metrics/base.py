@@ -15,6 +15,7 @@ ALPHA = 0.05
 DRAWS = 999
 # Sums over many rows are smooth, and each draw is dear, so fewer draws serve there.
 DRAWS_IF_LARGE, LARGE = 199, 2_000
+SHUFFLED = 100_000  # values at once, which fit in the processor's cache
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -75,8 +76,9 @@ def generator(seed: int) -> np.random.Generator:
 
 def permuted_sums(values: np.ndarray, n_chosen: int, rng: np.random.Generator) -> np.ndarray:
     """What the sum over `n_chosen` rows would be, were they chosen at random."""
-    draws = range(DRAWS if len(values) <= LARGE else DRAWS_IF_LARGE)
-    return np.array([rng.choice(values, n_chosen, False, shuffle=False).sum() for _ in draws])
+    draws, step = DRAWS if len(values) <= LARGE else DRAWS_IF_LARGE, 1 + SHUFFLED // len(values)
+    blocks = (np.tile(values, (min(step, draws - done), 1)) for done in range(0, draws, step))
+    return np.concatenate([rng.permuted(b, axis=1)[:, :n_chosen].sum(axis=1) for b in blocks])
 
 
 def central(null: np.ndarray) -> tuple[float, float]:

@@ -108,7 +108,9 @@ def adversarial_accuracy(
         _contest(rng.choice(ours, size, replace=False), rng.choice(theirs, size, replace=False))
         for _ in range(n_draws)
     ]
-    accuracy, synthetic_distance, real_distance = np.mean(draws, axis=0).tolist()
+    accuracies, distances = zip(*draws, strict=True)
+    accuracy = float(np.mean(accuracies))
+    synthetic_distance, real_distance = np.quantile(distances, 0.05, axis=2).mean(axis=0).tolist()
 
     half = min(size, len(ours) // 2, SMALL_SIDE)
     splits = (np.split(rng.choice(ours, 2 * half, replace=False), 2) for _ in range(NULL_SPLITS))
@@ -125,16 +127,15 @@ def adversarial_accuracy(
     )
 
 
-def _contest(real: np.ndarray, synthetic: np.ndarray) -> tuple[float, float, float]:
-    """The accuracy, then the 5th percentile distances to a real row from each table."""
-    ours, theirs = real[:MAX_JUDGED], synthetic[:MAX_JUDGED]  # the rows are in random order
-    own = np.append(
-        nearest(ours, real, k=2).distance[:, 1], nearest(theirs, synthetic, k=2).distance[:, 1]
-    )
-    other = np.append(nearest(ours, synthetic).distance, nearest(theirs, real).distance)
+def _contest(real: np.ndarray, synthetic: np.ndarray) -> tuple[float, np.ndarray]:
+    """The accuracy; and the distances to the nearest real row, from each table."""
+    judged = np.vstack([real[:MAX_JUDGED], synthetic[:MAX_JUDGED]])  # the rows are in random order
+    to_real, to_synthetic = (nearest(judged, table, k=2).distance for table in (real, synthetic))
+    n = len(judged) // 2  # in its own table, the nearest row is the row itself
+    own = np.append(to_real[:n, 1], to_synthetic[n:, 1])
+    other = np.append(to_synthetic[:n, 0], to_real[n:, 0])
     wins, losses = with_ties(own) < other, with_ties(other) < own
-    to_real = np.quantile([other[len(ours) :], own[: len(ours)]], 0.05, axis=1)
-    return 0.5 + (wins.mean() - losses.mean()) / 2, *to_real
+    return 0.5 + (wins.mean() - losses.mean()) / 2, np.array([other[n:], own[:n]])
 
 
 @shows_progress
