@@ -297,10 +297,11 @@ def _shared_levels(
     codes = ragged.codes_of(column)
     first = ragged.first_of_each(codes)
     first = first[holders(who, codes)[first] >= floor]
-    first = first[column[first].arg_sort().to_numpy()]
+    levels = column[first].to_list()
+    order = sorted(range(len(levels)), key=lambda i: (levels[i] is not None, levels[i]))
     position = np.full(codes.max(initial=0) + 1, -1)
-    position[codes[first]] = np.arange(len(first))
-    return tuple(column[first].to_list()), position[codes]
+    position[codes[first[order]]] = np.arange(len(first))
+    return tuple(levels[i] for i in order), position[codes]
 
 
 def _fit_category(

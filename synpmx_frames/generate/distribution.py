@@ -267,7 +267,7 @@ def _knot_solver(n: int, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sd(values: np.ndarray) -> float:
-    """As `values.std()`, which takes four times as long on a few values."""
+    """As `values.std()`, which takes three times as long on a dozen values."""
     centred = values - values.sum() / len(values)
     return float(centred @ centred / len(values)) ** 0.5
 

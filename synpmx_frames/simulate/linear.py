@@ -15,6 +15,7 @@ from synpmx_frames.simulate.model import PERIPHERALS, Parameters, StructuralMode
 SLOWEST_RATE = 1e-12  # infusions and steady states divide by the rate
 CLOSEST_RATES = 1e-8  # ka is kept this far from the other rates, which costs as much as rounding
 LARGEST_AMOUNT = 1e200
+LOWEST_EXPONENT = -300  # what is left of a dose is then nothing, and `exp` is slow to underflow
 
 
 def concentration(model: StructuralModel, parameters: Parameters, course: Course) -> np.ndarray:
@@ -75,7 +76,7 @@ def amounts(rates: np.ndarray, inflow: Inflow) -> np.ndarray:
     rates = np.fmax(rates, SLOWEST_RATE)
     k = rates.take(inflow.sample, axis=1)
     is_infused = inflow.rate_change.any()
-    left = np.exp(k * -inflow.age)
+    left = np.exp(np.maximum(k * -inflow.age, LOWEST_EXPONENT))
     left *= inflow.bolus - inflow.rate_change / k if is_infused else inflow.bolus
     if (inflow.count != 1).any():
         step = k * -inflow.interval

@@ -83,20 +83,19 @@ class Study:
         if not columns:
             return self
         changed = replace(self, data=self.data.with_columns(columns))
-        held = roles_by_column(vars(self.roles))
-        if all(set(held[column.name]) <= UNREAD_ROLES for column in columns):
-            vars(changed)["events"] = self.events
+        self.share_events(changed, changed.data.to_dict(), self.roles)
         return changed
 
-    def has_same_events(self, columns: Mapping[str, pl.Series], roles: Roles) -> bool:
-        """Whether another table has this one's event model, which then need not be built again."""
+    def share_events(self, table: Any, columns: Mapping[str, pl.Series], roles: Roles) -> None:
+        """Fill another table's cached `events`, if its columns and roles would give the same."""
         unread = dict.fromkeys([*UNREAD_ROLES, "person", "hide", "derived", "endpoint_types"])
         read = vars(roles) | unread
-        return (
+        if (
             read == vars(self.roles) | unread
             and all(columns[n].equals(self.data[n]) for n in roles_by_column(read | {"id": None}))
             and np.array_equal(ragged.codes_of(columns[roles.id]), self.events.subject)
-        )
+        ):
+            vars(table)["events"] = self.events
 
     def is_categorical(self, column: str) -> bool:
         """Strata, text, booleans and categorical dtypes; not numbers, however few."""

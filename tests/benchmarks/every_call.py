@@ -4,7 +4,8 @@
 
 Each size and shape runs in a process of its own. The summary gives each call's slowest case per
 size, and its worst growth from one size to the next, where 1 is in step with the data. Last come
-the cost of importing, and how soon input past each limit is refused.
+the cost of importing, and how soon input past each limit is refused. Python must be able to keep
+its bytecode, or the commands spend most of their time compiling the libraries.
 """
 
 import argparse
@@ -83,6 +84,9 @@ CALLS = {
     "read csv": lambda c: spx.read(c.folder / "study.csv", c.library),
     "read parquet": lambda c: spx.read(c.folder / "study.parquet", c.library),
     "synthesize_table": lambda c: spx.synthesize_table(c.flat),
+    "TrialSummary.save": lambda c: c.summary.save(c.folder / "summary.json"),
+    "TrialSummary.load": lambda c: spx.TrialSummary.load(c.folder / "summary.json").generate(),
+    "TrialSummary.inventory": lambda c: c.summary.inventory(),
     "synthesize_study": lambda c: spx.synthesize_study(c.tables),
     "example": lambda c: spx.example(c.n, library=c.library),
     "prior": lambda c: spx.prior(MODEL, DESIGN, n_subjects=c.n, library=c.library),
@@ -103,6 +107,8 @@ CALLS = {
 COMMANDS = {
     "synpmx check": ["check", "study.parquet"],
     "synpmx generate": ["generate", "study.parquet", "made.csv"],
+    "synpmx report": ["report", "study.parquet", "made.csv"],
+    "synpmx generate, folder": ["generate", "sdtm", "made"],
 }
 
 
@@ -138,7 +144,7 @@ def case(shape, n, library, folder):
         tables = {name: table.to_pandas() for name, table in tables.items()}
     flat = study.pmx.features(blocks=["covariates", "exposure"])
     names = [name for name in list(flat.columns)[1:] if str(flat[name].dtype).lower() == "float64"]
-    syn = study.pmx.avatar(seed=1)
+    syn, summary = study.pmx.avatar(seed=1), study.pmx.trial_summary()
     names = [name for name in names if len(set(flat[name])) > 2]
     return SimpleNamespace(**locals())
 
@@ -158,6 +164,9 @@ def time_case(shape, n, names):
                     figures = measured(lambda c=inputs, f=CALLS[call]: f(c), psutil.Process)
                 lines.append((call, shape, size, library, *figures))
         inputs.study.pmx.write(folder / "study.parquet")
+        (folder / "sdtm").mkdir()
+        for domain, table in inputs.tables.items():
+            table.write_parquet(folder / "sdtm" / f"{domain}.parquet")
         for call, words in COMMANDS.items():
             child = psutil.Popen(
                 [sys.executable, "-m", "synpmx_frames", *words],

@@ -45,8 +45,8 @@ def _rebuilt(
             *(pl.when(is_below).then(v).otherwise(col(n)).alias(n) for n, v in cells.items()),
         )
     rows = Rows(drawn.to_dict(), roles, drawn.height, rng)
-    if opened and opened.has_same_events(rows.columns, roles):
-        vars(rows).update(subject=opened.events.subject, events=opened.events)
+    if opened:
+        opened.share_events(rows, rows.columns, roles)
     rows, reason = _with_ignored(plan, rows)
     days = {
         h.name for h in plan.header if h.spelling.holds == "date" and h.spelling.resolution == DAY

@@ -71,8 +71,7 @@ class Reduction:
 def reduce_study(study: Study, floor: int = FLOOR) -> Reduction:
     declared = roles_by_column(study.metadata.declared)
     reduction = _reduce(study.frame, study.roles, declared, max(floor, FLOOR), study)
-    if study.has_same_events(reduction.data.to_dict(), reduction.roles):
-        vars(reduction.study).update(events=study.events)
+    study.share_events(reduction.study, reduction.data.to_dict(), reduction.roles)
     return reduction
 
 
@@ -212,9 +211,8 @@ def open_sheet(
         columns |= moved_calendar(study, {name: columns[name] for name in numeric}, rng)
     rows = Rows(columns, structural, len(frame), rng)
     if study:
-        vars(rows).update(subject=study.events.subject)
-        if study.has_same_events(columns, structural):
-            vars(rows).update(events=study.events)
+        rows.subject = study.events.subject
+        study.share_events(rows, columns, structural)
     person = rows.subject
     if roles.person:
         person = study.people[rows.subject] if study else ragged.codes_of(columns[roles.person])

@@ -19,7 +19,7 @@ LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 def standardised(
     value: np.ndarray, predicted: np.ndarray, sigma: float | np.ndarray, floor: float | np.ndarray
 ) -> np.ndarray:
-    # One log takes a fifth of the time of two asinh.
+    # One log takes under half the time of two asinh.
     observed, expected = (y + np.sqrt(y * y + floor * floor) for y in (value, predicted))
     return np.log(observed / expected) / sigma
 
