@@ -83,6 +83,7 @@ def test_the_ids_of_one_person_stay_in_one_half():
     assert source.pmx.audit(halves, runs=8, seed=0).runs == 8
 
 
+@pytest.mark.refits
 def test_a_seed_repeats_it_in_either_library_and_options_reach_the_generator(make):
     def noisy(table, seed, factor):
         assert isinstance(table, type(make(pl.DataFrame()))) and factor == 2

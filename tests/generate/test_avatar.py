@@ -43,6 +43,7 @@ def test_output_has_the_columns_dtypes_size_and_rules_of_its_source(make, shape)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.refits
 def test_libraries_agree_and_the_seed_decides(shape):
     source = shape()
     state = np.random.get_state()[1].copy()  # noqa: NPY002
@@ -54,6 +55,7 @@ def test_libraries_agree_and_the_seed_decides(shape):
     assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
 
 
+@pytest.mark.refits
 def test_a_run_without_a_seed_records_one_that_repeats_it(make):
     source = make(shapes.protocol())
     first, second = source.pmx.avatar(), source.pmx.avatar()

@@ -50,6 +50,7 @@ def test_the_plan_names_each_columns_kind_and_inputs(make, full):
     assert make(full).pmx.column_plan().pmx.provenance.kind == "restricted"
 
 
+@pytest.mark.refits
 def test_both_libraries_give_one_table(full):
     assert to_polars(full.to_pandas().pmx.avatar(seed=1)).equals(full.pmx.avatar(seed=1))
 
