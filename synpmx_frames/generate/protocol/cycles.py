@@ -15,8 +15,8 @@ from synpmx_frames.simulate.course import in_step
 from synpmx_frames.table import ragged
 
 LEAST_LENGTH_SD = 0.3  # so that no kind is tied to the length of the few records that have it
-RAKING_STEPS = 4
-RAKED_CYCLES = 8000  # the commonest kinds are then counted to within a few percent
+RAKING_STEPS = 8
+RAKED_CYCLES = 4000  # the commonest kinds are then counted to within about 5%
 
 
 def with_weights(protocol: Protocol, cycle: np.ndarray, subject: np.ndarray) -> Protocol:
@@ -73,11 +73,16 @@ def draw_cycles(
     by_previous = np.where(
         is_free, 0.05, np.where(kinds.next_kind[:, None] == kinds.dose_kind, 1, 1e-6)
     )
+    # The last but one must lead to a kind that can end a record, and others to one that need not.
+    can_follow = (by_previous == 1) & (kinds.stage != 0)
+    leads_on = ((by_end > 1e-12) @ can_follow.T) | (kinds.next_kind < 0)
+    by_end = np.vstack([by_end[0] * np.where(leads_on, 1, 1e-3), by_end[1]])
+    ending = np.where(is_last, 2, np.roll(is_last, -1))
     distance = (np.log(length)[:, None] - kinds.log_length) / (protocol.length_sd or np.inf)
     by_length = np.exp(-0.5 * distance.clip(-3, 3) ** 2)
     cycle, uniform = np.zeros(len(owner), int), rng.random(len(owner))
     for number, now in enumerate(in_step(owner)):
-        weights = by_stage[stage[now]] * by_end[is_last[now].astype(int)] * by_length[owner[now]]
+        weights = by_stage[stage[now]] * by_end[ending[now]] * by_length[owner[now]]
         edges = np.cumsum(weights * by_previous[cycle[now - 1]] if number else weights, axis=1)
         cycle[now] = (edges[:, :-1] < uniform[now, None] * edges[:, -1:]).sum(axis=1)
     return owner, cycle

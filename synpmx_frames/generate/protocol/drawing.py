@@ -10,7 +10,8 @@ from synpmx_frames.generate.disclosure.uncertainty import even_scores
 from synpmx_frames.generate.precision import Precision
 from synpmx_frames.generate.protocol import timing
 from synpmx_frames.generate.protocol.cycles import draw_cycles
-from synpmx_frames.generate.protocol.plan import Protocol
+from synpmx_frames.generate.protocol.plan import ANCHORS, Protocol
+from synpmx_frames.simulate.course import in_step
 from synpmx_frames.table import ragged
 from synpmx_frames.table.events import TIME_DECIMALS
 
@@ -55,6 +56,11 @@ def draw_schedule(
     anchors, run = _cycle_times(protocol, owner, cycle, infusion, precision, rng)
     is_open = ragged.closes(run)[taken]
     time = _row_times(protocol, planned, subject, taken, anchors, is_open, precision, rng)
+
+    # Where a reset starts the clock again, no row can come before it.
+    opening = ragged.latest(ragged.opens(run[taken]), subject)
+    is_reset = (plan.visit[planned] < 0) & ~ragged.opens(subject)
+    time = np.where(is_reset[opening], np.maximum(time, time[opening]), time)
 
     is_kept = _is_attended(protocol, planned, subject, taken, last, extra_missing, rng)
     rows = Schedule(
@@ -177,12 +183,20 @@ def _row_times(
 ) -> np.ndarray:
     """`is_open` marks the rows of a run's last cycle, which no dose ends."""
     scores = _scores(taken if protocol.stages else subject, protocol.sample_correlation, rng)
-    offset, anchor = timing.draw_offsets(
-        [row.timing for row in protocol.rows], planned, scores, precision, rng
-    )
+    timings = [row.timing for row in protocol.rows]
+    offset, anchor = timing.draw_offsets(timings, planned, scores, precision, rng)
+    by_repeat = anchor == ANCHORS.index("repeat")
     dose, following = anchors[0, taken], anchors[1, taken]
-    time = anchors[anchor, taken] + offset
+    time = anchors[anchor * ~by_repeat, taken] + offset
     time = np.where(np.isinf(time), dose + np.abs(offset), time)
+    if len(rows := np.flatnonzero(by_repeat)):
+        interval = np.array([own.interval if own else 0 for own in timings])[planned]
+        before = np.where(
+            ragged.opens(taken), -1, np.roll(ragged.latest(~np.isnan(time), taken), 1)
+        )
+        for own in (rows[now] for now in in_step(taken[rows])):
+            last = np.fmax(ragged.pick(time, before[own]), dose[own])
+            time[own] = timing.nearest_repeat(dose[own], interval[own], last) + offset[own]
     # A sample stays between its two doses: one that overshoots is put back by as much.
     gap = following - dose
     is_late = (time > following) & (anchor != 1) & ~is_open
@@ -259,7 +273,8 @@ def _with_courses(
     if not repeated:
         return rows
     spans = timing.spans_ahead(rows.time, rows.run, protocol.row.line[rows.planned])
-    scores = rng.standard_normal(len(rows.time))
+    moment = np.cumsum(ragged.opens(rows.run) | ragged.opens(rows.time)) - 1
+    scores = rng.standard_normal(len(rows.time))[moment]
     # Courses that run side by side, such as morning and evening doses, end together.
     together = even_scores(rows.subject.max() + 1, 1, rng)[rows.subject, 0]
     for code, own in zip(repeated, _rows_of(repeated, rows.planned), strict=True):

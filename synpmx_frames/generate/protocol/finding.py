@@ -349,6 +349,9 @@ def _in_sequence(records: Records, detail: np.ndarray, least: int) -> FoundProto
         cycles = [Cycle()] * (cycle.max() + 1)
     else:
         stages = _stages(turn, reach)
+        # A dose that is sampled after has a length of its own, and is often a record's last.
+        is_sampled = np.bincount(took_place, ~dosed & ~records.is_blank) > 0
+        dose_kind = ragged.codes_of(dose_kind, is_sampled)
         cycle, cycles = _kinds_of_cycle(
             dose_kind, restarts, np.searchsorted(stages, turn, "right") - 1, is_last, who, least
         )
@@ -414,15 +417,20 @@ def _kinds_of_cycle(
         is_shared = holders(who[left], code) >= needed
         left, code = left[is_shared], ragged.codes_of(code[is_shared])
         cycle[left] = len(cycles) + code
-        for example, count in zip(left[ragged.is_new(code)], np.bincount(code), strict=True):
-            own_stage, dose, following, ends = (int(key[example]) for key in keys)
+        for example, count, ends in zip(
+            left[ragged.is_new(code)],
+            np.bincount(code),
+            np.bincount(code, is_last[left]),
+            strict=True,
+        ):
+            own_stage, dose, following = (int(key[example]) for key in keys[:3])
             cycles.append(
                 Cycle(
                     weight=float(count),
                     stage=own_stage,
                     dose_kind=dose,
                     next_kind=following,
-                    is_last=None if ends < 0 else bool(ends),
+                    is_last=None if 0 < ends < count else bool(ends),
                 )
             )
     return cycle, cycles

@@ -53,10 +53,22 @@ def fit_protocol(
     rows, who = records.row, records.who
     interval = _course_intervals(study, layout)[layout.cycle]
     together = layout.took_place if layout.stages else who
-    timings, sample_correlation = timing.fit_timings(
-        planned, n_rows, offsets, interval, who, floor, together
-    )
+    first, like = np.unique(planned, return_index=True)[1], np.arange(n_rows)
+    kind, is_dose = records.kind[first], records.opens_cycle[first]
+    if layout.stages:
+        # A kind of cycle has few people, whose times alone would not show a peak and a trough.
+        place = ragged.codes_of(kind, records.is_blank[first], np.sign(offsets[0, first]))
+        is_last = np.array([bool(own.is_last) for own in cycles])[layout.cycle]
+        family = ragged.codes_of(place, ragged.nth_of_each(layout.cycle, place), interval, is_last)
+        like = timing.alike(planned, family, offsets[0])
     follows = (planned == ragged.previous(planned) + 1) & ~ragged.opens(layout.took_place)
+    before = np.where(follows, ragged.previous(records.time), np.nan)
+    repeat = timing.nearest_repeat(records.time - offsets[0], interval[planned], before)
+    offsets = np.vstack([offsets, records.time - repeat])
+    timings, sample_correlation = timing.fit_timings(
+        like[planned], n_rows, offsets, interval, who, floor, together
+    )
+    timings = [timings[code] for code in like]
     is_tied = (
         _share(records.time == ragged.previous(records.time), planned, n_rows, follows) >= USUALLY
     )
@@ -66,9 +78,7 @@ def fit_protocol(
 
     endpoint = np.full(n_rows, -1)
     np.maximum.at(endpoint, planned, facts.endpoint[rows])
-    first = np.unique(planned, return_index=True)[1]
     is_blank = facts.is_blank[rows] | (facts.endpoint[rows] < 0)
-    kind, is_dose = records.kind[first], records.opens_cycle[first]
     blank = _pooled(
         np.bincount(planned, is_blank, n_rows), np.bincount(planned, minlength=n_rows), kind
     )

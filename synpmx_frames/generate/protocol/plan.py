@@ -17,8 +17,8 @@ from synpmx_frames.generate.distribution import Distribution
 from synpmx_frames.generate.ranges import Count, NonNegative, Share
 from synpmx_frames.table.cells import Cell
 
-Anchor = Literal["dose", "next dose", "first dose", "end of infusion"]
-ANCHORS: tuple[Anchor, ...] = ("dose", "next dose", "first dose", "end of infusion")
+Anchor = Literal["dose", "next dose", "first dose", "end of infusion", "repeat"]
+ANCHORS: tuple[Anchor, ...] = ("dose", "next dose", "first dose", "end of infusion", "repeat")
 Reach = Literal["nothing", "next dose", "last row"]
 REACHES: tuple[Reach, ...] = ("nothing", "next dose", "last row")
 ANY_LATER_STAGE = -1
@@ -29,7 +29,8 @@ class Timing:
     """A time, as an offset from an anchor.
 
     Inside an ADDL course, the offset is rounded to whole `interval`s and `phase` is added, so that
-    a trough stays a trough.
+    a trough stays a trough. The anchor "repeat" is the course's dose nearest to the row before,
+    which keeps the samples of one profile together on whichever day it is taken.
     """
 
     offset: Distribution

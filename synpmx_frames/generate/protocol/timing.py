@@ -29,6 +29,7 @@ from synpmx_frames.table.events import TIME_DECIMALS
 PREFERENCE = 0.8  # another anchor must leave less than this share of the scatter that the dose does
 # Widely spread times may be the planned ones of a sparse design. Narrow ones are scatter.
 WIDE, MOST_WIDE_LEVELS, MOST_NARROW_LEVELS = 0.3, 30, 4
+UNLIKE = 1.36  # Kolmogorov and Smirnov's statistic at 5%
 WHOLE = Precision(0, 1.0)
 
 
@@ -73,7 +74,7 @@ def fit_timings(
         timings[pool[code]] = timing = (
             _fit_timing(values[own], who[own], anchor, interval[code], floor)
             if least[code]
-            else Timing(constant(values[own[0]]), anchor)
+            else Timing(constant(values[own[0]]), anchor, float(interval[code]))
         )
         if not timing.offset.is_constant:
             scores[own] = normal_scores(values[own])
@@ -97,6 +98,36 @@ def _pools(
         np.where(has_scatter, -1, np.arange(len(usual))),
         *(anchor, interval, unit, ROUGH.round(usual), np.rint(usual / unit)),
     )
+
+
+def alike(group: np.ndarray, family: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Per group, a code that it shares with those of its `family` whose values may be like its own.
+
+    The largest come first, and each joins the nearest pool by Kolmogorov and Smirnov's test.
+    """
+    members, code = ragged.members(group, len(family)), np.arange(len(family))
+    pools: dict[int, dict[int, np.ndarray]] = {}
+    for own in np.argsort([-len(rows) for rows in members], kind="stable").tolist():
+        mine, known = np.sort(values[members[own]]), pools.setdefault(family[own], {})
+        if len(mine):
+            distances = {first: _distance(mine, pool) for first, pool in known.items()}
+            distances[own] = UNLIKE
+            code[own] = first = min(distances, key=distances.__getitem__)
+            known[first] = np.sort(np.append(known.get(first, ()), mine))
+    return code
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> float:
+    """Kolmogorov and Smirnov's statistic for two sorted samples."""
+    both = np.append(a, b)
+    gap = np.searchsorted(a, both, "right") / len(a) - np.searchsorted(b, both, "right") / len(b)
+    return float(np.abs(gap).max() * np.sqrt(len(a) * len(b) / len(both)))
+
+
+def nearest_repeat(dose: np.ndarray, interval: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The time of the dose of an ADDL course that is nearest to `time`; NaN outside a course."""
+    interval = np.where(interval > 0, interval, np.nan)
+    return dose + interval * np.rint((time - dose) / interval)
 
 
 def fit_times(values: np.ndarray, who: np.ndarray, floor: int) -> Distribution:
@@ -129,7 +160,7 @@ def draw_offsets(
                     len(own), rng, precision
                 )
                 offsets[own] += timing.interval * (
-                    (offsets[own] < 0) & (timing.anchor != "next dose")
+                    (offsets[own] < 0) & (timing.anchor not in ("next dose", "repeat"))
                 )
     return offsets, anchors
 
@@ -194,4 +225,4 @@ def _fit_timing(
         )
         intervals = fit_distribution(whole, who, max(floor, MIN_PEOPLE))
         return Timing(intervals, anchor, float(interval), phase)
-    return Timing(fit_times(offsets, who, floor), anchor)
+    return Timing(fit_times(offsets, who, floor), anchor, float(interval))

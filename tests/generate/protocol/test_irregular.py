@@ -83,3 +83,29 @@ def test_the_clock_starts_again_only_at_a_reset(shared_doses):
     source = pl.DataFrame(rows, ["ID", "TIME", "EVID", "SS", "II", "AMT", "DV"], orient="row")
     made = source.pmx.avatar(60, seed=1)
     assert made.filter(col("TIME").diff().over("ID") < 0, col("EVID") != 4).is_empty()
+
+
+def test_a_course_that_always_ends_with_a_level_does_so_in_the_output():
+    rng, rows = np.random.default_rng(5), []
+    for i in range(100):
+        times = rng.choice([6, 8, 12, 30], rng.integers(1, 14)).cumsum() * 1.0
+        rows += [(i, time, 1, 200.0, None) for time in times]
+        for time in times[(rng.random(len(times)) < 0.1) | (times == times[-1])]:
+            wait = rng.normal(rng.choice([1, 5]), 0.2)  # a peak or a trough
+            rows.append((i, round(time + wait, 2), 0, 0.0, rng.lognormal()))
+    made = table_of(rows).pmx.avatar(1000, seed=1)
+    assert made.group_by("ID").agg(pl.last("EVID"))["EVID"].mean() < 0.02
+    assert after_dose(made)["TAD"].is_between(2, 4).mean() < 0.15
+
+
+def test_a_profile_within_an_addl_course_is_taken_on_one_day():
+    rng, rows = np.random.default_rng(6), []
+    for i in range(40):
+        day = rng.integers(3, 30)
+        rows.append((i, 0.0, 1, 100.0, int(day), 24, None))
+        for hour in np.array([1, 3, 8]) + rng.normal(0, 0.2, 3):
+            rows.append((i, round(24 * day + hour, 2), 0, 0.0, 0, 0, rng.lognormal()))
+    source = pl.DataFrame(rows, ["ID", "TIME", "EVID", "AMT", "ADDL", "II", "DV"], orient="row")
+    samples = source.pmx.avatar(200, seed=1).filter(EVID=0)
+    days = samples.group_by("ID").agg(span=pl.max("TIME") - pl.min("TIME"), day=pl.min("TIME") / 24)
+    assert days["span"].is_between(5, 9).mean() > 0.98 and days["day"].std() > 5
