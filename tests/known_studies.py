@@ -11,11 +11,11 @@ from synpmx_frames.table.frames import to_polars
 ORAL_TIMES = (0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 24)
 
 
-def fitted(source):
+def fitted(source, runs=6):
     """The stored model, and several runs as one table, since each draws its own population."""
     summary = source.pmx.trial_summary()
-    runs = (to_polars(summary.generate(300, seed=seed)) for seed in range(6))
-    made = pl.concat(run.with_columns(pl.col("ID") + 10_000 * n) for n, run in enumerate(runs))
+    tables = (to_polars(summary.generate(300, seed=seed)) for seed in range(runs))
+    made = pl.concat(own.with_columns(pl.col("ID") + 10_000 * n) for n, own in enumerate(tables))
     return summary.to_dict()["model"], made
 
 

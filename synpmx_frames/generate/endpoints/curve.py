@@ -203,17 +203,16 @@ def fit_curve(
             basis, weights, variances = _fit_dependence(
                 residual, known, data.who, first, basis, weights
             )
-            noise, doubt = _less_effects(residual, design_of(basis, known, n), variances, group)
+            shapes = design_of(basis, known, n)
+            noise, doubt = _less_effects(residual, shapes, variances, group)
             log_sd, weights = _fit_noise(
                 np.sqrt(noise**2 + doubt), known, data.who, weights, (TYPICAL, TIME, AFTER_DOSE)
             )
             variances = mixed.fit_variances(
-                weights.whitened(residual),
-                weights.whitened(design_of(basis, known, n)),
-                first,
-                variances,
+                weights.whitened(residual), weights.whitened(shapes), first, variances
             )
-        shapes = design_of(basis, known, n)
+        elif step > rounds - ROUNDS:  # a ramp in the typical value moves with the terms
+            shapes = design_of(basis, known, n)
         noise, doubt = _less_effects(residual, shapes, variances, group)
         sd = np.sqrt(variances.sigma2) * weights.sd
         fitted = response - noise
@@ -329,7 +328,10 @@ def _fit_noise(
     ramps += [Ramp(DOSED)] * (len(np.unique(who[~variables[DOSED]])) >= MIN_PEOPLE)
     products: list[Product] = [(), *((ramp,) for ramp in ramps)]
     design = design_of(products, variables, len(noise))
-    terms, shape = select_log_sd(products, design, noise, NOISE_EVIDENCE)
+    # Roots are nearly symmetric. In the squares, a stretch of small residuals hardly shows.
+    roots = np.column_stack([design, np.sqrt(np.abs(noise))])
+    kept = forward_selection(with_ridge(roots.T @ roots, 1.0), NOISE_EVIDENCE, len(noise))
+    terms, shape = select_log_sd([products[i] for i in kept], design[:, kept], noise, 0.0)
     return terms, replace(weights, sd=np.exp(shape))
 
 
@@ -364,8 +366,8 @@ def _fit_dependence(
 
     best = fitted(basis, weights, None)
     models = [(basis, best)]
-    times = over(variables, TIME, who, 4)
-    for ramp in [*times[:1], *over(variables, TYPICAL, who, 2), *times[:0:-1]] if basis else ():
+    times, sizes = over(variables, TIME, who, 4), over(variables, TYPICAL, who, 3)
+    for ramp in [*times[:1], *sizes[:1], *times[:0:-1], *sizes[1:]] if basis else ():
         if len(residual) < (len(basis) + 1) * len(first) or len(basis) == MAX_EFFECTS:
             break
         larger = fitted([*basis, (ramp,)], weights, best)

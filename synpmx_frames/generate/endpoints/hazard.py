@@ -42,6 +42,7 @@ STRETCHES = 12
 EVENTS_PER_TERM = 6
 ARM_EVIDENCE = 2.0  # AIC's: the arm is what a trial is about, so it needs no more
 MAX_SERIES = 8
+FEW_ZEROS = 0.1  # with more, 0 is a level of a score or a count
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,10 @@ def fit_hazard(
         *traits.value_ramps(traits.ramps(person), person)[0],
     ]
     for name in series:
-        kind = "log " * bool((conditions.series[name] <= 0).sum() == 0)
+        # A size that now and then falls to 0 still acts on a log scale, where 0 counts as lowest.
+        values = conditions.series[name]
+        is_size = not (values < 0).any() and (values == 0).sum() <= FEW_ZEROS * (values > 0).sum()
+        kind = "log " * bool(is_size)
         ramps += [
             ramp
             for which in ("latest", "first")

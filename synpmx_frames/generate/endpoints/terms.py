@@ -21,7 +21,7 @@ from synpmx_frames.generate.timeline import AFTER_DOSE, DOSE_ROW, DOSED, LOG_DOS
 from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import labels
 
-KNOTS = 12
+KNOTS, RUN_IN_KNOTS = 12, 6
 HALF_LIVES = 4  # spanning a study's time scales; mixed, they can mimic most kinetics
 MAX_PERIODS = 6  # more occasions than a crossover has are better told by time
 MAX_ROUTES = 3
@@ -43,7 +43,11 @@ def candidate_terms(
         return over(variables, name, who, count, steps)
 
     time, tad = ramps(TIME, KNOTS, True), ramps(AFTER_DOSE, KNOTS, True)
-    is_dosed = variables[DOSED]
+    is_dosed, is_before = variables[DOSED], variables[TIME] < 0
+    # A profile on a baseline day has no time after dose to give it knots of its own.
+    if len(np.unique(variables[TIME][is_before])) > RUN_IN_KNOTS and is_before.mean() > 1 / KNOTS:
+        before = knots_of(variables[TIME][is_before], who[is_before], RUN_IN_KNOTS)
+        time += ramps_over(TIME, before)
     if (
         is_dosed.any()
         and np.allclose(variables[AFTER_DOSE][is_dosed], variables[TIME][is_dosed])

@@ -32,7 +32,7 @@ from synpmx_frames.numeric import nearest_of
 from synpmx_frames.simulate.course import in_step
 from synpmx_frames.table import ragged
 
-STEPS = 7  # of penalised quasi-likelihood
+STEPS = 7  # of the fit, a Gaussian variational one
 RIDGE = 0.04  # a prior SD of 5, which keeps a term finite where it parts the levels completely
 RARE_MOVES = 0.1  # if more moves than this are rare ones, only their sizes can be told
 LARGEST_STEP = 3.0  # of the linear predictor in one step of the fit
@@ -117,15 +117,18 @@ def fit_transitions(
     variances = mixed.Variances(
         np.eye(1), 1.0, np.zeros((len(first_rows), 1)), np.ones((len(first_rows), 1, 1)), 0.0
     )
+    is_after = (last % (size + 1) == np.arange(size + 1)[:, None]) * 1.0
 
     def expected() -> tuple[np.ndarray, np.ndarray]:
-        chances = _chances(_table(first, weights, moves, never)[last], tilt) * is_made[:, None]
-        by_last = np.column_stack(
-            [np.bincount(last % (size + 1), column, size + 1) for column in chances.T]
-        )
-        return chances, by_last + 1e-9
+        chances = _table(first, weights, moves, never)[last] * tilted
+        chances *= (is_made / (chances @ np.ones(size)))[..., None]
+        return chances, is_after @ (chances[0] + chances[1]) / 2 + 1e-9
 
     for step in range(STEPS + 1):
+        # Chances are averaged over what a subject's effect may be. At its estimate alone, the
+        # effect's SD would come out a fifth to a half too small.
+        doubt = np.sqrt(variances.covariances[group, 0, 0]) * [[-1], [1]]
+        tilted = np.exp((tilt + doubt).clip(-40, 40)[..., None] * scores)
         # Proportional fitting gives each level, and each size of move, its count.
         for _ in range(2):
             _, made = expected()
@@ -142,8 +145,11 @@ def fit_transitions(
         if step == STEPS:
             break
         chances, _ = expected()
-        mean = chances @ scores
-        root = np.sqrt((chances @ scores**2 - mean**2).clip(1e-6))
+        means = chances @ scores
+        mean, root = (
+            means.mean(axis=0),
+            np.sqrt((chances @ scores**2 - means**2).mean(axis=0).clip(1e-6)),
+        )
         working = (
             tilt
             + (is_made * (scores[level] - mean) / root**2).clip(

@@ -20,7 +20,7 @@ def hazards(table, cause):
 
 @pytest.mark.parametrize("truth", [[(0.006, 0.002)], [(0.004, 0.0015), (0.002, 0.003)]])
 def test_single_and_competing_events_keep_their_hazards_and_end_the_record(truth):
-    model, made = fitted(known_studies.events(600, hazards=truth))
+    model, made = fitted(known_studies.events(600, hazards=truth), runs=24)
     assert len(model["outcomes"][0]["causes"]) == len(truth)
     for cause, by_arm in enumerate(truth, 1):
         assert hazards(made, cause) == pytest.approx(by_arm, rel=0.2)
@@ -130,3 +130,14 @@ def test_one_person_under_three_ids_does_not_make_a_length_of_record(make):
 
     assert len(lengths(make(source.drop("WHO")))) == 2
     assert len(lengths(make(source).pmx.with_roles(person="WHO"))) == 1
+
+
+def test_a_size_that_may_fall_to_zero_acts_on_a_log_scale():
+    rng, days = np.random.default_rng(3), np.arange(0, 300, 50)
+    size = rng.lognormal(3, 1, (300, 1)) * rng.lognormal(0, 0.1, (300, 6))
+    size[:9, 3:] = 0
+    end = np.minimum(rng.exponential(6000 / size[:, :1]), rng.uniform(300, 400, (300, 1))).round(1)
+    sizes = known_studies.visits(days, np.where(days <= end, size.round(1), np.nan), DVID="size")
+    source = known_studies.joined(sizes, known_studies.visits(end, 1.0 * (end < 300), DVID="event"))
+    terms = fitted(source, 1)[0]["outcomes"][0]["causes"][0]["terms"]
+    assert "'log latest size'" in str(terms) or "'log first size'" in str(terms)

@@ -82,3 +82,21 @@ def test_a_stray_censoring_flag_is_not_taken_for_a_limit():
     )
     made = source.pmx.pca(seed=1)
     assert made["CENS"].mean() < 0.02 and (made["DV"] < 90).mean() > 0.3
+
+
+def test_a_yes_or_no_keeps_the_spread_between_subjects():
+    rng = np.random.default_rng(1)
+    answers = rng.logistic(rng.normal(0, 1.5, (400, 1)), 1, (400, 8)) > 0
+    model, _ = fitted(known_studies.joined(known_studies.visits(np.arange(8), answers * 1.0)), 1)
+    assert model["random_effects"]["effects"][0]["sd"] == pytest.approx(1.5, rel=0.13)
+
+
+def test_a_baseline_day_keeps_its_profile():
+    rng, hours = np.random.default_rng(2), np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 23])
+    time = np.concatenate([hours + day for day in (-168, 1, 169, 337)])
+    shape = 400 + 30 * np.tile(np.exp(-hours / 4), 4)
+    values = (shape + rng.normal(0, 5, (60, 1)) + rng.normal(0, 2, (60, 40))).round(1)
+    doses = known_studies.doses([0, 168, 336], np.full((60, 3), 100.0))
+    made = by_visit(fitted(known_studies.joined(doses, known_studies.visits(time, values)))[1])
+    errors = made.mean(axis=0)[:10] - shape[:10]
+    assert np.ptp(errors) < 5
