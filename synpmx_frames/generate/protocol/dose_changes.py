@@ -183,23 +183,36 @@ def draw_steps(
         ]
     )
     pause, stop = np.array([(own.pause, own.stop) for own in changes]).T
+    is_stopped, is_missed = (uniform < share[:, None] for share in (stop, stop + pause))
+    # By rule and dose, since the loop below runs once for each dose of the longest record.
+    fates = np.where(is_stopped, STOPPED, PAUSED * is_missed).astype(np.int8) * can_miss
+    targets[moves == 0] = np.nan
+    (least_step, most_step), (least_drift, most_drift) = (_range(changes, v) for v in (STEP, DRIFT))
     drift, fate, by_plan = np.zeros(n), np.zeros(n, int), due.step - ragged.previous(due.step)
+    low, high = rule.bounds
     for now in list(in_step(due.subject))[1:]:
-        state = {STEP: step[now - 1], DRIFT: drift[now - 1]}
-        matches = [
-            reactions.holds([c for c in own.conditions if c.variable in state], state, len(now))
-            for own in changes
-        ]
-        chosen = (applies[:, now] & matches).argmax(axis=0)
-        is_stopped = (fate[now - 1] == STOPPED) | (uniform[now] < stop[chosen])
-        fate[now] = (
-            np.where(is_stopped, STOPPED, PAUSED * (uniform[now] < stop[chosen] + pause[chosen]))
-            * can_miss[now]
+        last, drifted = step[now - 1], drift[now - 1]
+        matches = (least_step < last) & (last <= most_step)
+        matches &= (least_drift < drifted) & (drifted <= most_drift)
+        chosen = (applies[:, now] & matches).argmax(axis=0), now
+        fate[now] = outcome = np.where(
+            (fate[now - 1] == STOPPED) & can_miss[now], STOPPED, fates[chosen]
         )
-        planned = step[now - 1] + by_plan[now]
-        move, target = moves[chosen, now] * (fate[now] == GIVEN), targets[chosen, now]
-        step[now] = np.where((move != 0) & ~np.isnan(target), target, planned + move).clip(
-            *rule.bounds
+        planned, target = last + by_plan[now], targets[chosen]
+        moved = np.where(np.isnan(target), planned + moves[chosen], target)
+        step[now] = new = np.minimum(
+            np.maximum(np.where(outcome == GIVEN, moved, planned), low), high
         )
-        drift[now] = drift[now - 1] + step[now] - planned
+        drift[now] = drifted + new - planned
     return np.where(fate == GIVEN, step, np.nan)
+
+
+def _range(changes: Sequence[DoseChange], variable: str) -> np.ndarray:
+    """Two columns: what the variable must be above, and at most, for each rule to hold."""
+    ends = np.array([[-np.inf], [np.inf]]).repeat(len(changes), axis=1)
+    for code, change in enumerate(changes):
+        for name, is_above, threshold in change.conditions:
+            if name == variable:
+                side, tighter = (0, max) if is_above else (1, min)
+                ends[side, code] = tighter(ends[side, code], threshold)
+    return ends[..., None]
