@@ -14,6 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from synpmx_frames.generate.columns.least_squares import (
+    complete,
+    free_fit,
+    selections,
+    simplest,
+    standard,
+    without_slips,
+)
 from synpmx_frames.generate.columns.lookups import cells, thinned
 from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Copy, Formula
 from synpmx_frames.generate.columns.sheet import Column, needed, surprise
@@ -25,7 +33,6 @@ from synpmx_frames.table.roles import sql_name
 
 FITTED = 200  # rows
 MAX_TERMS = 12
-MIN_EXPLAINED = 0.5  # of the variance; one mistyped cell can take much of the rest
 MIN_COVER = 0.8  # of the column's rows, on which each input must be filled
 NOISE = 2e-6  # relative: single precision, or six digits in a text file
 COARSE = 0.25  # SDs; a column rounded more than this must be matched exactly
@@ -33,8 +40,6 @@ MIN_DISTINCT = 8
 EXACT = Precision(9, 1e-9)
 # Hours, days, weeks, cycles, months and years, in one another's units.
 UNITS = np.array([1, 7, 10, 12, 21, 24, 28, 30.4375, 60, 168, 365.25, 365, 504, 672, 1440])
-# Logarithms to base 10 and 2, and pounds.
-KNOWN = np.array([1 / np.log(10), np.log(10), 1 / np.log(2), 0.45359237, 1 / 0.45359237])
 
 
 class Match(NamedTuple):
@@ -143,18 +148,31 @@ def misfits(
     rows, made = rows[np.isfinite(made)], made[np.isfinite(made)]
     slack = _slack(y, rows) if rule.precision and len(rows) else np.full(len(rows), 1e-6)
     if is_loose and rule.precision and len(rows) and not _is_coarse(y, rows):
+        slack = slack + _half_step(y, rows)  # its digits may have been cut off, and not rounded
         for x in _rounded_inputs(y, rule):
-            moved = x.series + x.precision.finest().step_at(np.nan_to_num(x.x)) / 2
-            nearby = replace(sheet.rows, columns=sheet.rows.columns | {x.name: moved})
-            change = unrounded.values(nearby, y.name).to_numpy()[rows] - made
-            slack = slack + np.nan_to_num(np.abs(change))
+            half = _half_step(x, slice(None))
+            ends = (
+                replace(sheet.rows, columns=sheet.rows.columns | {x.name: x.series + by})
+                for by in (half, -half)
+            )
+            changes = [unrounded.values(end, y.name).to_numpy()[rows] - made for end in ends]
+            slack = slack + np.nan_to_num(np.abs(changes), posinf=0).max(axis=0)
     return rows, np.abs(made - y.x[rows]) > slack, slack
 
 
 def _rounded_inputs(y: Column, rule: Formula) -> list[Column]:
-    """In a sum, a whole number is taken to be a count, which is exact."""
     is_sum, inputs = not re.search(r'[/(]|" \*', rule.sql), (y.sheet[x] for x in rule.inputs)
-    return [x for x in inputs if not (x.is_label or x.is_date or (x.is_whole and is_sum))]
+    return [x for x in inputs if _is_rounded(x, is_sum)]
+
+
+def _is_rounded(x: Column, is_sum: bool) -> bool:
+    """In a sum, a whole number is taken to be a count, which is exact."""
+    return not (x.is_label or x.is_date or (x.is_whole and is_sum))
+
+
+def _half_step(x: Column, rows: np.ndarray | slice) -> np.ndarray:
+    """How far rounding may have moved each value."""
+    return x.precision.finest().step_at(np.nan_to_num(x.x[rows])) / 2
 
 
 def _is_coarse(y: Column, rows: np.ndarray) -> bool:
@@ -166,7 +184,7 @@ def _slack(y: Column, rows: np.ndarray) -> np.ndarray:
     noise = NOISE * (np.abs(values) + median(np.abs(values))) + 1e-12
     if y.is_whole and _is_coarse(y, rows):
         return noise
-    return noise + y.precision.finest().step_at(values) / 2
+    return noise + _half_step(y, rows)
 
 
 def _is_adopted(
@@ -227,128 +245,44 @@ def _fitted(
         if scales.log_y:
             target, slack = np.log(np.abs(target)), slack / np.abs(target)
             target[slack > 1] = np.nan  # a value that rounding could make 0 has no known log
-    kept, usable = _complete(_without_slips(target), table)
+    kept, usable = complete(without_slips(target), table)
     if not len(usable):
         return
     target, slack, table = target[kept], slack[kept], table[kept]
-    for chosen in _selections(target, table[:, usable], scales.most):
-        used = [terms[i] for i in usable[chosen]]
-        weights = _simplest(target, table[:, usable[chosen]], slack, scales.log_y)
-        if weights is None:
+    for chosen in selections(target, table[:, usable], scales.most):
+        used = [replace(terms[i], values=terms[i].values[kept]) for i in usable[chosen]]
+        design = np.column_stack([table[:, usable[chosen]], np.ones(len(target))])
+        if not (free := free_fit(target, design, slack)):
             continue
-        pairs = [(term, w) for term, w in zip(used, weights[:-1], strict=True) if w]
-        # A lone date would put a real day of the calendar into the formula.
-        if not pairs or abs(sum(w for term, w in pairs if term.of.is_date)) > 1e-9:
-            continue
-        signs = [np.sign(t.values[kept]) ** round(w) for t, w in pairs if not t.is_factor and w > 0]
-        sign = np.sign(np.sum(np.prod([np.sign(y.x[rows[kept]] + scales.shift), *signs], axis=0)))
-        sql = _sql(pairs, weights[-1], scales, sign or 1)
-        if len(sql) <= MAX_EXPRESSION:
-            yield Formula(sql=sql, precision=y.precision.finest())
+        fits = [free]
+        if free.error.max() > 1:
+            # The column may have been worked out before its inputs were rounded. Their rounding
+            # then counts too, and most where they are small, as in the log of a trough.
+            halves = [
+                _half_step(t.of, rows[kept])
+                * _is_rounded(t.of, scales == SUM)
+                / (np.abs(t.values) + t.is_factor if scales.log_x else 1)
+                for t in used
+            ]
+            wider = 2 * slack + np.abs(free.weights[:-1]) @ halves
+            fits[:0] = filter(None, [free_fit(target, design, wider)])
+        for fit in fits:
+            if fit.is_usual.mean() >= MIN_COVER:
+                yield from _formula(y, used, simplest(fit, scales.log_y), scales, rows[kept])
 
 
-def _without_slips(values: np.ndarray) -> np.ndarray:
-    """A misplaced decimal point would hold most of the variance that inputs are to explain."""
-    finite = np.sort(values[np.isfinite(values)])
-    if not len(finite):
-        return values
-    low, high = finite[len(finite) // 20], finite[-1 - len(finite) // 20]
-    return np.where(np.abs(values - (low + high) / 2) > 1.5 * (high - low) + 1e-12, np.nan, values)
-
-
-def _complete(target: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows and varying columns without gaps. Columns with fewer gaps are taken first."""
-    is_known = np.isfinite(table) & np.isfinite(target)[:, None]
-    so_far = np.logical_and.accumulate(is_known[:, np.argsort(-is_known.sum(axis=0))], axis=1)
-    enough = np.sum(so_far.sum(axis=0) >= max(np.isfinite(target).sum() / 3, 3))
-    if not enough or np.ptp(target[kept := so_far[:, enough - 1]]) == 0:
-        return np.zeros(0, bool), np.zeros(0, int)
-    usable = np.flatnonzero(is_known[kept].all(axis=0))
-    return kept, usable[np.ptp(table[kept][:, usable], axis=0) > 1e-12]
-
-
-def _selections(target: np.ndarray, table: np.ndarray, most: int) -> Iterator[list[int]]:
-    """The best column, the best pair, and that pair with as many more as clearly help."""
-    table, target = (_standard(values) for values in (table, target))
-    n, r = len(target), target @ table
-    # Of columns that fit equally well, the first is taken.
-    single = int(np.argmax(np.round(r**2, 9)))
-    if r[single] ** 2 > MIN_EXPLAINED:
-        yield [single]
-    if most < 2 or len(r) < 2 or n < 5:
+def _formula(
+    y: Column, used: list[Operand], weights: np.ndarray, scales: Scales, rows: np.ndarray
+) -> Iterator[Formula]:
+    pairs = [(term, w) for term, w in zip(used, weights[:-1], strict=True) if w]
+    # A lone date would put a real day of the calendar into the formula.
+    if not pairs or abs(sum(w for term, w in pairs if term.of.is_date)) > 1e-9:
         return
-    between = table.T @ table
-    explained = (r[:, None] ** 2 + r**2 - 2 * between * r * r[:, None]) / (1 - between**2 + 1e-12)
-    explained[between**2 > 1 - 1e-10] = 0
-    chosen = [int(i) for i in np.unravel_index(np.argmax(np.round(explained, 9)), explained.shape)]
-    if explained.max() > MIN_EXPLAINED:
-        yield list(chosen)
-    left = 1.0
-    while len(chosen) <= min(most, n - 4):
-        basis = np.linalg.qr(table[:, chosen])[0]
-        rest, residual = (values - basis @ (basis.T @ values) for values in (table, target))
-        left = residual @ residual
-        gain = (residual @ rest) ** 2 / ((rest**2).sum(axis=0) + 1e-10)
-        is_clear = gain.max() > left * min(2 * np.log(10 * len(r)) / n, 0.5)
-        if left < 1e-14 or len(chosen) == most or not is_clear:
-            break
-        chosen.append(int(np.argmax(gain)))
-    if len(chosen) > 2 and left < 1 - MIN_EXPLAINED:
-        yield sorted(chosen)
-
-
-def _standard(values: np.ndarray) -> np.ndarray:
-    values = values / np.abs(values).max(axis=0)
-    values = values - values.mean(axis=0)
-    return values / np.sqrt((values**2).sum(axis=0)).clip(1e-300)
-
-
-def _simplest(
-    target: np.ndarray, table: np.ndarray, slack: np.ndarray, is_log: bool
-) -> np.ndarray | None:
-    """The slopes and then the constant, each as round as the fit allows; None if it is poor."""
-    design = np.column_stack([table, np.ones(len(target))])
-    weight = 1 / np.maximum(slack, median(slack))
-
-    def fit(weights: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = np.where(is_open := np.isnan(weights), 0, weights)
-        rest = (target - design @ weights) * weight
-        solved = np.linalg.lstsq((design[:, is_open] * weight[:, None])[rows], rest[rows])[0]
-        weights[is_open] = solved
-        return weights, np.abs(target - design @ weights) * weight
-
-    settled, rows = np.full(design.shape[1], np.nan), np.ones(len(target), bool)
-    for _ in range(3):  # mistyped cells leave the fit
-        weights, error = fit(settled, rows)
-        rows = error <= max(6 * median(error), 1)
-        if rows.all():
-            break
-    if median(error / weight) > 0.05 * target[rows].std() or rows.mean() < MIN_COVER:
-        return None
-    # As close as the free fit, allowing for the coefficients that it had to spare.
-    spare = 1 + 3 * design.shape[1] / max(rows.sum() - design.shape[1], 1)
-    limit = max(1.0, 1.1 * spare * error[rows].max())
-    for index in range(len(settled)):
-        is_factor = is_log and (index == len(settled) - 1 or set(design[:, index]) <= {0, 1})
-        for value in _rounder(weights[index], is_factor):
-            settled[index] = value
-            tried, error = fit(settled, rows)
-            if error[rows].max() <= limit:
-                weights = tried
-                break
-    return settled
-
-
-def _rounder(value: float, is_log: bool) -> list[float]:
-    """Zero, then ever more digits of the value or of its inverse, as in 1/24."""
-    size = float(np.exp(np.clip(value, -700, 700))) if is_log else value
-    near = [f(float(f"{f(size):.{n}g}")) for n in (1, 2, 3, 4, 5, 7) for f in (float, _inverse)]
-    near = [*KNOWN[np.abs(KNOWN - size) < 1e-3 * KNOWN], *near]
-    return [0.0, *(np.log(near) if is_log else near), value]
-
-
-def _inverse(value: float) -> float:
-    return 1 / value if value else 0.0
+    signs = [np.sign(t.values) ** round(w) for t, w in pairs if not t.is_factor and w > 0]
+    sign = np.sign(np.sum(np.prod([np.sign(y.x[rows] + scales.shift), *signs], axis=0)))
+    sql = _sql(pairs, weights[-1], scales, sign or 1)
+    if len(sql) <= MAX_EXPRESSION:
+        yield Formula(sql=sql, precision=y.precision.finest())
 
 
 def _sql(pairs: list[tuple[Operand, float]], constant: float, scales: Scales, sign: float) -> str:
@@ -390,7 +324,7 @@ def _whole_units(y: Column, terms: Sequence[Operand], rows: np.ndarray) -> Itera
         return
     table = np.column_stack([values for _, values in spans])
     table = np.where(np.isnan(table), np.median(np.nan_to_num(table), axis=0), table)
-    closeness = _standard(target) @ _standard(table + 1e-9)
+    closeness = standard(target) @ standard(table + 1e-9)
     for index in np.argsort(-np.round(closeness, 9), kind="stable")[
         : min(4, np.sum(closeness > 0.7))
     ]:

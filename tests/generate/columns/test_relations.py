@@ -301,3 +301,13 @@ def test_a_formula_means_the_same_in_every_version_of_polars():
     formulas = ['"mg/1e3" / 2', "4e-5 * 2.5e5", "'1e3/2'"]
     values = [table.select(expression_of(sql)).item() for sql in formulas]
     assert values == [3.5, pytest.approx(10), "1e3/2"]
+
+
+@pytest.mark.parametrize("shorten", [np.rint, np.floor])
+def test_a_log_that_was_taken_before_rounding_follows_the_rounded_value(shorten):
+    table, rng = visits(60), np.random.default_rng(0)
+    exact = np.where(table["EVID"] == 0, np.exp(rng.uniform(-2, 9, len(table))), np.nan)
+    columns = {"DV": exact.round(1), "A": shorten(np.log(exact) * 1e4) / 1e4}
+    source = table.with_columns(pl.DataFrame(columns, nan_to_null=True))
+    syn = source.pmx.avatar(seed=1).filter(~IS_DOSE)
+    assert syn["A"].to_list() == syn["DV"].log().round(4).to_list()
