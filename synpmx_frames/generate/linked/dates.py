@@ -24,6 +24,7 @@ from synpmx_frames.table import ragged
 
 Dates = Mapping[str, np.ndarray]
 START, PREVIOUS, DUE = "(start)", "(previous start)", "(due)"
+OWN = PREVIOUS, START
 SAME_VISIT = "(same visit, first)", "(same visit, latest)"
 MIN_COINCIDING = 0.1  # of the dates; fewer fall on another date by chance
 MIN_TELLING = 2  # different days
@@ -102,7 +103,10 @@ def _draw_at_visit(
     if (made_mark > 1).any():
         clock = _draw_clock(y[mark > 1], real.subject[mark > 1], made, run)
         values = np.where(np.isnan(day), values, day + clock)
-    values = np.round(_kept_within(values, limits, bounds, made_near) * DAY) / DAY
+    # On one day, it also keeps after the times that it never comes before.
+    after = [n for n in near if n not in OWN and (y % 1 > 0).any() and not (y < near[n]).any()]
+    after = [name for name in (*after, *OWN) if (name, 1) in bounds]
+    values = np.round(_kept_within(values, limits, after, made_near) * DAY) / DAY
     is_gap = made_mark == 1
     return np.where(is_gap, np.nan, values), mark, np.where(np.isnan(day), is_gap, made_mark)
 
@@ -252,13 +256,12 @@ def _limits(bounds: set[tuple[str, int]], others: Dates) -> tuple[np.ndarray, np
 def _kept_within(
     values: np.ndarray,
     limits: tuple[np.ndarray, np.ndarray],
-    bounds: set[tuple[str, int]],
+    after: list[str],
     others: Dates,
 ) -> np.ndarray:
     """Where bounds conflict, the subject's last dates win, and then the row's own start."""
     values = np.minimum(np.maximum(np.floor(values), limits[0]), limits[1]) + values % 1
-    for name in (PREVIOUS, START):
-        if (name, 1) in bounds:
-            is_due = (name == START) | (np.floor(others[name]) <= limits[1])
-            values = np.where(is_due & (values < others[name]), others[name], values)
+    for name in after:
+        is_due = (name == START) | (np.floor(others[name]) <= limits[1])
+        values = np.where(is_due & (values < others[name]), others[name], values)
     return values

@@ -22,9 +22,13 @@ def draw_members(name: str, held: np.ndarray, real: Roster, made: Roster, run: R
     everyone, made_everyone = (side.rows(np.arange(len(side))) for side in (real, made))
     is_in = np.isin(everyone.subject, held).astype(int)
     made_in = draw_codes(is_in, everyone, made_everyone, run, of_subjects=True)
-    # Each arm keeps its own share, so that nobody who failed screening gets a dose.
-    for arm in np.flatnonzero(np.bincount(real.arm) >= run.floor):
-        own, made_own = np.flatnonzero(real.arm == arm), np.flatnonzero(made.arm == arm)
+    # Each arm keeps its own share, so that nobody who failed screening gets a dose. The arms with
+    # only one or two such subjects keep the share that they have together.
+    counts = np.bincount(real.arm, is_in)
+    arms = np.flatnonzero(np.bincount(real.arm) >= run.floor)
+    is_few = (counts[arms] > 0) & (counts[arms] < run.floor)
+    for group in [*arms[~is_few], *[arms[is_few]] * bool(is_few.any())]:
+        own, made_own = (np.flatnonzero(np.isin(side.arm, group)) for side in (real, made))
         if not 0 < is_in[own].sum() < run.floor:
             sides = everyone.of(own), made_everyone.of(made_own)
             made_in[made_own] = draw_codes(is_in[own], *sides, run, of_subjects=True)
@@ -119,12 +123,7 @@ def _draw_visits(
     for code, own in enumerate(ragged.members(visit, visit.max() + 1)):
         if not len(own):
             continue
-        # A rare set of rows gives way to those that most have at this visit, if any.
-        held = np.bincount(planned[own])
-        sets = [
-            np.zeros(0, int),
-            np.flatnonzero(held >= min(held.max(), len(np.unique(block[own])) / 2)),
-        ]
+        sets = [np.zeros(0, int), _usual_rows(planned[own], block[own])]
         shared = own[is_shared[own]]
         _, first, pattern[shared] = np.unique(prints[block[shared]], True, True)
         pattern[shared] += 1
@@ -157,12 +156,25 @@ def _draw_visits(
             np.where(now > 0, code + 1, at) for now, at in zip((chosen, drawn), latest, strict=True)
         ]
 
+        # A rare set gives way to the rows that most have at this visit: in the subject's arm, if
+        # half of it are enough people. Often only some arms have all their tissues examined.
+        which, arm = drawn.copy(), real.subjects.arm[subject[own]]
+        for large in np.unique(made.arm[drawn == 1]):
+            if len(np.unique(subject[alike := own[arm == large]])) >= 2 * run.floor:
+                which[(drawn == 1) & (made.arm == large)] = len(sets)
+                sets.append(_usual_rows(planned[alike], block[alike]))
         sizes = np.array(list(map(len, sets)))
-        owner, place = ragged.spread(sizes[drawn])
-        made_planned = np.concatenate(sets)[(np.cumsum(sizes) - sizes)[drawn[owner]] + place]
+        owner, place = ragged.spread(sizes[which])
+        made_planned = np.concatenate(sets)[(np.cumsum(sizes) - sizes)[which[owner]] + place]
         part = {"subject": made.subject[owner], "visit": np.full(len(owner), code)}
         parts.append(pl.DataFrame(part | {"planned": made_planned, "pattern": drawn[owner]}))
     return pl.concat(parts), pattern
+
+
+def _usual_rows(planned: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """Those that half of the blocks have, or else the commonest."""
+    held = np.bincount(planned)
+    return np.flatnonzero(held >= min(held.max(), len(np.unique(block)) / 2))
 
 
 def _days_until(date: str, rows: KnownRows) -> np.ndarray:

@@ -228,6 +228,31 @@ def test_sparse_findings_keep_their_number_and_a_wording_its_grade():
     assert made.n_unique(["MAORRES", "MASEV"]) == made["MAORRES"].n_unique() > 5
 
 
+def test_an_arm_that_has_more_tissues_examined_keeps_them():
+    rng, dm = np.random.default_rng(0), DOSED.head(36)
+    mi = dm.select("USUBJID", "ARM").join(pl.DataFrame({"MISPEC": range(30)}), how="cross")
+    is_examined = (col("ARM") == "High") & pl.Series(rng.random(len(mi)) < 0.9)
+    mi = mi.filter(is_examined | (col("MISPEC") < 2)).with_columns(MITESTCD=pl.lit("EXAM"))
+    rows = generated("mi", mi, dm).group_by("ARM").agg(pl.len() / col("USUBJID").n_unique())
+    assert dict(rows.rows()) == {"Placebo": 2, "Low": 2, "High": pytest.approx(28, abs=2)}
+
+
+def test_an_end_on_the_day_of_the_start_comes_after_it():
+    rng = np.random.default_rng(0)
+    start = 19_000 + rng.integers(0, 99, 40) + rng.integers(420, 600, 40) / 1440
+    end = np.floor(start) + 14 + rng.integers(420, 600, 40) / 1440
+    end[::3] = start[::3]
+    dm = pl.DataFrame({"ID": range(40), "RFSTDTC": text(start, True), "RFENDTC": text(end, True)})
+    made = spx.synthesize_study({"dm": dm}, seed=1)["dm"]
+    assert (made["RFENDTC"] >= made["RFSTDTC"]).all()
+
+
+def test_a_table_of_a_few_subjects_from_several_arms_keeps_its_share():
+    dm = DM.select("USUBJID", ARM=pl.format("arm {}", pl.int_range(120) % 10))
+    dd = dm.head(3).select("USUBJID", DDTESTCD=pl.lit("DEATHD"))
+    assert len(generated("dd", dd, dm, n_subjects=1200)) == pytest.approx(30, abs=10)
+
+
 def test_nobody_gets_the_visits_of_one_patient():
     def visit_sets(vs):
         return vs.group_by("USUBJID").agg(col("VISITNUM").sort().cast(pl.String).str.join())
