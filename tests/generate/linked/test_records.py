@@ -253,6 +253,18 @@ def test_a_table_of_a_few_subjects_from_several_arms_keeps_its_share():
     assert len(generated("dd", dd, dm, n_subjects=1200)) == pytest.approx(30, abs=10)
 
 
+def test_samples_are_scaled_by_a_dose_that_no_arm_explains():
+    rng = np.random.default_rng(0)
+    ex = pl.DataFrame({"USUBJID": range(30), "EXDOSE": rng.integers(20, 400, 30)})
+    pc = ex.join(pl.DataFrame({"PCTESTCD": ["DRUG"] * 2, "PCTPTNUM": [1, 4]}), how="cross")
+    level = col("EXDOSE") / col("PCTPTNUM") * pl.Series(rng.lognormal(0, 0.05, 60))
+    pc = pc.with_columns(PCSTRESN=level.round(2)).drop("EXDOSE")
+    tables = {"dm": ex.select("USUBJID"), "ex": ex, "pc": pc}
+    _, ex, pc = spx.synthesize_study(tables, seed=1).values()
+    ratio = pc.join(ex, "USUBJID").select(col("PCSTRESN") * col("PCTPTNUM") / col("EXDOSE"))
+    assert ratio.to_numpy() == pytest.approx(1, abs=0.2)
+
+
 def test_nobody_gets_the_visits_of_one_patient():
     def visit_sets(vs):
         return vs.group_by("USUBJID").agg(col("VISITNUM").sort().cast(pl.String).str.join())
