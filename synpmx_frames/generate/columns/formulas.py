@@ -259,9 +259,9 @@ def _fitted(
             # The column may have been worked out before its inputs were rounded. Their rounding
             # then counts too, and most where they are small, as in the log of a trough.
             halves = [
-                _half_step(t.of, rows[kept])
-                * _is_rounded(t.of, scales == SUM)
-                / (np.abs(t.values) + t.is_factor if scales.log_x else 1)
+                _half_step(t.of, rows[kept]) / (np.abs(t.values) if scales.log_x else 1)
+                if _is_rounded(t.of, scales == SUM)
+                else np.zeros(len(target))
                 for t in used
             ]
             wider = 2 * slack + np.abs(free.weights[:-1]) @ halves
