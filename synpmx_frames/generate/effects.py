@@ -97,8 +97,10 @@ def fit_effects(
     terms, shapes, blocks, residuals, gains = [], [], [], [], []
     for posterior in posteriors.values():
         omega, rows = posterior.omega, posterior.subjects
-        modes = np.column_stack([drawn_in(own, person[rows]) for own in posterior.modes.T])
-        modes -= modes.mean(axis=0)
+        axes = _components(posterior)
+        back = np.linalg.inv(axes)
+        parts = np.column_stack([drawn_in(own, person[rows]) for own in (posterior.modes @ axes).T])
+        modes = (parts - parts.mean(axis=0)) @ back
         gain = (
             (1 + LEAST_RELIABILITY)
             * np.linalg.pinv(modes.T @ modes / len(rows) + LEAST_RELIABILITY * omega)
@@ -107,22 +109,21 @@ def fit_effects(
         unshrunk = modes @ gain
         needed = np.where(rests_on_several(design[rows], person[rows]), evidence, np.inf)
         # An effect that the samples barely show would get the terms of those that they do.
-        is_shown = modes.var(axis=0) > SHOWN * np.diag(omega)
-        fits = [
-            select(products, design[rows], own, needed if shown else np.inf)
-            for own, shown in zip(unshrunk.T, is_shown, strict=True)
-        ]
-        fitted = np.column_stack([values for _, values in fits])
+        is_shown = parts.var(axis=0) > SHOWN * np.diag(axes.T @ omega @ axes)
+        slopes = np.zeros((len(products), len(omega)))
+        for i, (own, shown) in enumerate(zip((unshrunk @ axes).T, is_shown, strict=True)):
+            for term in select(products, design[rows], own, needed if shown else np.inf)[0]:
+                slopes[products.index(term.ramps), i] = term.coefficient
+        slopes = slopes @ back
+        fitted = design[rows] @ slopes
         explained = fitted.T @ fitted / len(rows)
         # Noisy estimates can seem to explain more than all of the variance.
         root = np.linalg.pinv(square_root(omega))
         share = np.linalg.eigvalsh(root @ explained @ root)[-1]
         kept = min(1.0, np.sqrt(MOST_EXPLAINED / max(share, 1e-9)))
-        terms += [
-            terms_of([t.ramps for t in own], kept * np.array([t.coefficient for t in own]))
-            * (len(own) > 1)
-            for own, _ in fits
-        ]
+        for own in slopes.T:
+            used = np.flatnonzero(own) if own[1:].any() else []
+            terms.append(terms_of([products[i] for i in used], kept * own[used]))
         blocks.append(omega - kept**2 * explained)
         residuals.append(np.full((len(person), len(omega)), np.nan))
         residuals[-1][rows] = modes - fitted @ np.linalg.pinv(gain)
@@ -147,6 +148,18 @@ def fit_effects(
         effects, tuple((a, b, round(float(correlation[a, b]), 3)) for a, b in pairs.tolist())
     )
     return model, np.nan_to_num(np.hstack(residuals)) / sd @ np.linalg.pinv(model.root(), rcond=0.1)
+
+
+def _components(posterior: Posterior) -> np.ndarray:
+    """Columns that combine the effects into those for which terms are chosen.
+
+    A curve's effects overlap, so a group's whole curve can be higher though no one effect shows
+    it. Their principal components are uncorrelated, both between subjects and in their errors.
+    """
+    if not posterior.overlaps:
+        return np.eye(len(posterior.omega))
+    root = np.linalg.inv(square_root(posterior.omega))
+    return root @ np.linalg.eigh(root @ posterior.covariances.mean(axis=0) @ root)[1]
 
 
 def _triangular_root(correlation: np.ndarray) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 import known_studies
 import numpy as np
+import polars as pl
 import pytest
 
 from synpmx_frames.generate.avatar import fit_avatar
-from synpmx_frames.generate.covariates import Traits
+from synpmx_frames.generate.covariates import Traits, fit_covariates
 from synpmx_frames.generate.effects import fit_effects
 from synpmx_frames.generate.endpoints.mixed import Posterior
 
@@ -32,3 +33,17 @@ def test_a_clearance_that_falls_with_dose_gets_one_term():
     (trend,) = clearance.terms[1:]
     assert "first dose" in trend.ramps[0].variable
     assert (trend.coefficient, clearance.sd) == pytest.approx((-0.3 * np.log(32), 0.2), rel=0.25)
+
+
+def test_a_group_differs_in_the_sum_of_two_effects_though_neither_shows_it():
+    rng, n = np.random.default_rng(1), 40
+    group, apart = np.arange(n) % 2, rng.normal(0, 1, n)
+    true = np.column_stack([apart, 0.4 * group + rng.normal(0, 0.1, n) - apart])
+    doubt = np.tile([[0.1, -0.1], [-0.1, 0.101]], (n, 1, 1))
+    known = Posterior(("a", "b"), np.cov(true.T), np.arange(n), true, doubt, overlaps=True)
+    _, traits = fit_covariates(
+        pl.DataFrame({"DIET": group}), ["DIET"], np.zeros(n, int), np.arange(n), 3
+    )
+    model, _ = fit_effects({"DV": known}, traits, np.arange(n))
+    total = model.draw(traits, np.zeros((n, 2))).sum(axis=1)
+    assert total[group == 1].mean() - total[group == 0].mean() == pytest.approx(0.4, rel=0.2)

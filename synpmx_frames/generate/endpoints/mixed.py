@@ -35,6 +35,7 @@ class Posterior:
     subjects: np.ndarray  # those with data
     modes: np.ndarray
     covariances: np.ndarray
+    overlaps: bool = False  # the effects are parts of one curve, and mean little apart
 
 
 NO_EFFECTS = Posterior(

@@ -231,9 +231,8 @@ def _continuous(
     series, variances = replace(series, curve=fit.curve), fit.variances
     subjects = data.subject[ragged.opens(data.subject)]
     omega = variances.omega * len(subjects) / max(len(subjects) - 1, 1)
-    return (
-        series,
-        Posterior(series.effects, omega, subjects, variances.modes, variances.covariances),
+    return series, Posterior(
+        series.effects, omega, subjects, variances.modes, variances.covariances, overlaps=True
     )
 
 
