@@ -13,13 +13,13 @@ from synpmx_frames.generate import blend, masking, release
 from synpmx_frames.generate.disclosure.screen import route_sets
 from synpmx_frames.generate.drawing import draw_arms, draw_study
 from synpmx_frames.generate.fitting import Fit
-from synpmx_frames.generate.source import FittedSource, fit_source
+from synpmx_frames.generate.source import FittedSource, fit_source, output_size
 from synpmx_frames.options import require_between, require_whole
 from synpmx_frames.table import ragged
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.metadata import Provenance
 from synpmx_frames.table.provenance import chosen_seed
-from synpmx_frames.table.study import Study, require_output_size
+from synpmx_frames.table.study import Study, open_study
 from synpmx_frames.threads import single_threaded
 
 DONOR_SHARE = 0.2
@@ -52,7 +52,7 @@ class FittedAvatar:
     @single_threaded()
     def draw(self, n_subjects: int | None, seed: int, closeness: float) -> Draw:
         source, fit, cap = self.source, self.source.fit, self.options["max_donor_weight"]
-        n, blur = source.size(n_subjects), release.blur_of(closeness)
+        n, blur = output_size(source.study, n_subjects), release.blur_of(closeness)
         for_arms, for_study, for_columns = release.streams(3, seed, source.secret)
         arm = draw_arms(fit.model, n, for_arms)
         anchors = _anchors(fit.arm, arm, for_arms)
@@ -123,11 +123,10 @@ def avatar(
     (True, 30)
     """
     release.blur_of(closeness)
-    seed = chosen_seed(seed)
-    if n_subjects is not None:
-        require_output_size("n_subjects", n_subjects, 1)
+    seed, study = chosen_seed(seed), open_study(frame)
+    output_size(study, n_subjects)  # refused before the fit, if it is too large
     fitted = fit_avatar(
-        frame,
+        study,
         k=k,
         max_donor_weight=max_donor_weight,
         min_pattern_share=min_pattern_share,

@@ -24,10 +24,11 @@ class Donors(ragged.Aligned):
 def nearest_donors(space: np.ndarray, route: np.ndarray, person: np.ndarray, k: int) -> Donors:
     """Each subject's k nearest other people on the same route."""
     from scipy.spatial import cKDTree
-    from sklearn.decomposition import PCA
 
     if space.shape[1] > MAX_AXES and space.std(axis=0).any():
-        space = PCA(EXPLAINED, svd_solver="covariance_eigh").fit_transform(space)[:, :MAX_AXES]
+        axes, variances, _ = np.linalg.svd(np.cov(space.T), hermitian=True)
+        needed = np.searchsorted(np.cumsum(variances), EXPLAINED * variances.sum()) + 1
+        space = space @ axes[:, : min(needed, MAX_AXES)]
     points = np.column_stack([space, route * BARRIER])
     is_large = len(points) > EXACT_SEARCH_UP_TO
     distance, index = cKDTree(points, leafsize=32).query(

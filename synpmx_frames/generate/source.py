@@ -45,12 +45,6 @@ class FittedSource:
     def secret(self) -> int:
         return release.source_secret(self.study.data)
 
-    def size(self, n_subjects: int | None) -> int:
-        source = self.study.events.n_subjects
-        n = source if n_subjects is None else n_subjects
-        require_output_size("n_subjects", n, self.study.data.height / source)
-        return n
-
     def warn_of_omissions(self) -> None:
         release.warn_of_omissions(
             self.fit.model.covariates.emptied, self.fit.cohort.left_out, self.reduction.notes
@@ -79,6 +73,13 @@ class FittedSource:
             frame,
         )
         return mark_synthetic(frame, roles, method, options, seed, run=run)
+
+
+def output_size(study: Study, n_subjects: int | None) -> int:
+    """How many subjects to make; as many as the study has, unless a number is given."""
+    n = study.events.n_subjects if n_subjects is None else n_subjects
+    require_output_size("n_subjects", n, study.data.height / study.events.n_subjects)
+    return n
 
 
 def fit_source(frame: Frame | Study, min_pattern_share: int, floor: int) -> FittedSource:

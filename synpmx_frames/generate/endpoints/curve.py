@@ -289,12 +289,10 @@ def _likeliest_scale(
     data: Measured, design: np.ndarray, offset: np.ndarray, scales: list[Scale]
 ) -> tuple[Scale, np.ndarray]:
     """By a ridge regression on all terms, with residuals between and within subjects apart."""
-    from sklearn.linear_model import ridge_regression
-
     targets = np.column_stack([scale.of(data.value) - offset for scale in scales])
     centred, targets = design - design.mean(axis=0), targets - targets.mean(axis=0)
-    slopes = ridge_regression(centred, targets, alpha=0.5, solver="cholesky", check_input=False)
-    residuals = targets - centred @ np.atleast_2d(slopes).T
+    gram = centred.T @ centred + 0.5 * np.eye(design.shape[1])
+    residuals = targets - centred @ np.linalg.solve(gram, centred.T @ targets)
     is_measured, deviances = data.side == 0, []
     subject = ragged.codes_of(data.subject[is_measured])
     n, rows = subject.max(initial=0) + 1, len(subject)

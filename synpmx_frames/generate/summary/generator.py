@@ -22,7 +22,7 @@ from synpmx_frames.generate.disclosure.gate import Gate
 from synpmx_frames.generate.drawing import draw_arms, draw_study, rows_each
 from synpmx_frames.generate.model import Arm
 from synpmx_frames.generate.sharing import MIN_PEOPLE
-from synpmx_frames.generate.source import FittedSource, fit_source
+from synpmx_frames.generate.source import FittedSource, fit_source, output_size
 from synpmx_frames.generate.summary import stored
 from synpmx_frames.generate.summary.inventory import inventory
 from synpmx_frames.generate.summary.migration import migrated
@@ -287,9 +287,9 @@ def pca(
     >>> spx.example(12).pmx.pca(30, seed=1)["ID"].nunique()
     30
     """
-    blur = release.blur_of(closeness)
-    seed, source = chosen_seed(seed), _fitted(frame, min_pattern_share)
-    n = source.size(n_subjects)
+    blur, seed, study = release.blur_of(closeness), chosen_seed(seed), open_study(frame)
+    n = output_size(study, n_subjects)
+    source = _fitted(study, min_pattern_share)
     table, drawn, redrawn = _summary_of(source)._draw(n, seed, blur, source.gate)
     options = {"n_subjects": n, "min_pattern_share": min_pattern_share, "closeness": closeness}
     run = masking.run_record(source, source.opened(drawn), redrawn)
