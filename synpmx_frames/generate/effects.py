@@ -122,7 +122,7 @@ def fit_effects(
         share = np.linalg.eigvalsh(root @ explained @ root)[-1]
         kept = min(1.0, np.sqrt(MOST_EXPLAINED / max(share, 1e-9)))
         for own in slopes.T:
-            used = np.flatnonzero(own) if own[1:].any() else []
+            used = np.flatnonzero(own * own[1:].any())
             terms.append(terms_of([products[i] for i in used], kept * own[used]))
         blocks.append(omega - kept**2 * explained)
         residuals.append(np.full((len(person), len(omega)), np.nan))
