@@ -51,7 +51,8 @@ def copied_sequences(
     is_real = subject < stack.n_real
     chance = _chances(subject[is_real], values[is_real], keys, kind, stack.n_real)
     n_made = stack.n_subjects - stack.n_real
-    p_value = _surprise(chance[rare], is_matched, chance[shared], n_made, stack.n_real)
+    power = 1 if kind == DATE else OVERSTATED  # dates have no totals
+    p_value = _surprise(chance[rare], is_matched, chance[shared], n_made, stack.n_real, power)
     return copies._replace(p_value=min(copies.p_value, p_value))
 
 
@@ -141,7 +142,12 @@ def _chances(
 
 
 def _surprise(
-    chance: np.ndarray, is_matched: np.ndarray, shared_chance: np.ndarray, n_made: int, n_real: int
+    chance: np.ndarray,
+    is_matched: np.ndarray,
+    shared_chance: np.ndarray,
+    n_made: int,
+    n_real: int,
+    power: int,
 ) -> float:
     """The smallest Poisson tail for the matches among the k least likely sequences, over all k."""
     from scipy.special import pdtrc
@@ -156,6 +162,8 @@ def _surprise(
     every = np.sort(np.append(chance, shared_chance))
     at = np.searchsorted(every, shared_chance * (1 + 1e-9), side="right") - 1
     is_surprise = np.cumsum(every)[at] * n_real / 2 < SURPRISE
-    least = np.minimum(shared_chance / ABOUT, shared_chance ** np.where(is_surprise, OVERSTATED, 1))
-    surprises = np.searchsorted(np.sort(least), chance[last], side="right")
+    least = np.minimum(shared_chance / ABOUT, shared_chance ** np.where(is_surprise, power, 1))
+    # If even that does not explain it, it is one record under two IDs, and says nothing of chance.
+    is_repeat = np.cumsum(every ** (1 / power))[at] * n_real / 2 < SURPRISE
+    surprises = np.searchsorted(np.sort(least[~is_repeat]), chance[last], side="right")
     return float(pdtrc(matched[last] - 1, expected + 2 * surprises * n_made / n_real).min())

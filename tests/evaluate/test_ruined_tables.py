@@ -290,6 +290,21 @@ def test_coarse_sequences_coincide_without_alarm():
     assert judged("B4d", source, other).verdict == "pass"
 
 
+@pytest.mark.parametrize(("dtype", "shared"), [(pl.Float64, 8), (pl.Date, 8), (pl.Date, 3)])
+def test_two_real_patients_with_one_record_do_not_excuse_a_copy(dtype, shared):
+    rng, visit = np.random.default_rng(0), np.tile(np.arange(8), 60)
+    jitter = 3 if dtype == pl.Date else 100
+    start = 18_000 + rng.integers(0, 400, (2, 60, 1))
+    real, made = start + 28 * np.arange(8) + rng.integers(-jitter, jitter + 1, (2, 60, 8))
+    real[1], made[10] = real[0], real[10]
+    source, table = (
+        pl.DataFrame({"ID": np.arange(60).repeat(8), "X": pl.Series(own.ravel()).cast(dtype)})
+        for own in (real, made)
+    )
+    source = source.filter((ID > 1) | pl.Series(visit < shared))
+    assert MEASURES["B4d"](TableCase(source, table, "ID", 0, None)).verdict == "FAIL"
+
+
 def exposures(seed):
     """Days and milligrams in two periods, and then the totals that follow from them."""
     rng, cells = np.random.default_rng(seed), []
