@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from synpmx_frames.generate.disclosure.extremes import drawn_in, plausible_range
+from synpmx_frames.generate.disclosure.extremes import drawn_in, evened, plausible_range
 from synpmx_frames.generate.disclosure.few import ENOUGH_PEOPLE, plotting_scores, rough
 from synpmx_frames.generate.precision import UNROUNDED, Precision, origin_of, stored
 from synpmx_frames.generate.ranges import Share
@@ -151,7 +151,7 @@ def fit_distribution(
         is_shared &= stands_out(levels, counts) & (people >= MIN_PEOPLE)
         is_other = ~is_shared[level]
         if not is_shared.any() or len(np.unique(who[is_other])) >= MIN_PEOPLE:
-            continuous = _fit_quantiles(values[is_other], who[is_other])
+            continuous = _fit_quantiles(*evened(values[is_other], who[is_other], floor))
             shares = stored(counts[is_shared] / len(values))
             return Distribution(tuple(levels[is_shared].tolist()), shares, *continuous)
     shared = levels[is_shared]

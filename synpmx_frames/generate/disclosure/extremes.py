@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from synpmx_frames.generate.sharing import MIN_PEOPLE
 from synpmx_frames.table import ragged
 
 
@@ -18,6 +19,19 @@ def drawn_in(values: np.ndarray, who: np.ndarray) -> np.ndarray:
     inner = min(3, len(highest) - 1)
     low, high = 2 * lowest[1] - lowest[inner], 2 * highest[1] - highest[inner]
     return values.clip(_keeping_sign(low, lowest[1]), high)
+
+
+def evened(values: np.ndarray, who: np.ndarray, floor: int) -> tuple[np.ndarray, np.ndarray]:
+    """Values and whose they are, with nobody's over twice as many as the third longest record's.
+
+    Otherwise one patient who is sampled 7.3 h after each of 60 doses would make 7.3 a quantile.
+    """
+    counts = np.bincount(who)
+    longest = np.sort(counts[counts > 0])[-max(floor, MIN_PEOPLE) :]
+    if not len(who) or longest[-1] <= (most := 2 * longest[0]):
+        return values, who
+    is_kept = ragged.nth_of_each(who) * most % counts[who] < most  # evenly through the record
+    return values[is_kept], who[is_kept]
 
 
 def plausible_range(values: np.ndarray, who: np.ndarray) -> tuple[float, float]:

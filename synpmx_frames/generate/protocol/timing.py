@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from synpmx_frames.generate.disclosure.extremes import evened
 from synpmx_frames.generate.distribution import (
     Distribution,
     constant,
@@ -131,6 +132,7 @@ def nearest_repeat(dose: np.ndarray, interval: np.ndarray, time: np.ndarray) -> 
 
 
 def fit_times(values: np.ndarray, who: np.ndarray, floor: int) -> Distribution:
+    values, who = evened(values, who, floor)
     ordered, edge = np.sort(values), len(values) // 20
     low, high = ordered[edge], ordered[-1 - edge]
     if ordered[edge : len(values) - edge].std() > WIDE * np.abs(values).mean():

@@ -109,3 +109,20 @@ def test_a_profile_within_an_addl_course_is_taken_on_one_day():
     samples = source.pmx.avatar(200, seed=1).filter(EVID=0)
     days = samples.group_by("ID").agg(span=pl.max("TIME") - pl.min("TIME"), day=pl.min("TIME") / 24)
     assert days["span"].is_between(5, 9).mean() > 0.98 and days["day"].std() > 5
+
+
+def test_the_times_of_one_long_record_do_not_come_out():
+    rng, rows = np.random.default_rng(0), []
+    for i in range(40):
+        time = 0.0
+        for _ in range(rng.integers(2, 9) if i else 60):
+            count = rng.choice(4, p=[0.5, 0.35, 0.11, 0.04])
+            offsets = rng.uniform(0.5, 3, count) if i else (5.17, 7.31, 8.93)
+            rows.append((i, round(time, 2), 1, 500.0, None))
+            rows += [(i, round(time + own, 2), 0, 0.0, rng.lognormal(2, 0.3)) for own in offsets]
+            time += rng.uniform(9, 26) if i else 13.37
+    made = table_of(rows).pmx.trial_summary().generate(200, seed=1)
+    gaps = made.filter(EVID=1).select(col("TIME").diff().over("ID"))["TIME"]
+    assert gaps.is_between(13.3, 13.45).mean() < 0.03
+    for own in (5.17, 7.31, 8.93):
+        assert after_dose(made)["TAD"].is_between(own - 0.05, own + 0.05).mean() < 0.02
