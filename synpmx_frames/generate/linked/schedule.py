@@ -157,10 +157,13 @@ def _draw_visits(
         ]
 
         # A rare set gives way to the rows that most have at this visit: in the subject's arm, if
-        # half of it are enough people. Often only some arms have all their tissues examined.
+        # enough people there have each. Often only some arms have all their tissues examined.
         which, arm = drawn.copy(), real.subjects.arm[subject[own]]
         for large in np.unique(made.arm[drawn == 1]):
-            if len(np.unique(subject[alike := own[arm == large]])) >= 2 * run.floor:
+            if len(np.unique(subject[alike := own[arm == large]])) < 2 * run.floor:
+                continue
+            alike = alike[holders(subject[alike], planned[alike]) >= run.floor]
+            if len(alike):
                 which[(drawn == 1) & (made.arm == large)] = len(sets)
                 sets.append(_usual_rows(planned[alike], block[alike]))
         sizes = np.array(list(map(len, sets)))

@@ -237,6 +237,17 @@ def test_an_arm_that_has_more_tissues_examined_keeps_them():
     assert dict(rows.rows()) == {"Placebo": 2, "Low": 2, "High": pytest.approx(28, abs=2)}
 
 
+def test_an_arm_does_not_get_the_tests_that_only_two_of_it_have():
+    dm, own = DOSED.head(45), [[0, 1, 2], [0, 1, 2, 3], [4], [5], [6], [7], [8], [9]]
+    high = dm.filter(ARM="High")["USUBJID"]
+    tests = dict.fromkeys(dm.filter(col("ARM") != "High")["USUBJID"], range(12))
+    tests |= dict(zip(high, own, strict=False))
+    rows = [(key, f"T{test}", 1, 5.0) for key in tests for test in tests[key]]
+    lb = pl.DataFrame(rows, ["USUBJID", "LBTESTCD", "VISITNUM", "LBSTRESN"], orient="row")
+    sets = generated("lb", lb, dm).group_by("USUBJID").agg(col("LBTESTCD").sort().str.join())
+    assert "T0T1T2" not in sets["LBTESTCD"]
+
+
 def test_an_end_on_the_day_of_the_start_comes_after_it():
     rng = np.random.default_rng(0)
     start = 19_000 + rng.integers(0, 99, 40) + rng.integers(420, 600, 40) / 1440
