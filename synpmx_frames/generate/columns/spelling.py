@@ -32,6 +32,8 @@ from synpmx_frames.table.cells import (
 DAY = 86_400  # seconds
 YEAR = 31_557_600  # of 365.25 days
 FIRST_YEAR, LAST_YEAR = 1900, 2100
+CODES = (99, 999, 9999)  # for a missing year, as are 0 and negative numbers
+MISTYPED = 0.1  # for each year, so many cells may hold another number, such as 201.937
 AMOUNT = re.compile("(?:A|ACT|EX|EC)?DOSE[AP]?|AMT")  # 2062.3 mg is no year
 ISO_START = "0000-01-01T00:00:00"  # completes a partial date, such as 2013-07
 ISO_LENGTHS = (4, 7, 10, 13, 16, 19)
@@ -94,7 +96,7 @@ class Spelling(Stored):
             return _within_range(finite_numbers(column))
         if self.decimals:
             years = finite_numbers(column)
-            return ((years.set(_is_code(years), None) - 1970) * YEAR / DAY).round()
+            return ((years.set(~_is_year(years), None) - 1970) * YEAR / DAY).round()
         if self.counts:
             return finite_numbers(column) * self.counts / DAY
         if not column.dtype.is_temporal():
@@ -204,18 +206,18 @@ def year_decimals(column: pl.Series) -> int | None:
     Hours in the 13th week of a study are as large, but are mostly whole, halves or quarters.
     """
     values = floats(column)
-    if not (is_year := (values > FIRST_YEAR) & (values < LAST_YEAR)).any():
+    if not (is_year := _is_year(values)).any():
         return None
-    if (~is_year & np.isfinite(values) & ~_is_code(values)).any():
+    is_mistyped = ~is_year & (values > 0) & ~np.isin(values, CODES)
+    if is_mistyped.sum() > MISTYPED * is_year.sum():
         return None
     if names.suggests(AMOUNT, column.name) or np.mean(values[is_year] % 0.25 > 0) < 0.5:
         return None
     return min(max(precision_of(values[is_year]).decimals, 1), 12)
 
 
-def _is_code(years: Any) -> Any:
-    """For a missing value."""
-    return (years <= 0) | (years == 9999)
+def _is_year(values: Any) -> Any:
+    return (values > FIRST_YEAR) & (values < LAST_YEAR)
 
 
 def _is_between(column: pl.Series, low: float, high: float) -> bool:

@@ -327,6 +327,13 @@ def test_decimal_years_are_moved_in_flat_and_linked_tables():
         assert syn["START"].is_between(2019.2, 2020).all()
 
 
+@pytest.mark.parametrize(("odd", "people"), [(201.937, 1), (999, 6)])
+def test_a_slip_or_a_code_among_decimal_years_does_not_release_them(odd, people):
+    start = pl.when(people < ID).then((2019.37 + ID % 3 * 0.21).round(2)).otherwise(odd)
+    dm = visits(24).filter(EVID=1).select("WT", START=start)
+    assert not set(spx.synthesize_table(dm, seed=1)["START"]) & set(dm["START"])
+
+
 def test_hours_in_the_thirteenth_week_are_no_years():
     assert year_decimals(pl.Series([2016.0, 2016.25, 2016.5, 2017.1, 2040])) is None
     assert year_decimals(pl.Series([2016.0, 2016.21, 2016.53, 2017.1, None])) == 2
