@@ -23,6 +23,7 @@ from synpmx_frames.generate.columns.least_squares import (
     without_slips,
 )
 from synpmx_frames.generate.columns.lookups import cells, thinned
+from synpmx_frames.generate.columns.rescaled import Line, moved_ends
 from synpmx_frames.generate.columns.rules import MAX_EXPRESSION, ColumnRule, Copy, Formula
 from synpmx_frames.generate.columns.sheet import Column, needed, surprise
 from synpmx_frames.generate.precision import Precision
@@ -45,6 +46,11 @@ UNITS = np.array([1, 7, 10, 12, 21, 24, 28, 30.4375, 60, 168, 365.25, 365, 504, 
 class Match(NamedTuple):
     rule: ColumnRule
     is_loose: bool = False  # it holds only if its inputs were rounded after it was worked out
+
+
+class Candidate(NamedTuple):
+    rule: Formula  # as the source has it
+    released: Formula | None = None  # in its place, if its constants are one person's values
 
 
 @dataclass(frozen=True)
@@ -100,9 +106,11 @@ def find_formula(y: Column, inputs: Sequence[Column], rows: np.ndarray) -> Match
     whole = _whole_units(y, numbers, some) if y.is_whole else ()
     loose, slack = None, _slack(y, some)
     fitted = (_fitted(y, terms, some, slack, scales) for scales, terms in searches)
-    for rule in chain(*fitted, whole):
+    for rule, released in chain(*fitted, map(Candidate, whole)):
         n = len(rule.inputs)
         match = judged(y, rule, rows, n + 1, len(inputs) ** n)
+        if match and released:
+            match = match._replace(rule=released)
         if match and not match.is_loose:
             return match
         loose = loose or match
@@ -233,7 +241,7 @@ def number(value: float) -> str:
 
 def _fitted(
     y: Column, terms: Sequence[Operand], rows: np.ndarray, slack: np.ndarray, scales: Scales
-) -> Iterator[Formula]:
+) -> Iterator[Candidate]:
     """Formulas that come close, simplest first."""
     if not terms:
         return
@@ -273,7 +281,7 @@ def _fitted(
 
 def _formula(
     y: Column, used: list[Operand], weights: np.ndarray, scales: Scales, rows: np.ndarray
-) -> Iterator[Formula]:
+) -> Iterator[Candidate]:
     pairs = [(term, w) for term, w in zip(used, weights[:-1], strict=True) if w]
     # A lone date would put a real day of the calendar into the formula.
     if not pairs or abs(sum(w for term, w in pairs if term.of.is_date)) > 1e-9:
@@ -281,8 +289,18 @@ def _formula(
     signs = [np.sign(t.values) ** round(w) for t, w in pairs if not t.is_factor and w > 0]
     sign = np.sign(np.sum(np.prod([np.sign(y.x[rows] + scales.shift), *signs], axis=0)))
     sql = _sql(pairs, weights[-1], scales, sign or 1)
-    if len(sql) <= MAX_EXPRESSION:
-        yield Formula(sql=sql, precision=y.precision.finest())
+    if len(sql) > MAX_EXPRESSION:
+        return
+    rule, (term, slope) = Formula(sql=sql, precision=y.precision.finest()), pairs[0]
+    line = Line(slope, weights[-1], scales.log_y, scales.shift)
+    if len(pairs) > 1 or line.is_round(UNITS):
+        yield Candidate(rule)
+    elif ends := moved_ends(y):
+        line = line.ending_at(ends, UNITS, y.precision.finest().step)
+        sql = _sql([(term, line.slope)], line.constant, scales, sign or 1)
+        yield Candidate(rule, rule.model_copy(update={"sql": sql}))
+    elif not moved_ends(term.of):  # otherwise the input is the one to be made from this column
+        yield Candidate(rule)
 
 
 def _sql(pairs: list[tuple[Operand, float]], constant: float, scales: Scales, sign: float) -> str:

@@ -311,3 +311,33 @@ def test_a_log_that_was_taken_before_rounding_follows_the_rounded_value(shorten)
     source = table.with_columns(pl.DataFrame(columns, nan_to_null=True))
     syn = source.pmx.avatar(seed=1).filter(~IS_DOSE)
     assert syn["A"].to_list() == syn["DV"].log().round(4).to_list()
+
+
+RESCALED = {
+    "over the highest": WT / WT.max(),
+    "percent": 100 * WT / WT.max(),
+    "from 0 to 1": (WT - WT.min()) / (WT.max() - WT.min()),
+    "below the highest": WT.max() - WT,
+    "log": (WT / WT.max()).log(),
+    "power": (WT / WT.max()) ** 0.75,
+}
+
+
+@pytest.mark.parametrize("name", ["WT", "SIZE"])
+@pytest.mark.parametrize("how", RESCALED)
+def test_a_rescaled_column_does_not_state_the_heaviest_patient(how, name):
+    def scaled_at_80(heaviest):
+        source = visits().filter(IS_DOSE).select(WT=pl.when(ID > 1).then(WT).otherwise(heaviest))
+        source = source.select(RESCALED[how].round(5).alias("X"), WT.alias(name))
+        made = spx.synthesize_table(source, 200, seed=1).sort(name)
+        assert abs(made.select(pl.corr("X", name, method="spearman")).item()) > 0.999
+        return np.interp(80, made[name], made["X"])
+
+    assert scaled_at_80(187.3) == pytest.approx(scaled_at_80(143.9), rel=0.01)
+
+
+def test_a_conversion_stays_exact_where_one_patient_is_at_0_or_100():
+    weight = pl.when(ID == 1).then(0).when(ID == 2).then(100).otherwise(WT.clip(None, 95))
+    source = visits().filter(IS_DOSE).select(WT=weight, X=(weight / 88.4).round(4))
+    made = spx.synthesize_table(source, seed=1)
+    assert made["X"].to_list() == pytest.approx((made["WT"] / 88.4).to_list(), abs=2e-4)
