@@ -155,7 +155,7 @@ def forward_selection(
     most = most if rows is None else min(most, (rows - 1) // 3 + 1)
     column = 0
     for _ in range(3 * most):
-        _sweep(swept, column, is_in[column])
+        _sweep(swept, column, bool(is_in[column]))
         is_in[column] ^= True
         pivots, left = np.abs(np.diag(swept)[:-1]), max(swept[-1, -1], 1e-9 * gram[-1, -1], 1e-300)
         gain = np.where(

@@ -111,5 +111,5 @@ def rough_range(values: np.ndarray) -> tuple[float, float]:
     step = 2 ** np.floor(np.log2(highest - lowest) - 1)
     low, high = (np.floor(lowest / step) - 1) * step, (np.ceil(highest / step) + 1) * step
     if lowest >= 0 >= low:
-        low = 2 ** np.floor(np.log2(lowest)) if lowest else 0.0
+        low = 2 ** np.floor(np.log2(lowest)) if lowest else np.float64(0)
     return float(low), float(min(high, 0.0 if highest <= 0 else cap_of(lowest, highest)))

@@ -374,13 +374,13 @@ def _dose_rules(study: Study, layout: FoundProtocol, floor: int) -> dict[str, li
             infusions[code] = timing.fit_infusion(
                 duration[infused], rate, to_next_row[infused], records.who[infused], floor
             )
-        if repeats[own].any() and len(own := own[interval[own] > 0]):
+        if repeats[own].any() and len(spaced := own[interval[own] > 0]):
             to_next, to_last = (
-                timing.repeats_within(span[own], interval[own])
+                timing.repeats_within(span[spaced], interval[spaced])
                 for span in (to_next_dose, to_last_row)
             )
             courses[code] = timing.fit_course(
-                repeats[own], to_next, to_last, records.who[own], floor
+                repeats[spaced], to_next, to_last, records.who[spaced], floor
             )
     return {"infusion": infusions, "course": courses}
 

@@ -65,11 +65,9 @@ def _with_repeats(
         bool,
     )[planned]
     addl, ii = (table[name].to_numpy() for name in (roles.addl, roles.ii))
-    is_single = (
-        (has_course | (addl > 0))
-        & (repeats == 0)
-        & ~(table[roles.ss].to_numpy() > 0 if roles.ss else False)
-    )
+    is_single = (has_course | (addl > 0)) & (repeats == 0)
+    if roles.ss:
+        is_single &= ~(table[roles.ss].to_numpy() > 0)
     return table.with_columns(
         as_columns(
             {

@@ -66,7 +66,7 @@ def one_dose(structure, parameters, route, duration, elapsed):
         held = (np.exp(rates * t) - np.exp(rates * (t - duration).clip(0))) / (rates * duration)
     else:
         held = np.exp(rates * t) * (t > 0)
-    return (held @ weights).sum() / p["v"]
+    return (held @ weights).sum().real / p["v"]
 
 
 @pytest.mark.parametrize("structure", STRUCTURES, ids=lambda s: s.label)
