@@ -1,12 +1,10 @@
 """The `synpmx` command, for those who work in R or NONMEM."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import polars as pl
 import typer
@@ -19,11 +17,12 @@ from synpmx_frames.schema import checks
 from synpmx_frames.schema.findings import described
 from synpmx_frames.table.study import roles_of
 from synpmx_frames.wrangle.overview import summary
-
-# Each command imports its own part, so that `check` and `--help` do not wait for the generators.
-if TYPE_CHECKING:
-    from synpmx_frames.report.report import Report
-    from synpmx_frames.report.study import StudyReport
+lazy from synpmx_frames.generate.linked.cdisc import TRIAL_DESIGN_TABLES
+lazy from synpmx_frames.io.folders import SourceFolder
+lazy from synpmx_frames.io.source_file import SourceFile
+lazy from synpmx_frames.report.files import report_on_files, saved_for
+lazy from synpmx_frames.report.report import Report
+lazy from synpmx_frames.report.study import StudyReport, report_on_study
 
 FAILED_CHECK, BAD_INPUT = 1, 3  # Typer exits with 2 on a wrong command line
 DEMO_ROWS = 10  # from the first dose to past the peak
@@ -145,9 +144,6 @@ def generate(
         return
     with _plain_messages():
         with working("synpmx generate"):
-            from synpmx_frames.io.source_file import SourceFile
-            from synpmx_frames.report.files import saved_for
-
             file = SourceFile.open(
                 source,
                 output,
@@ -181,10 +177,6 @@ def _generate_study(
     names = ("keep", "hide", "derived")
     columns = {name: value for name in names if (value := settings.pop(name, None))}
     with working("synpmx generate"):
-        from synpmx_frames.generate.linked.cdisc import TRIAL_DESIGN_TABLES
-        from synpmx_frames.io.folders import SourceFolder
-        from synpmx_frames.report.study import report_on_study
-
         folder = SourceFolder.open(
             source,
             output,
@@ -217,8 +209,6 @@ def judge(
     """Judge a synthetic file against its source, and write a report that can be signed."""
     with _plain_messages():
         with working("synpmx report"):
-            from synpmx_frames.report.files import report_on_files
-
             scored = report_on_files(source, synthetic, page, **_options(settings))
         typer.echo(f"{scored}\n")
         _conclude(scored, page)

@@ -1,12 +1,10 @@
 """The `.pmx` accessor. Each method is a plain function that both frame libraries share."""
 
-from __future__ import annotations
-
 from typing import Any, overload
 
 import polars as pl
 
-from synpmx_frames.binding import Bound, FrameT, frame_method, method
+from synpmx_frames.binding import Bound, frame_method, method
 from synpmx_frames.evaluate import calibration, subject_metrics
 from synpmx_frames.evaluate.audit import audit
 from synpmx_frames.evaluate.distributions import distributions
@@ -38,7 +36,7 @@ from synpmx_frames.table.roles import Roles
 from synpmx_frames.wrangle import overview, repeats, rows
 
 
-class Accessor(Bound[FrameT]):
+class Accessor[FrameT](Bound[FrameT]):
     """Validate, wrangle, synthesise and audit a pharmacometric event table."""
 
     @property
@@ -146,7 +144,7 @@ class Accessor(Bound[FrameT]):
 @overload
 def pmx(frame: pl.LazyFrame) -> Accessor[pl.DataFrame]: ...
 @overload
-def pmx(frame: FrameT) -> Accessor[FrameT]: ...
+def pmx[FrameT](frame: FrameT) -> Accessor[FrameT]: ...
 def pmx(frame: Any) -> Accessor[Any]:
     """`frame.pmx`, in a form that type checkers understand.
 

@@ -1,21 +1,15 @@
 """Turn a plain function whose first argument is a frame into a method of the accessor."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from synpmx_frames.errors import OptionError, suggestion
 from synpmx_frames.progress import working
 
-FrameT = TypeVar("FrameT")
-Options = ParamSpec("Options")
-Returned = TypeVar("Returned")
 
-
-class Bound(Generic[FrameT]):
+class Bound[FrameT]:
     def __init__(self, frame: FrameT) -> None:
         self._frame = frame
 
@@ -26,7 +20,7 @@ class Bound(Generic[FrameT]):
                 member.__name__ = name
 
 
-def method(
+def method[**Options, Returned](
     function: Callable[Concatenate[Any, Options], Returned],
 ) -> Callable[Concatenate[Bound[Any], Options], Returned]:
     """The method has the function's signature and docstring, and explains a mistyped option."""
@@ -40,7 +34,7 @@ def method(
     return call
 
 
-def frame_method(
+def frame_method[FrameT, **Options](
     function: Callable[Concatenate[Any, Options], Any],
 ) -> Callable[Concatenate[Bound[FrameT], Options], FrameT]:
     """The same, typed as returning a frame of the caller's library."""

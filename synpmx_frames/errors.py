@@ -1,7 +1,5 @@
 """The library's errors and its warning, with helpers that word them alike."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import functools

@@ -1,7 +1,5 @@
 """The theme and layout of every figure. It loads matplotlib, so import it on use."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """Small numerical routines that several packages use."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

@@ -1,7 +1,5 @@
 """Checks on the arguments that callers give."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any

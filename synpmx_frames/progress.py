@@ -3,8 +3,6 @@
 A timer draws the line, so it also shows while a library is imported or a picture is drawn.
 """
 
-from __future__ import annotations
-
 import functools
 import sys
 import threading
@@ -12,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from operator import length_hint
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
-Options = ParamSpec("Options")
+lazy from tqdm import tqdm
+
 QUIET_SECONDS = 0.8  # so that a call either returns within a second or shows that it is running
 REFRESH_SECONDS = 0.2
 UNCOUNTED, COUNTED = "{desc} [{elapsed}]", "{l_bar}{bar:20}| {n_fmt}/{total_fmt} [{elapsed}]"
@@ -56,7 +54,7 @@ def working(name: str) -> Iterator[None]:
         yield
 
 
-def shows_progress(function: Callable[Options, Item]) -> Callable[Options, Item]:
+def shows_progress[**Options, Item](function: Callable[Options, Item]) -> Callable[Options, Item]:
     """The same for a public call. The accessor's methods need no such mark."""
 
     @functools.wraps(function)
@@ -67,7 +65,7 @@ def shows_progress(function: Callable[Options, Item]) -> Callable[Options, Item]
     return call
 
 
-def progress(items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
+def progress[Item](items: Iterable[Item], label: str, total: int | None = None) -> Iterator[Item]:
     """Yield `items`, and count them on the line."""
     loop, loops = _Loop(label, total or length_hint(items)), _line.loops
     loops.append(loop)
@@ -92,8 +90,6 @@ def _is_watched() -> bool:
 def _keep_drawing(name: str, is_over: threading.Event) -> None:
     if is_over.wait(QUIET_SECONDS):
         return
-    from tqdm import tqdm
-
     with tqdm(desc=name, leave=False, bar_format=UNCOUNTED) as bar:
         _line.bar = bar
         while not is_over.wait(REFRESH_SECONDS):

@@ -1,7 +1,5 @@
 """Cutting short, dropping and replacing the subjects that the screen flags."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

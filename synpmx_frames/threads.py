@@ -1,23 +1,20 @@
 """Several threads for blocks of rows, and one for linear algebra on small matrices."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
+lazy from threadpoolctl import ThreadpoolController
 
-Item = TypeVar("Item")
-Done = TypeVar("Done")
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
 
 
-def in_parallel(work: Callable[[Item], Done], items: Sequence[Item]) -> Iterator[Done]:
+def in_parallel[Item, Done](work: Callable[[Item], Done], items: Sequence[Item]) -> Iterator[Done]:
     """`map` on as many threads as Polars uses, for work that stays inside NumPy."""
     if len(items) < 2:
         yield from map(work, items)
@@ -50,6 +47,4 @@ def single_threaded() -> Iterator[None]:
 @lru_cache(maxsize=1)
 def _controller(n_modules: int) -> Any:
     """Finding the BLAS libraries takes milliseconds, and only an import can add one."""
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController()

@@ -59,7 +59,7 @@ def omissions(name, call):
     heads = re.findall(r"^(\S.*?)(?: :.*)?$", section(text, "Parameters"), re.M)
     named = {"self", *re.findall(r"\w+", " ".join(heads))}
     missing = [each for each in parameters if each not in named and not each.startswith("_")]
-    has_result = not inspect.isclass(call) and signature.return_annotation != "None"
+    has_result = not inspect.isclass(call) and signature.return_annotation is not None
     missing += ["Returns"] * (has_result and not section(text, "Returns"))
     return missing + ["Examples"] * (">>>" not in section(text, "Examples"))
 

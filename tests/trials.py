@@ -71,7 +71,8 @@ def visits(n=200, seed=0, n_visits=8):
         "ID": subject + 1,
         "TIME": day,
         "DV": (rng.normal(50, 8, n)[subject] - visit + rng.normal(0, 2, len(day))).round(1),
-        "VDATE": np.datetime64("2021-01-04") + rng.integers(0, 700, n)[subject] + day,
+        "VDATE": np.datetime64("2021-01-04")
+        + (rng.integers(0, 700, n)[subject] + day).astype("m8[D]"),
         "GRADE": rng.integers(0, 4, len(day)),
     }
     return pl.DataFrame(columns)

@@ -1,15 +1,14 @@
 """Find the `closeness` at which a generator's output scores a chosen value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from matplotlib.figure import Figure
 
 from synpmx_frames.errors import GenerationError, OptionError, PrivacyError, warn
 from synpmx_frames.evaluate import metrics
@@ -26,11 +25,9 @@ from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived, reads_real_data
 from synpmx_frames.table.results import Result
 from synpmx_frames.table.study import open_study
+lazy from synpmx_frames import figures
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Measure: TypeAlias = Callable[..., float | metrics.Metric]
+type Measure = Callable[..., float | metrics.Metric]
 METRICS: dict[str, Measure] = {
     "auc": metrics.discriminator_auc,
     "dcr": metrics.dcr_ratio,
@@ -77,8 +74,6 @@ class Calibration(Result):
 
     def plot(self) -> Figure:
         """The score against closeness, with the target and the chosen point."""
-        from synpmx_frames import figures
-
         path = frames.to_polars(self.path).sort("closeness")
         with figures.theme():
             figure, [[axes]] = figures.panels(1, 1, 6, 3.4)

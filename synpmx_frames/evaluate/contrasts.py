@@ -5,12 +5,11 @@ two tables' means. The standard error is that of dealing the same people into tw
 random, so it allows for rows that belong together and needs no resampling.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import gammaln, ndtr
 
 from synpmx_frames.evaluate.stack import Stack
 from synpmx_frames.table import ragged
@@ -47,8 +46,6 @@ def compare(
 
     A cell with too few people on either side is left out, so the result may be empty.
     """
-    from scipy.special import ndtr
-
     aspects = [aspects] if isinstance(aspects, str) else aspects
     if not len(values):
         return []
@@ -81,7 +78,6 @@ def clear_differences(
 
 def excess_p_value(count: int, total: int, real_count: int, real_total: int) -> float:
     """Fisher's one-sided test that `count` of `total` is a larger share than the source's."""
-    from scipy.special import gammaln
 
     def log_ways(n: int, k: np.ndarray | int) -> np.ndarray:
         return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)

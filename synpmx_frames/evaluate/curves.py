@@ -4,12 +4,11 @@ Values are ranked over both tables, so units and outliers do not matter. The typ
 mean rank in each dose group and bin of time, and a residual is a value's distance from its like.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+lazy from scipy.ndimage import median_filter
 
 from synpmx_frames.evaluate.contrasts import (
     Test,
@@ -55,8 +54,6 @@ class StackedEndpoint:
     @cached_property
     def residual(self) -> np.ndarray:
         """The score less the running median of its dose group, and less any swing between doses."""
-        from scipy.ndimage import median_filter
-
         # Ties in time are mixed, or a value's neighbours would all be from its own table.
         lots = np.random.default_rng(0).random(len(self.score))
         order = np.lexsort((lots, self.clocks["time"], self.group))

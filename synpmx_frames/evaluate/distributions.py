@@ -1,7 +1,5 @@
 """The values of each endpoint and covariate, their summaries, and whether their spread survived."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

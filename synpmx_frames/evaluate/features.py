@@ -1,7 +1,5 @@
 """An event table as one row per subject, which is the form that the metrics compare."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

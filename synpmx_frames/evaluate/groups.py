@@ -1,7 +1,5 @@
 """Dose groups: the subjects whose curves should be alike."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

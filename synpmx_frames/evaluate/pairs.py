@@ -3,8 +3,6 @@
 Each variable is tested with its closest partners only, so the work grows in step with the columns.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Levels, and combinations of levels, that few patients hold, and whether the output has them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -166,7 +164,7 @@ def _binned(column: pl.Series, edges: np.ndarray | None) -> pl.Series:
     if edges is None:
         return column
     bounds = [f"{edge:.10g}" for edge in (-np.inf, *edges, np.inf)]
-    names = pl.Series(column.name, map("({}, {}]".format, bounds, bounds[1:]))
+    names = pl.Series(column.name, map("({}, {}]".format, bounds, bounds[1:], strict=False))
     position = pl.Series(np.searchsorted(edges, numbers(column).to_numpy()))
     return names.gather(position.set(numbers(column).is_null(), None))
 

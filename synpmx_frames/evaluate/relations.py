@@ -1,7 +1,5 @@
 """Relations that the source keeps, between columns and between rows, and who breaks each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The scorecard: the same questions of any synthetic table. The ids follow R synpmx's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple

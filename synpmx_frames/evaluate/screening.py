@@ -1,7 +1,5 @@
 """Subjects who stand far enough apart from their stratum to be recognised."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

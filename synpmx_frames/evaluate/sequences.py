@@ -9,12 +9,11 @@ weighed in two ways, and either can show copying:
   of a coarse one.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+lazy from scipy.special import bdtrc, pdtrc
 
 from synpmx_frames.evaluate.skeletons import vector_keys
 from synpmx_frames.evaluate.stack import DATE, LABEL, NUMBER, Stack
@@ -70,8 +69,6 @@ def _matches(
     stack: Stack, keys: np.ndarray, floor: int
 ) -> tuple[Copies, np.ndarray, np.ndarray, np.ndarray]:
     """Also a real subject for each rare key, whether it is matched, and one for each shared key."""
-    from scipy.special import bdtrc
-
     real, made = np.split(keys, [stack.n_real])
     held = holders(stack.people[: stack.n_real], real)
     examples = ragged.first_of_each(real)
@@ -150,8 +147,6 @@ def _surprise(
     power: int,
 ) -> float:
     """The smallest Poisson tail for the matches among the k least likely sequences, over all k."""
-    from scipy.special import pdtrc
-
     order = np.argsort(chance)
     chance, matched = chance[order], np.cumsum(is_matched[order])
     last = np.searchsorted(chance, chance[is_matched[order]] * (1 + 1e-9), side="right") - 1

@@ -1,7 +1,5 @@
 """Opening a source together with the synthetic table that is compared with it."""
 
-from __future__ import annotations
-
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.study import Study, open_study
 

@@ -1,9 +1,8 @@
 """How many subjects share each subject's schedule of samples and doses."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
+lazy from scipy.sparse import csr_array
 
 from synpmx_frames.evaluate.rare_levels import DEFAULT_FLOOR
 from synpmx_frames.evaluate.strata import stratum_of
@@ -158,8 +157,6 @@ def _endpoint_table(study: Study, time: np.ndarray) -> pl.DataFrame:
 
 def _nearest_difference(subject: np.ndarray, slot: np.ndarray, n: int) -> np.ndarray:
     """Per subject, the smallest symmetric difference from another subject's set of slots."""
-    from scipy.sparse import csr_array
-
     if n < 2:
         return np.full(n, np.nan)
     keys, size = vector_keys(subject, n, slot), np.bincount(subject, minlength=n)

@@ -1,7 +1,5 @@
 """Withholding subjects before generation, so that a leak can be told from a good fit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

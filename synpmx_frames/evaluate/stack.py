@@ -4,8 +4,6 @@ Ranks, bins and typical values worked out on the stack favour neither table, so 
 be compared as two samples of people.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple

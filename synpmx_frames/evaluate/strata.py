@@ -1,7 +1,5 @@
 """Whether each stratum kept its size and its endpoints."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import polars as pl

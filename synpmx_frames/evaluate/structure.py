@@ -1,7 +1,5 @@
 """The shape of two tables side by side: counts, dtypes, broken rules and endpoint types."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import polars as pl

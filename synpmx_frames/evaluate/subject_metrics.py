@@ -1,7 +1,5 @@
 """The flat-table metrics on event tables, where the unit is the subject."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -14,7 +12,6 @@ import polars as pl
 from synpmx_frames.errors import OptionError
 from synpmx_frames.evaluate import metrics
 from synpmx_frames.evaluate.features import BLOCKS, subject_tables
-from synpmx_frames.evaluate.metrics.inputs import MetricT
 from synpmx_frames.evaluate.metrics.marginals import MIN_PAIRS, Marginal
 from synpmx_frames.evaluate.metrics.proximity import LocalCloaking
 from synpmx_frames.evaluate.timeline import observed_endpoints, observed_rows
@@ -36,7 +33,7 @@ blocks : str or list of str, optional
     The blocks of those features to compare."""
 
 
-def on_subjects(
+def on_subjects[MetricT: metrics.Metric](
     metric: Callable[..., MetricT], default: Sequence[str] = BLOCKS, *, balanced: bool = False
 ) -> Callable[..., MetricT]:
     """`metric` for event tables or opened studies. If `balanced`, the blocks weigh equally."""

@@ -1,7 +1,5 @@
 """Endpoints that record events, and their Kaplan-Meier curves."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

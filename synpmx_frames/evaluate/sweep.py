@@ -1,13 +1,13 @@
 """Fidelity and disclosure by generator, training size and output size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from joblib import Parallel, delayed
+lazy from matplotlib.figure import Figure
 
 from synpmx_frames.errors import LimitError, OptionError, warn
 from synpmx_frames.evaluate.metrics.base import generator as random_generator
@@ -27,9 +27,7 @@ from synpmx_frames.table import frames
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived, reads_real_data
 from synpmx_frames.table.results import Result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from synpmx_frames.evaluate.sweep_plot import draw
 
 MAX_OUTPUT_SIZE = 1_000_000
 TRAIN_SHARES = (0.25, 0.5, 0.75, 1)
@@ -110,8 +108,6 @@ class Sweep(Result):
     def plot(self, metrics: Names | None = None) -> Figure:
         """Each metric against output size: a column for each generator, a line for each training
         size."""
-        from synpmx_frames.evaluate.sweep_plot import draw
-
         means = self._means()
         known = means["metric"].unique(maintain_order=True).to_list()
         chosen = known_names("metrics", metrics, known) or [m for m in PLOTTED if m in known]
@@ -189,8 +185,6 @@ def sweep(
     >>> sorted(set(result.table["n_synthetic"]))
     [10, 40]
     """
-    from joblib import Parallel, delayed
-
     require_whole("repeats", repeats)
     require_whole("k", k)
     real = without_identifiers(frames.collected(data), "spx.sweep(df.pmx.features())")

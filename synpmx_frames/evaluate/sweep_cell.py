@@ -1,7 +1,5 @@
 """One cell of a sweep: fit a generator, draw once, and score the first rows at each size."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import time

@@ -1,7 +1,5 @@
 """The figure of a sweep."""
 
-from __future__ import annotations
-
 import polars as pl
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize

@@ -1,7 +1,5 @@
 """One time axis on which a source and the tables compared with it line up."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from synpmx_frames.table import ragged

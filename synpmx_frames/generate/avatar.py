@@ -1,7 +1,5 @@
 """AVATAR: the study's model, with each subject's random effects partly blended from donors'."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,10 +1,9 @@
 """AVATAR's blend (Guillaudeux et al., 2023): new scores that are partly a mix of near subjects'."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.spatial import cKDTree
 
 from synpmx_frames.numeric import square_root
 from synpmx_frames.table import ragged
@@ -23,8 +22,6 @@ class Donors(ragged.Aligned):
 
 def nearest_donors(space: np.ndarray, route: np.ndarray, person: np.ndarray, k: int) -> Donors:
     """Each subject's k nearest other people on the same route."""
-    from scipy.spatial import cKDTree
-
     if space.shape[1] > MAX_AXES and space.std(axis=0).any():
         axes, variances, _ = np.linalg.svd(np.cov(space.T), hermitian=True)
         needed = np.searchsorted(np.cumsum(variances), EXPLAINED * variances.sum()) + 1

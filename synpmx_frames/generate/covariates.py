@@ -6,13 +6,12 @@ its own distribution. A number that others largely settle, as age does a child's
 regressed on their values instead. Terms may bend, and the spread may change.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+lazy from scipy.special import ndtr, ndtri, xlogy
 
 from synpmx_frames.generate.disclosure.extremes import drawn_in
 from synpmx_frames.generate.distribution import (
@@ -235,8 +234,6 @@ def fit_covariates(
 
 def innovations(model: Covariates, traits: Traits) -> np.ndarray:
     """The standard normal scores from which `draw_covariates` would make these subjects."""
-    from scipy.special import ndtri
-
     n, columns = len(traits.codes[ARM]), []
     for category in model.categories:
         shares, codes = _shares_given(category, traits, n), traits.codes[category.name]
@@ -261,8 +258,6 @@ def draw_covariates(
     given: Traits | None = None,
 ) -> tuple[dict[str, pl.Series], Traits]:
     """`scores` has a standard normal column for each of the model's. `blur` is 1 - closeness."""
-    from scipy.special import ndtr
-
     n, traits, drawn, own = len(arm), Traits(arm) if given is None else given, {}, iter(scores.T)
     for category in model.categories:
         shares = _shares_given(category, traits, n)
@@ -354,8 +349,6 @@ def _counts(
 
 def _dependence(codes: np.ndarray, coarse: np.ndarray, fine: np.ndarray) -> float:
     """The deviance that the finer cells explain, less the shares that they add (AIC and a half)."""
-    from scipy.special import xlogy
-
     tables = [_counts(cell, codes, codes.max() + 1) for cell in (coarse, fine)]
     before, after = (2 * xlogy(t, t / t.sum(axis=1, keepdims=True)).sum() for t in tables)
     # A share of zero costs nothing, so that a label which another determines always follows it.

@@ -1,11 +1,10 @@
 """The distribution of one quantity, in a few numbers that each rest on several people."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+lazy from scipy.special import ndtr, ndtri
 
 from synpmx_frames.generate.disclosure.extremes import drawn_in, evened, plausible_range
 from synpmx_frames.generate.disclosure.few import ENOUGH_PEOPLE, plotting_scores, rough
@@ -60,8 +59,6 @@ class Distribution:
 
     def at(self, scores: np.ndarray, precision: Precision | None = None) -> np.ndarray:
         """The value at each standard normal score."""
-        from scipy.special import ndtr, ndtri
-
         if self.is_constant:
             return np.full(len(scores), self.levels[0])
         if not self.levels:
@@ -168,8 +165,6 @@ def fit_shape(residuals: np.ndarray, who: np.ndarray) -> Distribution:
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
     """By rank, so that how extreme a value is plays no part. Ties get their mean score."""
-    from scipy.special import ndtri
-
     _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
     density = np.exp(-0.5 * ndtri(np.append(0, np.cumsum(counts)) / max(len(values), 1)) ** 2)
     return (-np.diff(density) * len(values) / counts / np.sqrt(2 * np.pi))[level]

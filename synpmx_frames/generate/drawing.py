@@ -6,8 +6,6 @@ neither changes. Since a decision reads only what came before it, that gives wha
 in time would, in far fewer passes. Leaving and events then cut each record short.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

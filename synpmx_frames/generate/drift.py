@@ -1,7 +1,5 @@
 """Covariates that change now and then, such as weight between visits or a co-medication."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

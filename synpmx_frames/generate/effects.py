@@ -6,13 +6,12 @@ A subject's estimated effects are shrunk toward 0, the more so the fewer samples
 shrinkage is undone before effects are related to covariates and to each other.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+lazy from scipy.linalg import block_diag
 
 from synpmx_frames.generate.covariates import MIN_TO_BEND, Traits
 from synpmx_frames.generate.disclosure.extremes import drawn_in
@@ -179,8 +178,6 @@ def _joined(
     blocks: Sequence[np.ndarray], residuals: Sequence[np.ndarray], gains: Sequence[np.ndarray]
 ) -> np.ndarray:
     """The covariance of all effects. Endpoints are linked by their clear canonical correlations."""
-    from scipy.linalg import block_diag
-
     edges = np.cumsum([0, *map(len, blocks)])
     roots = [square_root(block) for block in blocks]
     known = np.column_stack([~np.isnan(own[:, 0]) for own in residuals]).astype(float)

@@ -1,7 +1,5 @@
 """Write drawn doses and values into cells as the source writes them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

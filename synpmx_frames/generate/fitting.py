@@ -1,7 +1,5 @@
 """Fit the model of a study. Nothing here is random: the same table gives the same model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

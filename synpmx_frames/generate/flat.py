@@ -1,7 +1,5 @@
 """Synthetic tables with one row per subject, made as the event generator makes its covariates."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

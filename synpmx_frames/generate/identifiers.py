@@ -1,7 +1,5 @@
 """Fresh subject IDs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import polars as pl

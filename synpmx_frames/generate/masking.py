@@ -1,7 +1,5 @@
 """The record of what a run left out, fitted and masked, and its report."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

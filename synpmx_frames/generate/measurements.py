@@ -1,7 +1,5 @@
 """Which of a study's endpoints and columns are measured over time, and the fit of each in turn."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -8,8 +8,6 @@ It holds no row of any patient. `fitting.py` makes one, `drawing.py` draws from 
 stores it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The precision at which a column was recorded."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

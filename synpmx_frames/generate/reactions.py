@@ -5,13 +5,13 @@ Each is a small table of rules, such as "if the latest count is under 1, cut the
 evidence. Without any, one rule gives everyone the same rates.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import xlogy
+lazy from sklearn.tree import DecisionTreeClassifier
 
 from synpmx_frames.generate.precision import stored
 from synpmx_frames.generate.ranges import Count, Share
@@ -116,9 +116,6 @@ def find_rules(
 def _tree(
     outcome: np.ndarray, who: np.ndarray, variables: Variables, names: Sequence[str]
 ) -> tuple[float, list[tuple[tuple[Threshold, ...], np.ndarray]]]:
-    from scipy.special import xlogy
-    from sklearn.tree import DecisionTreeClassifier
-
     table = np.column_stack([variables[name] for name in names]).clip(UNMEASURED, -UNMEASURED)
     step = len(outcome) // MAX_DECISIONS + 1
     grower = DecisionTreeClassifier(

@@ -5,8 +5,6 @@ ramp is 0 up to `low` and 1 from `high` on, so that a coefficient is the whole e
 range and nothing is extrapolated. On a yes-or-no variable, the ramp from 0 to 1 is its indicator.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -87,7 +85,7 @@ def terms_of(
     products: Sequence[Product], coefficients: np.ndarray, errors: np.ndarray | None = None
 ) -> tuple[Term, ...]:
     errors = np.zeros(len(products)) if errors is None else errors
-    return tuple(map(Term, products, stored(coefficients), stored(errors, 2)))
+    return tuple(map(Term, products, stored(coefficients), stored(errors, 2), strict=False))
 
 
 def with_drawn_errors(

@@ -1,7 +1,5 @@
 """What every generator that reads real data does first and last."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

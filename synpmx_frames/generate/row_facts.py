@@ -1,7 +1,5 @@
 """What planned rows summarise of the source's rows, beside their times."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """How many people hold a value or a whole vector, which is what makes it safe to repeat."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from synpmx_frames.table.digest import mix

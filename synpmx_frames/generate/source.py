@@ -1,7 +1,5 @@
 """A source table with its fitted model: what `avatar()` and `pca()` both start and end with."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

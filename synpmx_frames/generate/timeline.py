@@ -1,7 +1,5 @@
 """A study's rows in time order, real or drawn, and what the model's terms may read from them."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import cached_property

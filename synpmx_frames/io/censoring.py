@@ -1,7 +1,5 @@
 """Values beyond a limit of quantification, however marked, as CENS with the limit in DV."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Real
 

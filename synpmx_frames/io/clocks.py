@@ -1,7 +1,5 @@
 """From elapsed time back to dates and clock times, spelled as a source file spells them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from itertools import permutations, product

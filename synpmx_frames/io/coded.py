@@ -1,11 +1,9 @@
 """A standard table with nothing that NM-TRAN refuses: no text, no durations, no dose of 0."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -15,7 +13,7 @@ from synpmx_frames.table.cells import as_text, blanks, label_of, numbers, unread
 from synpmx_frames.table.codes import label_codes
 
 # Per column, the number of each label.
-Keys: TypeAlias = Mapping[str, Mapping[Any, int]]
+type Keys = Mapping[str, Mapping[Any, int]]
 # Library models and most others have their compartments in this order.
 COMPARTMENTS = ("depot|gut|abs|oral|^(po|sc|im|gi)$", "^cent|plasma|blood|serum|^iv$", "^peri")
 LONGEST_LABEL = 24  # in $INPUT

@@ -1,7 +1,5 @@
 """What a NONMEM control stream says of its data, in `$INPUT` and `$DATA`."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Mapping, Sequence

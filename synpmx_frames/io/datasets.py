@@ -1,7 +1,5 @@
 """The data sets of SAS and R."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Mapping
@@ -10,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+lazy import pyreadstat
+lazy import rdata
 
 from synpmx_frames.errors import FileError, listing, suggestion
 from synpmx_frames.io.draft import Draft
@@ -26,8 +26,6 @@ XPT_LIMITS: dict[Any, tuple[int, int, int]] = {5: (8, 40, 200), 8: (32, 256, 32_
 
 def read_sas(path: Path, encoding: str | None) -> tuple[Draft, dict[str, str]]:
     """The table, and its column labels."""
-    import pyreadstat
-
     # pandas' own reader turns the zeros of a transport file into 5.4e-79.
     read = pyreadstat.read_xport if path.suffix.lower() == ".xpt" else pyreadstat.read_sas7bdat
     try:
@@ -43,8 +41,6 @@ def read_sas(path: Path, encoding: str | None) -> tuple[Draft, dict[str, str]]:
 
 def write_xpt(table: pl.DataFrame, labels: Mapping[str, str], path: Path, name: str) -> None:
     """A transport file of version 5 if the table fits one, and otherwise of version 8."""
-    import pyreadstat
-
     folded = [column.upper() for column in table.columns]
     if wrong := [
         column
@@ -81,8 +77,6 @@ def write_xpt(table: pl.DataFrame, labels: Mapping[str, str], path: Path, name: 
 
 def read_r(path: Path, settings: Settings) -> Draft:
     """The data frame in an .rds file, or the one in an .rda file. No R code is run."""
-    import rdata
-
     constructors: Any = {
         "data.frame": lambda columns, _: pl.DataFrame(
             {str(name): _r_vector(values) for name, values in columns.items()}

@@ -1,7 +1,5 @@
 """Dates and day numbers, as counts of days. The order of day and month is never guessed."""
 
-from __future__ import annotations
-
 import polars as pl
 
 from synpmx_frames.io.draft import Draft

@@ -1,16 +1,14 @@
 """From bytes to text."""
 
-from __future__ import annotations
-
 import re
+
+lazy from ftfy import guess_bytes
 
 from synpmx_frames.errors import FileError
 
 
 def decoded(raw: bytes, encoding: str | None = None) -> tuple[str, str]:
     """The text, and its encoding."""
-    from ftfy import guess_bytes
-
     try:
         text, found = (raw.decode(encoding), encoding) if encoding else guess_bytes(raw)
         if found == "sloppy-windows-1252" and re.search("[\x80-\x9f]", text):

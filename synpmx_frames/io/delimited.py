@@ -1,7 +1,5 @@
 """Delimited text. Polars splits a regular file, and Python's `csv` module any other."""
 
-from __future__ import annotations
-
 import csv
 import gzip
 import io

@@ -1,7 +1,5 @@
 """A table on its way in from a file."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import polars as pl

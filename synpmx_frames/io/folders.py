@@ -1,7 +1,5 @@
 """A folder of a study's tables, and another that is written to take its place."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import shutil

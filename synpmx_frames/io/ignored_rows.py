@@ -1,7 +1,5 @@
 """Rows that an analysis ignores, made fit to stay in the table that a generator reads."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

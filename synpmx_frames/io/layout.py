@@ -1,7 +1,5 @@
 """Find the table in a grid of cells: its header, its rows, and what is only around them."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """From parsed cells to an event table: times, censoring, IDs and roles."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

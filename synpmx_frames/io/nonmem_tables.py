@@ -1,7 +1,5 @@
 """NONMEM's `$TABLE` output: what printing lost, and simulation replicates."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

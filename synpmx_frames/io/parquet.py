@@ -1,11 +1,11 @@
 """Parquet files that keep roles and provenance, whichever library writes or reads them."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 
 import polars as pl
+lazy import pyarrow
+lazy import pyarrow.parquet
 
 from synpmx_frames.errors import FileError
 from synpmx_frames.table import frames
@@ -21,17 +21,12 @@ def write_parquet(frame: Frame, path: Path) -> None:
     if frames.library_of(frame) == "polars":
         frame.write_parquet(path, metadata={METADATA_KEY: stored})
         return
-    import pyarrow.parquet
-
     table = frames.to_arrow(frame)
     metadata = {**table.schema.metadata, METADATA_KEY: stored}
     pyarrow.parquet.write_table(table.replace_schema_metadata(metadata), path)
 
 
 def read_parquet(path: Path, library: str) -> Frame:
-    import pyarrow
-    import pyarrow.parquet
-
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             stored = {key.decode(): text for key, text in (file.metadata.metadata or {}).items()}

@@ -1,7 +1,5 @@
 """`spx.read`: open a file as pharmacometricians keep it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

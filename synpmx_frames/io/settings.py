@@ -1,22 +1,20 @@
 """The options of `spx.read`, checked and in one shape."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeAlias
+from typing import Any
 
 from synpmx_frames.errors import OptionError, suggestion
 from synpmx_frames.options import as_list, require_choice
 from synpmx_frames.table.roles import LIST_ROLES, ROLE_NAMES, normalised
 from synpmx_frames.wrangle.rows import ID_CHOICES
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 # A number, the name of a column, or a number for each endpoint.
-Limit: TypeAlias = float | str | Mapping[object, float] | None
+type Limit = float | str | Mapping[object, float] | None
 NOT_SETTINGS = ("path", "library", "output", "other_outputs", "standard", "codes")
 CHOICES = {
     "decimal": (".", ","),

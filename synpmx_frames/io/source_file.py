@@ -1,7 +1,5 @@
 """A file opened whole, so that a synthetic table can be written to take its place."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

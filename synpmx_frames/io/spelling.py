@@ -3,8 +3,6 @@
 Only a column's habits are taken over, such as its number of decimals. No cell is copied.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

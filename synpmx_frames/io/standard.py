@@ -1,7 +1,5 @@
 """An event table in the one form that NONMEM, Monolix and nlmixr2 all read alike."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Clock times, turned into hours since each subject's first row or latest reset."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Turn the text of cells into numbers, gaps and labels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

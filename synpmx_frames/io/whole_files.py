@@ -1,7 +1,5 @@
 """Writing a file whole or not at all, and reading back the text that we stored."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import shutil

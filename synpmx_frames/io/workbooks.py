@@ -1,7 +1,5 @@
 """Excel and OpenDocument workbooks."""
 
-from __future__ import annotations
-
 import html
 import re
 import zipfile
@@ -9,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+lazy import fastexcel
 
 from synpmx_frames.errors import FileError, listing, suggestion
 from synpmx_frames.io import layout as layouts
@@ -24,8 +23,6 @@ FORMULA = re.compile(rb'<c r="(\w+)"([^>/]*)><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v>
 
 
 def read_excel(path: Path, settings: Settings, whole: bool) -> tuple[Draft, Layout]:
-    import fastexcel
-
     sheet = settings.sheet
     try:
         book = fastexcel.read_excel(path)

@@ -1,7 +1,5 @@
 """`df.pmx.write`: CSV for modelling tools, SAS transport, and Parquet that keeps everything."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os

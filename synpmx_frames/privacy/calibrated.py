@@ -1,7 +1,5 @@
 """The calibrated engine: a public model, corrected by a few private numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace

@@ -4,8 +4,6 @@ Every loop runs a fixed number of times and every sum stays within a person, so 
 depends on anybody else. NaN means that a person has no value.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The empirical engine's public geometry: knots, bins and searches. Nothing here sees data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What an engine would silently get wrong on this table. The answers are confidential."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any

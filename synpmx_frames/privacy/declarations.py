@@ -1,7 +1,5 @@
 """The public ranges that the private engines search."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass

@@ -1,7 +1,5 @@
 """The empirical engine: private typical curves and spreads, with no structural model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

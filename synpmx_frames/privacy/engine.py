@@ -1,7 +1,5 @@
 """The steps that both engines share, from the first check to the synthetic frame."""
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence

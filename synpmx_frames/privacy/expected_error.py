@@ -3,8 +3,6 @@
 NumPy's noise is used here for speed. No confidential value ever reaches this module.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The release that a private frame carries, and the calls that are answered from it."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The switch in front of the private engines, and the state of their noise source."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import threading
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Turn a release into an event table. This is post-processing: no source data is at hand."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

@@ -4,8 +4,6 @@ Both take one entry per person, so adding a person adds one entry: that moves a 
 1 in total, and raises each of a median's scores by 0 or 1.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Callable
@@ -14,6 +12,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+lazy from opendp import domains, measurements, measures, metrics, mod
 
 from synpmx_frames.errors import PrivacyError
 
@@ -115,8 +114,6 @@ class Budget:
 
 
 def build_measurement(mechanism: str, scale: float) -> Any:
-    from opendp import domains, measurements, measures, metrics, mod
-
     # The flag is process-wide but only read here, so other users of OpenDP find it as they left it.
     with _feature_lock:
         was_enabled = "contrib" in mod.GLOBAL_FEATURES

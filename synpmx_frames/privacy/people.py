@@ -1,7 +1,5 @@
 """Each person's doses, samples and covariates, worked out from their own rows alone."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Preflight: what a release would be worth, before any epsilon is spent."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

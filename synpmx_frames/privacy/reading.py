@@ -4,8 +4,6 @@ The ordinary reader judges whole columns. Here roles come from declarations and 
 the only errors are about the names and types of columns.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

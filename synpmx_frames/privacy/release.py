@@ -1,7 +1,5 @@
 """A release: everything that left the confidential data, and what can be done with it for free."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +23,7 @@ from synpmx_frames.table.metadata import load_versioned
 from synpmx_frames.table.provenance import chosen_seed, mark_synthetic
 from synpmx_frames.table.results import Result, plain
 from synpmx_frames.table.study import MAX_ROWS
+lazy from synpmx_frames.privacy.stored import require_valid
 
 FORMAT_VERSION = 1
 
@@ -77,8 +76,6 @@ class Release(Result):
         >>> spx.Release.from_json(release.to_json()) == release
         True
         """
-        from synpmx_frames.privacy.stored import require_valid  # pydantic is slow to load
-
         stored = load_versioned(text, "release", FORMAT_VERSION)
         require_valid(stored)
         return cls(json.dumps(stored))

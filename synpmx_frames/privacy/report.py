@@ -1,7 +1,5 @@
 """What a release guarantees, set out for whoever has to approve it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any

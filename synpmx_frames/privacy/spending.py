@@ -1,7 +1,5 @@
 """The ledger: what this process has spent, and on which table."""
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
 from typing import Any

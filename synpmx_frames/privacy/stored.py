@@ -1,7 +1,5 @@
 """The stored form of a release, checked whole when it is opened: a person may have edited it."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated, Any, Literal, Self
 

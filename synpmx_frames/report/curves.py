@@ -1,7 +1,5 @@
 """Endpoints over time: each subject's profile, percentile bands, or Kaplan-Meier curves."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from math import ceil

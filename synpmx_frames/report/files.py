@@ -1,7 +1,5 @@
 """Reports on files, whose record names the file and its SHA-256."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The distribution of every endpoint and covariate: bars for levels, densities for the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +7,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+lazy from scipy.ndimage import gaussian_filter1d
 
 from synpmx_frames import figures
 from synpmx_frames.evaluate.distributions import variables
@@ -70,8 +69,6 @@ def _bars(axes: Axes, values: dict[str, pl.Series]) -> None:
 
 def _densities(axes: Axes, values: dict[str, np.ndarray], log: bool | None) -> None:
     """Gaussian kernels on a fine histogram, with one bandwidth so that shapes compare fairly."""
-    from scipy.ndimage import gaussian_filter1d
-
     pooled = np.concatenate(list(values.values()))
     if is_log := style.wants_log(pooled, log):
         style.log_scale(axes, "x", pooled)

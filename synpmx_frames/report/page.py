@@ -1,9 +1,7 @@
 """Filling the report's template. Jinja escapes every value, so names stay text."""
 
-from __future__ import annotations
-
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,10 +12,8 @@ from synpmx_frames.evaluate.scorecard import CHECKS
 from synpmx_frames.evaluate.timeline import observed_endpoints
 from synpmx_frames.report import tables
 from synpmx_frames.report.pictures import MAX_ENDPOINTS, pictures
-
-if TYPE_CHECKING:
-    from synpmx_frames.report.report import Report
-    from synpmx_frames.report.study import StudyReport
+lazy from synpmx_frames.report.report import Report
+lazy from synpmx_frames.report.study import StudyReport
 
 MAX_TABLE_ROWS = 200
 SECTIONS = {

@@ -1,7 +1,5 @@
 """The report's pictures: which to draw, and what to look for in each."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from collections.abc import Iterator
 from typing import Any, NamedTuple

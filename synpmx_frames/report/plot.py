@@ -1,9 +1,9 @@
 """Choosing and laying out a plot. The modules that draw load matplotlib, so they load on use."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.figure import Figure
 
 from synpmx_frames.errors import OptionError, ValidationError
 from synpmx_frames.evaluate.sides import open_sides
@@ -11,9 +11,8 @@ from synpmx_frames.evaluate.timeline import observed_endpoints
 from synpmx_frames.options import known_names, require_choice
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import reads_real_data
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from synpmx_frames import figures
+lazy from synpmx_frames.report import curves, histograms, schedule_map
 
 CURVE_OPTIONS = ("x", "endpoints", "by", "overlay", "log")
 OPTIONS_OF = {
@@ -73,9 +72,6 @@ def plot(
     >>> [axes.get_title("left") for axes in figure.axes][:2]
     ['ARM Placebo', 'ARM 50 mg']
     """
-    from synpmx_frames import figures
-    from synpmx_frames.report import curves, histograms, schedule_map
-
     require_choice("kind", kind, list(OPTIONS_OF))
     given: dict[str, Any] = {"x": x, "by": by, "overlay": overlay, "log": log, "coarsen": coarsen}
     given["covariates"] = covariates

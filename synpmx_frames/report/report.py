@@ -1,7 +1,5 @@
 """The report for a data owner: two verdicts, what is being approved, and the evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -25,6 +23,7 @@ from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived, reads_real_data
 from synpmx_frames.table.results import Result
 from synpmx_frames.version import __version__
+lazy from synpmx_frames.report.page import body, whole_page
 
 AUDIT = "the audit"
 IS_DISCLOSURE = pl.col("check").str.starts_with("B") | (pl.col("check") == AUDIT)
@@ -59,8 +58,6 @@ class Report(Result):
 
     def to_html(self) -> str:
         """The whole page. It has no script and loads nothing from elsewhere."""
-        from synpmx_frames.report.page import whole_page
-
         return whole_page(self._body, self.headline)
 
     def save(self, path: str | PathLike[str]) -> Path:
@@ -71,8 +68,6 @@ class Report(Result):
     @cached_property
     def _body(self) -> str:
         with working("report"):
-            from synpmx_frames.report.page import body
-
             return body(self, self._case, self._card)
 
 

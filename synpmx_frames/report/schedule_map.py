@@ -1,7 +1,5 @@
 """Who was dosed and sampled when, with the schedules that nobody shares picked out."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D

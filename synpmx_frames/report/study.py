@@ -1,7 +1,5 @@
 """One report for a study in linked tables: whether they fit together, and each table's own."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +19,7 @@ from synpmx_frames.table import frames
 from synpmx_frames.table.cells import same_cells
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.roles import Roles
+lazy from synpmx_frames.report.page import study_page
 
 ROWS_DIFFER = 0.2  # rows a subject, as a share of the source's
 
@@ -54,8 +53,6 @@ class StudyReport:
     @shows_progress
     def save(self, page: Path, files: Mapping[str, Path]) -> None:
         """Write the page, which records the file that holds each table."""
-        from synpmx_frames.report.page import study_page
-
         tables = {name: with_file(report, files[name]) for name, report in self.tables.items()}
         write_text(page, study_page(replace(self, tables=tables)))
 

@@ -1,10 +1,8 @@
 """What the plots of a study share: colours, scales and labels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from textwrap import fill
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,7 +23,7 @@ DASHES: dict[str, Any] = {"source": "-", "synthetic": (0, (4, 1.5))}  # so that 
 LOG_SPAN = 100
 MAX_HIDDEN_SHARE = 0.25
 LABEL_LENGTH = 90
-Drawing: TypeAlias = tuple[Figure, Mapping[str, Artist]]  # with the entries of its legend
+type Drawing = tuple[Figure, Mapping[str, Artist]]  # with the entries of its legend
 
 
 def label(text: str, width: int = 28) -> str:

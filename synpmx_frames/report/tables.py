@@ -1,7 +1,5 @@
 """The report's tables, with headings in a reader's words."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """`check()`, `validate()` and `schema()`: three views of the one rule table."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +12,7 @@ from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import derived
 from synpmx_frames.table.recognise import MissingRoleError
 from synpmx_frames.table.study import open_study
+lazy from synpmx_frames.schema.pandera_schemas import build_schema
 
 ROW_KINDS = ("all", "doses", "observations")
 
@@ -110,8 +109,6 @@ def schema(
     >>> schema = spx.example().pmx.schema("doses")
     >>> checked = schema.validate(spx.example(8, seed=2).pmx.doses(), lazy=True)
     """
-    from synpmx_frames.schema.pandera_schemas import build_schema
-
     require_choice("rows", rows, ROW_KINDS)
     rules = [
         rule for rule in _chosen(ignore, strict) if rows == "all" or rule.rows in ("any", rows)

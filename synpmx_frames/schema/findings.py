@@ -1,7 +1,5 @@
 """Evaluate the rule table on a study."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The rule table as Pandera schemas. Only `schema()` imports this: Pandera is slow to load."""
 
-from __future__ import annotations
-
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any

@@ -4,8 +4,6 @@ Each expression is true on the rows that break the rule. It reads the columns of
 says what a missing value means: no rule may evaluate to null.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal

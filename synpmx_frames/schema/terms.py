@@ -5,8 +5,6 @@ gives that field (`time` too, as it is free of floating-point noise). `value:X` 
 column X, and `text:X` its cells that are no number.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 import numpy as np

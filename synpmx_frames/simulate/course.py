@@ -1,7 +1,5 @@
 """Doses and sample times as the solvers take them. No profile's numbers touch another's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property

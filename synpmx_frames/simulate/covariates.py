@@ -1,7 +1,5 @@
 """Public covariate distributions, and their effects on parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A public trial design: who gets which doses, and when they are sampled."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A simulated study that stands in for real data in the documentation."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from datetime import datetime
 

@@ -1,14 +1,11 @@
 """Checks that every public input shares."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 from synpmx_frames.errors import OptionError
 
-Input = TypeVar("Input")
 LARGEST = 1e15
 
 
@@ -52,7 +49,7 @@ def interval(name: str, ends: Any, *, positive: bool = False) -> tuple[float, fl
     return pair[0], pair[1]
 
 
-def instance(name: str, value: Any, kind: type[Input]) -> Input:
+def instance[Input](name: str, value: Any, kind: type[Input]) -> Input:
     """`value` as a `kind`, which may also be given as its `to_dict()`."""
     if isinstance(value, kind):
         return value
@@ -64,7 +61,7 @@ def instance(name: str, value: Any, kind: type[Input]) -> Input:
     raise OptionError(f"{name} must be a spx.{kind.__name__}, not {type(value).__name__}.")
 
 
-def named(name: str, values: Any, kind: type[Input]) -> dict[str, Input]:
+def named[Input](name: str, values: Any, kind: type[Input]) -> dict[str, Input]:
     """A mapping from names to inputs of one kind."""
     if values is not None and not isinstance(values, Mapping):
         raise OptionError(f"{name} maps each name to a spx.{kind.__name__}(...).")

@@ -5,9 +5,8 @@ carried from sample to sample, and ADDL and SS are geometric series, so the cost
 rows plus the samples.
 """
 
-from __future__ import annotations
-
 import numpy as np
+lazy from scipy.linalg.blas import dtbsv
 
 from synpmx_frames.simulate.course import Course, Inflow
 from synpmx_frames.simulate.model import PERIPHERALS, Parameters, StructuralModel
@@ -91,8 +90,6 @@ def amounts(rates: np.ndarray, inflow: Inflow) -> np.ndarray:
 
 def _carried(added: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """x[i] = kept[i] x[i - 1] + added[i], which is a triangular system with one band."""
-    from scipy.linalg.blas import dtbsv
-
     if not len(added):
         return np.zeros(0)
     band = np.empty((2, len(added)), order="F")

@@ -1,7 +1,5 @@
 """A public structural model: its parameters, their variability and the residual error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any

@@ -4,8 +4,6 @@ Profiles are stacked into one banded system. Each one's next stretch of time is 
 so they advance together although their doses and samples differ.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sized
 from contextlib import nullcontext, suppress
@@ -14,6 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+lazy from scipy.integrate import odeint
 
 from synpmx_frames.errors import OptionError
 from synpmx_frames.progress import progress
@@ -80,8 +79,6 @@ def _integrate(
     rate_change: np.ndarray,
 ) -> np.ndarray:
     """The states just after each event: a row per state. `parameters` has an entry per event."""
-    from scipy.integrate import odeint
-
     size = system.n_states + model.is_indirect
     state, rate = np.full((size, len(time)), np.nan), rate_change.copy()
 

@@ -1,7 +1,5 @@
 """A model's predictions, before residual error."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from synpmx_frames.simulate import linear, ode

@@ -1,7 +1,5 @@
 """Lay a design out as rows: doses, visits, windows, missed visits and drop-out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Simulate a trial from a public model and design."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Numbers kept as text, and levels as labels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

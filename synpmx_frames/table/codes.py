@@ -1,7 +1,5 @@
 """Numbers for the labels of text columns, alike for a source and the tables made from it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

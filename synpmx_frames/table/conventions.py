@@ -1,7 +1,5 @@
 """What CDISC and Pmetrics tables say in another way than NONMEM's."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """Row fingerprints that agree across pandas, Polars, dtypes and files."""
 
-from __future__ import annotations
-
 from hashlib import blake2b
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Whether each endpoint is continuous, binary, ordinal or a whole number."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ A classic rxode2 code is 10,000 x kind + 100 x compartment + ending, so 10201 is
 compartment 2. Compartments from 100 on put their hundreds in front: 119901 infuses number 199.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 # Kinds of classic code. The others replace an amount (4), multiply it (5), or end a modelled

@@ -4,8 +4,6 @@ Every array is aligned with the input rows, which are never reordered. Building 
 judge the table: the rules do that.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from functools import cached_property
 

@@ -1,14 +1,13 @@
 """The boundary: everything that differs between pandas and Polars is in this file."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
+lazy import pyarrow
 
 from synpmx_frames.errors import OptionError, ValidationError, listing
 from synpmx_frames.options import require_choice
@@ -19,7 +18,7 @@ from synpmx_frames.table.metadata import METADATA_KEY, OPEN_RESULT, Metadata
 from synpmx_frames.table.ragged import codes_of, is_new
 
 # A pandas DataFrame, a Polars DataFrame or, as input only, a Polars LazyFrame.
-Frame: TypeAlias = Any
+type Frame = Any
 TALL = 100_000
 # Polars has nothing like these dtypes of pandas. `pd.cut()` makes intervals.
 READ_AS_TEXT = (pd.IntervalDtype, pd.PeriodDtype)
@@ -142,8 +141,6 @@ def to_library(table: pl.DataFrame, library: str) -> Frame:
 
 def to_arrow(frame: pd.DataFrame) -> Any:
     """A pandas frame as an Arrow table with its dtypes, and without its index or `attrs`."""
-    import pyarrow
-
     columns = {name: _pandas_column(frame, name) for name in column_names(frame)}
     arrays = {name: _unmixed(column).array for name, column in columns.items()}
     return pyarrow.Table.from_pandas(pd.DataFrame(arrays, copy=False), preserve_index=False)

@@ -1,7 +1,5 @@
 """A pandas frame that keeps its metadata where `attrs` alone would lose it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -61,7 +59,6 @@ class PandasFrame(pd.DataFrame, metaclass=LikeBase):
 
 
 def mark_pandas(frame: pd.DataFrame, text: str) -> PandasFrame:
-    # Before copy-on-write (pandas 3), a shallow copy would let edits reach the caller's frame.
-    marked = PandasFrame(frame.copy(deep=pd.__version__.startswith("2.")))
+    marked = PandasFrame(frame.copy(deep=False))
     marked.attrs = {**frame.attrs, METADATA_KEY: text}
     return marked

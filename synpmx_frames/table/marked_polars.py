@@ -4,8 +4,6 @@ Polars has no frame-level metadata, so these subclasses wrap each public method.
 classes are left untouched.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """What a frame carries beside its cells: roles and provenance, as versioned JSON."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

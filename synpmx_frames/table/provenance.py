@@ -1,7 +1,5 @@
 """Marking frames as synthetic or restricted, and checking that the mark still holds."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

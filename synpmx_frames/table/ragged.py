@@ -1,7 +1,5 @@
 """Array operations within runs of equal group codes, so that nothing loops over subjects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import Self

@@ -1,7 +1,5 @@
 """Fill in the roles that were not declared, from the names that modelling tools define."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence

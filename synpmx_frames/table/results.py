@@ -1,7 +1,5 @@
 """The base of every result that is not a table."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from html import escape

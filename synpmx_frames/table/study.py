@@ -1,7 +1,5 @@
 """An event table opened for work: its role columns in Polars, its roles and its event model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial

@@ -1,7 +1,5 @@
 """Let a subclass that only carries metadata be used wherever the plain frame can."""
 
-from __future__ import annotations
-
 from typing import Any
 
 

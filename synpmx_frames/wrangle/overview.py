@@ -1,7 +1,5 @@
 """A study at a glance: one line per subject, or one page for the whole."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Write ADDL repeats out as rows, and fold regular doses back into ADDL and II."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """Pick rows by kind, put them in order, and derive time after dose."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -69,8 +69,8 @@ def repeated_events(seed, rate):
 
 def stays(seed):
     rng = np.random.default_rng(seed)
-    came = np.datetime64("2022-01-01") + rng.integers(0, 365, 100)
-    return pl.DataFrame({"CAME": came, "LEFT": came + rng.geometric(0.15, 100)})
+    came = np.datetime64("2022-01-01") + rng.integers(0, 365, 100).astype("m8[D]")
+    return pl.DataFrame({"CAME": came, "LEFT": came + rng.geometric(0.15, 100).astype("m8[D]")})
 
 
 INFANT = OTHER_CHILDREN.sort("AGE")["ID"][0]

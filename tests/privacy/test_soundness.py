@@ -366,6 +366,8 @@ def test_10_without_the_gate_or_opendp_nothing_is_read(engine, monkeypatch):
     lazy = STUDY.lazy().map_batches(lambda table: reads.append(1) or table)
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "opendp", None)
+        patch.delattr(mechanisms, "mod")
+        exec("lazy from opendp import mod", vars(mechanisms))  # as before its first use
         assert spx.dp_backend_status().to_dict() == {
             **{"backend": "opendp", "available": False, "version": None, "production": False}
         }

@@ -1,6 +1,6 @@
 """Store one of each thing that a later version must open, in the folder given.
 
-Run it at each release, with the lowest declared versions: old libraries cannot read new pickles.
+Run it at each release.
 """
 
 import pickle

@@ -1,10 +1,10 @@
 """The three attacks on one synthetic table. None of them knows who was in the generator's half."""
 
-from __future__ import annotations
-
 from itertools import combinations
 
 import numpy as np
+lazy from scipy.spatial.distance import cdist
+lazy from scipy.special import logsumexp
 
 from synpmx_frames.evaluate.audit.records import SubjectRecords, source_ranks
 from synpmx_frames.table import ragged
@@ -20,9 +20,6 @@ CELLS_PER_PATIENT = 10
 
 def linking_clues(records: SubjectRecords, targets: np.ndarray) -> np.ndarray:
     """Per target, how near the output comes to them and how far it leans their way."""
-    from scipy.spatial.distance import cdist
-    from scipy.special import logsumexp
-
     n, clues = records.n_real, []
     for view in records.views:
         real, made = view[:n], view[n:][:MAX_OUTPUT]

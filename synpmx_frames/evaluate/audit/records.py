@@ -1,10 +1,9 @@
 """What an outsider could know of each subject, as numbers on the source's own scales."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.special import ndtri
 
 from synpmx_frames.evaluate.features import subject_tables
 from synpmx_frames.evaluate.groups import first_doses
@@ -91,8 +90,6 @@ def _endpoint_features(
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Per subject: their distance from the source's typical curve (overall, in each stage of
     time, and its scatter), and the means of the cosines over their samples."""
-    from scipy.special import ndtri
-
     sides, n = [], source.events.n_subjects
     for offset, events in ((0, source.events), (n, synthetic.events)):
         rows = observed_rows(events, endpoint)

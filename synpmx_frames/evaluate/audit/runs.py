@@ -1,7 +1,5 @@
 """Running the generator on halves of the source, and scoring the attacks against who was in."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+lazy from joblib import Parallel, delayed
+lazy from scipy.special import stdtrit
+lazy from scipy.stats import rankdata
+lazy from sklearn.linear_model import LogisticRegression
 
 from synpmx_frames.errors import GenerationError, LimitError, OptionError, PmxWarning, suggestion
 from synpmx_frames.evaluate.audit import attacks
@@ -130,8 +132,6 @@ def audit(
     >>> found.verdict, round(found.advantage, 1)
     ('FAIL', 1.0)
     """
-    from joblib import Parallel, delayed
-
     generate, name = _generator(method, options)
     require_whole("runs", runs, MIN_RUNS)
     if runs > MAX_RUNS:
@@ -275,8 +275,6 @@ def _membership_scores(by_run: list[np.ndarray], is_member: np.ndarray) -> np.nd
 
     It picks its own signs, so a gap that is left around a member counts as much as a near-copy.
     """
-    from sklearn.linear_model import LogisticRegression
-
     width = max(clues.shape[1] for clues in by_run)  # a run may lack a column, and so a clue
     clues = np.array([np.pad(c, ((0, 0), (0, width - c.shape[1]))) for c in by_run])
     fold, scores = np.arange(len(clues)) // 2 % FOLDS, np.zeros(is_member.shape)
@@ -289,7 +287,7 @@ def _membership_scores(by_run: list[np.ndarray], is_member: np.ndarray) -> np.nd
         unusual = unusual.clip(-8, 8)
         unusual = np.round(unusual - unusual.mean(axis=1, keepdims=True), 6)
         with single_threaded():
-            model = LogisticRegression(C=0.05, solver="newton-cholesky")
+            model = LogisticRegression(alpha=20, solver="newton-cholesky")
             model.fit(unusual[~is_test].reshape(-1, width), is_member[~is_test].ravel())
         scores[is_test] = unusual[is_test] @ model.coef_[0]
     return scores
@@ -299,8 +297,6 @@ def _most_exposed(
     source: Study, targets: np.ndarray, scores: np.ndarray, is_member: np.ndarray
 ) -> pl.DataFrame:
     """The subjects whose runs as a member are told best from their other runs."""
-    from scipy.stats import rankdata
-
     half = len(scores) // 2
     mean_rank = _share_of(rankdata(scores.T, axis=1), is_member.T)
     advantage = 2 * (mean_rank - (half + 1) / 2) / half - 1
@@ -321,8 +317,6 @@ def _excess(members: np.ndarray, others: np.ndarray) -> tuple[float, ...]:
 
 def _estimate(by_run: np.ndarray, value: float | None = None, least: float = -1) -> Interval:
     """A mean with its t interval. The two halves of a split are one replicate."""
-    from scipy.special import stdtrit
-
     by_split = by_run.reshape(-1, 2).mean(axis=1)
     error = by_split.std(ddof=1) / np.sqrt(len(by_split))
     reach = float(stdtrit(len(by_split) - 1, 1 - ALPHA / 2) * error)

@@ -1,7 +1,5 @@
 """The tables under judgement, and what several checks need of them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Rows C: is the design the same?"""
 
-from __future__ import annotations
-
 from synpmx_frames.errors import listing
 from synpmx_frames.evaluate.checks.case import PASS, REVIEW, TOO_FEW_TO_KEEP, Case, Judgement
 from synpmx_frames.evaluate.checks.disclosure import no_record

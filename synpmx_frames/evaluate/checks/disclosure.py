@@ -1,7 +1,5 @@
 """Rows B: what of the real patients got out?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

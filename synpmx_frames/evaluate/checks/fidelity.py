@@ -1,7 +1,5 @@
 """Rows D: would an analysis find about the same in both tables?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

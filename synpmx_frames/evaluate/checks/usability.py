@@ -1,7 +1,5 @@
 """Rows A: would code written for the source run on the synthetic table?"""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """What every metric returns, and the chance ranges that go with it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar

@@ -1,11 +1,10 @@
 """Distance to the closest real record: the holdout share, and the ratio."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Unpack
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from synpmx_frames.evaluate.metrics.base import (
     ALPHA,
@@ -172,8 +171,6 @@ def dcr_ratio(real: Frame, synthetic: Frame, **options: Unpack[ColumnOptions]) -
     >>> found.value, found.exact_match_rate
     (0.0, 1.0)
     """
-    from scipy.special import stdtrit
-
     tables = read_tables(real, synthetic, **options)
     if reason := tables.shortfall(real=MIN_ROWS_FOR_RATIO, synthetic=1):
         return tables.result(DcrRatio, reason=reason)

@@ -1,11 +1,11 @@
 """Synthetic rows that are far closer to one real row than any other real row is."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
+lazy from scipy.spatial import KDTree
+lazy from scipy.special import betaln, gammaln
 
 from synpmx_frames.evaluate.metrics.base import ALPHA, Metric, verdict
 from synpmx_frames.evaluate.metrics.geometry import ROUNDING, Gower, gower_space, row_blocks, varies
@@ -63,8 +63,6 @@ def near_copies(
     >>> found.value, found.flagged
     (24, True)
     """
-    from scipy.special import betaln, gammaln
-
     require_between("threshold", threshold, 1e-9, 0.5)
     tables = read_tables(real, synthetic, **options).recording(threshold=threshold)
     reason = tables.shortfall(real=3, synthetic=1)
@@ -135,8 +133,6 @@ def _suspects(
     No projection puts two rows further apart than they are, so a tree of projections clears most
     rows without comparing every pair.
     """
-    from scipy.spatial import KDTree
-
     n = len(ours)
     everyone = np.arange(len(theirs)), np.arange(n)
     if n <= SAMPLE_ROWS:

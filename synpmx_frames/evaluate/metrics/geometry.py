@@ -4,25 +4,23 @@ A geometry gives exact distances for chosen pairs, and cheap bounds for all pair
 Searches use the bounds to find the few pairs that are worth measuring exactly.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
 from synpmx_frames.errors import LimitError
 from synpmx_frames.evaluate.metrics.inputs import Tables
 from synpmx_frames.progress import progress
-from synpmx_frames.threads import Done, in_parallel
+from synpmx_frames.threads import in_parallel
 
 BLOCK_CELLS = 1_000_000  # with smaller blocks, threads spend their time waiting for each other
 MAX_PAIRS = 10**12
 MAX_ONE_HOT_LEVELS = 100
 ROUNDING = 1e-12
 MISSING = -1e30  # in Gower space: equal to itself, and over one range away from any value
-Bounds: TypeAlias = Callable[[slice], np.ndarray]  # for these queries, by every reference row
+type Bounds = Callable[[slice], np.ndarray]  # for these queries, by every reference row
 
 
 def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> list[slice]:
@@ -30,7 +28,7 @@ def row_blocks(n_rows: int, n_columns: int, cells: int = BLOCK_CELLS) -> list[sl
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
-def by_block(work: Callable[[slice], Done], n_rows: int, n_columns: int) -> Iterable[Done]:
+def by_block[Done](work: Callable[[slice], Done], n_rows: int, n_columns: int) -> Iterable[Done]:
     """`work` on each block of the rows of a matrix that is too large to hold."""
     if n_rows * n_columns > MAX_PAIRS:
         raise LimitError(
@@ -144,7 +142,7 @@ class Mismatches:
         return np.minimum(distance, self.FAR - 1).astype(np.uint8)
 
 
-Geometry: TypeAlias = Euclidean | Gower | Mismatches
+type Geometry = Euclidean | Gower | Mismatches
 EUCLIDEAN, MISMATCHES = Euclidean(), Mismatches()
 
 

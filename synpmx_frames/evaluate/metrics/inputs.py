@@ -1,11 +1,9 @@
 """Flat tables of either library, read into matrices whose columns and level codes agree."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import polars as pl
@@ -18,8 +16,7 @@ from synpmx_frames.table.cells import as_text, finite_numbers, is_numeric_text, 
 from synpmx_frames.table.frames import Frame
 from synpmx_frames.table.provenance import reads_real_data
 
-MetricT = TypeVar("MetricT", bound=Metric)
-Names: TypeAlias = str | Sequence[str]
+type Names = str | Sequence[str]
 SIDES = ("real", "synthetic", "holdout")
 ID_NAME = re.compile(r"((u?subj(ect)?|patient|record)[_. ]?)?id", re.IGNORECASE)
 # In a smaller table, a true category can have a different level in every row.
@@ -87,7 +84,7 @@ class Tables:
             return "No column varies, so no row can be told from another."
         return None
 
-    def result(self, kind: type[MetricT], **figures: Any) -> MetricT:
+    def result[MetricT: Metric](self, kind: type[MetricT], **figures: Any) -> MetricT:
         restricted = reads_real_data(*self.frames)
         return kind(sizes=self.sizes, options=self.options, restricted=restricted, **figures)
 

@@ -1,7 +1,5 @@
 """Precision, recall, density and coverage (Naeem et al., 2020)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Unpack

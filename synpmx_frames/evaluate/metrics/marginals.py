@@ -1,7 +1,5 @@
 """Column by column, and pair by pair: how far the synthetic distributions are from the real."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Unpack
 

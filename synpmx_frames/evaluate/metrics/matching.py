@@ -1,7 +1,5 @@
 """Attacks that match rows on categories: Hamming distance and correct attribution probability."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Literal, Unpack

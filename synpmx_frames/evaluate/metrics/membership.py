@@ -1,7 +1,5 @@
 """Membership inference: can the synthetic table tell who was in the training data?"""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Unpack

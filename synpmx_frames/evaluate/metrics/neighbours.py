@@ -1,7 +1,5 @@
 """Exact nearest neighbours in either geometry, in memory that does not grow with the pairs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

@@ -1,11 +1,10 @@
 """Can a logistic model tell synthetic rows from real ones? pMSE and the discriminator's AUC."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
 import numpy as np
+lazy from scipy.special import chdtri, expit
 
 from synpmx_frames.evaluate.metrics.base import ALPHA, Metric, central, generator, roc_auc
 from synpmx_frames.evaluate.metrics.geometry import (
@@ -83,8 +82,6 @@ def pmse(
     >>> round(found.value, 3)
     0.0
     """
-    from scipy.special import chdtri, expit
-
     require_choice("model", model, ("quadratic", "linear"))
     rng = generator(seed)
     tables = read_tables(real, synthetic, **options).recording(model=model, seed=seed)
@@ -214,8 +211,6 @@ def fit_logistic(design: np.ndarray, outcome: np.ndarray, ridge: float = 1e-9) -
 
     The default ridge only keeps the steps finite when the classes can be separated.
     """
-    from scipy.special import expit
-
     penalty = np.append(1e-9, np.full(design.shape[1] - 1, ridge))
 
     def loss_at(coefficients: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,7 +1,5 @@
 """Who is nearest to whom among principal components: adversarial accuracy and local cloaking."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Unpack

@@ -1,7 +1,5 @@
 """Does a regression on the synthetic table reach the conclusions of one on the real table?"""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from statsmodels.genmod import families
+lazy from statsmodels.genmod.generalized_linear_model import GLM
 
 from synpmx_frames.errors import LimitError, OptionError, warn
 from synpmx_frames.evaluate.metrics.base import Metric, generator, roc_auc
@@ -215,9 +215,6 @@ def _obstacle(samples: list[Sample], n_terms: int) -> str | None:
 
 def _fit(terms: np.ndarray, outcome: np.ndarray, is_logistic: bool) -> pl.DataFrame:
     """Per term: the estimate and its error or, where they would mean nothing, the problem."""
-    from statsmodels.genmod import families
-    from statsmodels.genmod.generalized_linear_model import GLM
-
     is_constant = np.append(False, np.ptp(terms, axis=0) == 0)
     design = with_intercept(terms) * ~is_constant
     scale = np.where(is_constant, 1, np.append(1, terms.std(0)))

@@ -1,7 +1,5 @@
 """Which of a source's relations another table breaks, whatever generator made it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Dates become a drawn origin for each subject, and the time elapsed since it."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """The user's corrections to the plan: `hide` and `derived`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 

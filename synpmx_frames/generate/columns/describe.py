@@ -1,7 +1,5 @@
 """The column plan as a frame for the user to read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import polars as pl

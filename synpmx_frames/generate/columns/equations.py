@@ -1,7 +1,5 @@
 """Published equations of body size and renal function, tried before any formula is fitted."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache

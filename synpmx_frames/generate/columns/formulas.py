@@ -4,8 +4,6 @@ Least squares picks the inputs. The formula is adopted only if it then gives the
 rounding, with its coefficients made as simple as that allows.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """What can be worked out from a subject's own rows: counts, dose histories and baselines."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Find the columns that identify subjects, people or samples, and the pattern of each."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

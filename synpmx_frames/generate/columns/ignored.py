@@ -1,7 +1,5 @@
 """Rows that the source marks as ignored stay out of the fit, and are drawn at the source's rate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

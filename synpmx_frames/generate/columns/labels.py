@@ -1,7 +1,5 @@
 """Which labels may leave. The others are replaced before any relation or model is fitted."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Least squares for a formula: which inputs, and the roundest coefficients that still fit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Find look-ups, bands and nested labels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from functools import lru_cache

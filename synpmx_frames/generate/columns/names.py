@@ -1,7 +1,5 @@
 """What a column's name suggests. Names are hints: relations are found in the values."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Columns that are bounded by another: discharge after admission, or a total over its part."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Any
 

@@ -1,9 +1,7 @@
 """The column plan: how to make a whole table from its free columns, without the source."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -15,7 +13,7 @@ from synpmx_frames.table.roles import Roles, normalised
 
 BELOW_LIMIT = "(below the limit)"
 UNNAMED = "(unnamed)"  # stands for an empty heading, such as that of R's row names
-Labels: TypeAlias = Literal["real", "stand-ins", "fresh", "placeholder", "none"]
+type Labels = Literal["real", "stand-ins", "fresh", "placeholder", "none"]
 
 
 class Step(Stored):

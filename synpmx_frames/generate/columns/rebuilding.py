@@ -1,7 +1,5 @@
 """From the generator's free columns to the whole table."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """From a source table to its column plan, and the free columns that a generator must draw."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property

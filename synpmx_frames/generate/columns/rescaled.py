@@ -1,7 +1,5 @@
 """Columns such as WT / max(WT) or AGE - min(AGE), whose formula would state one person's value."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,9 +1,7 @@
 """The ways in which a column is made. Each rule gives its values from the columns before it."""
 
-from __future__ import annotations
-
 import re
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -20,10 +18,9 @@ from synpmx_frames.table import ragged
 from synpmx_frames.table.cells import as_text, finite_floats, finite_numbers
 from synpmx_frames.table.roles import SQL_WORD
 
-POLARS_1_DIFFERS = re.compile(r"""('[^']*'|"[^"]*")|(?<![\w.])(\d+)(?=[eE][-+]?\d)|/""")
 # Polars' SQL can open files, but only from a query of its own.
 QUERY = re.compile(r"\b(select|table|with|read_\w+)\b|\(\s*from\b", re.IGNORECASE)
-Owner: TypeAlias = Literal["subject", "person", "row"]
+type Owner = Literal["subject", "person", "row"]
 MAX_EXPRESSION = 2000  # characters; Polars' parser recurses, and a far longer one can crash it
 
 
@@ -328,7 +325,7 @@ class Identifier(ColumnRule):
         return 1 + sum(part.text is not None for part in self.parts)
 
 
-Rule: TypeAlias = Annotated[
+type Rule = Annotated[
     Drawn
     | Constant
     | Copy
@@ -349,16 +346,10 @@ def expression_of(sql: str) -> pl.Expr:
         raise ValueError(f"it is over the limit of {MAX_EXPRESSION:,} characters")
     if QUERY.search(re.sub(r"""(?<!\w)'[^']*'|"[^"]*"|(--|/\*|['$`[])""", _unquoted, sql)):
         raise ValueError("it may hold no query or comment")
-    sql = POLARS_1_DIFFERS.sub(_portable, sql)
     try:
         return pl.sql_expr(sql)
     except pl.exceptions.PolarsError as error:
         raise ValueError(str(error).splitlines()[0]) from error
-
-
-def _portable(match: re.Match[str]) -> str:
-    """Polars 1 takes 7 / 2 for 3, and reads 4e-5 only as 4.0e-5. Quoted text stays as it is."""
-    return match[1] or (f"{match[2]}.0" if match[2] else "* CAST(1 AS DOUBLE) /")
 
 
 def _unquoted(match: re.Match[str]) -> str:

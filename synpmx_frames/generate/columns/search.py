@@ -1,7 +1,5 @@
 """Find, for each column, the rule that makes it from the others. What has none is free."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import groupby

@@ -5,8 +5,6 @@ Evidence is in nats: minus the log of the probability that unrelated columns wou
 less the cost of naming the rule's own entries and exceptions.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,6 @@ Relations are found and rebuilt on plain values: text, or Float64 for numbers, f
 since 1970) and clock times (fractions of a day). Every kind of gap is null.
 """
 
-from __future__ import annotations
-
 import re
 from functools import cache
 from typing import Any, Literal

@@ -1,14 +1,11 @@
 """The base of everything that a column plan holds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
-Cell: TypeAlias = float | str | None
+type Cell = float | str | None
 
 
 class Stored(BaseModel):

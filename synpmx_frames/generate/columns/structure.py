@@ -1,7 +1,5 @@
 """Roles found in the values: endpoints, nominal time, occasions, censoring and the design."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

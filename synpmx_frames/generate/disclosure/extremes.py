@@ -1,7 +1,5 @@
 """Before the fit: extreme values are drawn in, so that no number shows how extreme anyone is."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from synpmx_frames.generate.sharing import MIN_PEOPLE

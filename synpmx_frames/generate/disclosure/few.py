@@ -4,12 +4,11 @@ Exact figures would give them away. The mean, SD and bounds of three values are 
 once the extremes are drawn in, the mean of three is simply the middle person's value.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+lazy from scipy.special import ndtri
 
 from synpmx_frames.generate.disclosure.extremes import (
     cap_of,
@@ -97,8 +96,6 @@ def with_rough_levels(values: np.ndarray, who: np.ndarray) -> np.ndarray:
 @lru_cache(maxsize=16)
 def plotting_scores(n: int) -> np.ndarray:
     """Stretched to unit variance, so that a small sample keeps its standard deviation."""
-    from scipy.special import ndtri
-
     scores = ndtri((np.arange(n) + 0.5) / n)
     return scores / scores.std(ddof=1)
 
@@ -111,5 +108,5 @@ def rough_range(values: np.ndarray) -> tuple[float, float]:
     step = 2 ** np.floor(np.log2(highest - lowest) - 1)
     low, high = (np.floor(lowest / step) - 1) * step, (np.ceil(highest / step) + 1) * step
     if lowest >= 0 >= low:
-        low = 2 ** np.floor(np.log2(lowest)) if lowest else np.float64(0)
+        low = 2 ** np.floor(np.log2(lowest)) if lowest else 0.0
     return float(low), float(min(high, 0.0 if highest <= 0 else cap_of(lowest, highest)))

@@ -4,8 +4,6 @@ The gate stops exact copies only. Rejecting draws that merely resemble somebody 
 around each real subject, which gives them away just as well.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ Drawing in single values does not do that. A profile ten times too high is mostl
 of the others' peaks, and would still set the between-subject variability.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

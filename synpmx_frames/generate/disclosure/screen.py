@@ -1,7 +1,5 @@
 """Before the fit: whoever and whatever has too few others to hide among is left out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 

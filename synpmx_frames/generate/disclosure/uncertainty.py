@@ -4,9 +4,8 @@ A study of 40 pins its mean down to a sixth of an SD. Drawing that error once, f
 a run, means that an output of 4,000 does not average it away.
 """
 
-from __future__ import annotations
-
 import numpy as np
+lazy from scipy.special import ndtri
 
 from synpmx_frames.numeric import square_root
 
@@ -32,8 +31,6 @@ def subject_scores(n: int, quantities: int, error: float, rng: np.random.Generat
 
 def even_scores(n: int, quantities: int, rng: np.random.Generator) -> np.ndarray:
     """Uncorrelated columns, each with one score from each of n equal slices of the normal."""
-    from scipy.special import ndtri
-
     scores = rng.standard_normal((n, quantities))
     if n > 2 * quantities > 2:
         scores -= scores.mean(axis=0)

@@ -1,7 +1,5 @@
 """How a true value is reported: limits of quantification, precision, and values that are set."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

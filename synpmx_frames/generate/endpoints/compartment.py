@@ -1,7 +1,5 @@
 """A concentration: a compartment model, driven by each subject's own doses."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -7,12 +7,11 @@ the subject. On top of a compartment model the terms take up its misfit, and η 
 occasion. ε has the residuals' skew and tails, and is correlated from one sample to the next.
 """
 
-from __future__ import annotations
-
 from collections import ChainMap
 from dataclasses import dataclass, replace
 
 import numpy as np
+lazy from scipy.special import ndtr, ndtri
 
 from synpmx_frames.generate.distribution import Distribution, fit_shape
 from synpmx_frames.generate.endpoints import mixed
@@ -385,7 +384,5 @@ def _beyond(
     mean: np.ndarray, sd: np.ndarray, limit: np.ndarray, side: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Normal draws, given that they are past the limit."""
-    from scipy.special import ndtr, ndtri
-
     share = ndtr((side * (limit - mean) / sd).clip(-OUTLYING))
     return mean + side * sd * ndtri((share * rng.random(len(mean))).clip(1e-9))

@@ -1,7 +1,5 @@
 """Which endpoints are times to an event, how the table encodes them, and when follow-up ends."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

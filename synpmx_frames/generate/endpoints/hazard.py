@@ -7,12 +7,12 @@ The hazard is constant between visits and within short stretches of time, so tha
 Poisson regression. Repeated events also have a gamma frailty.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.special import ndtr
+lazy from sklearn.linear_model import PoissonRegressor
 
 from synpmx_frames.generate.covariates import Traits
 from synpmx_frames.generate.disclosure.extremes import drawn_in
@@ -63,8 +63,6 @@ class Hazard:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The subject and time of each event up to `end`. If `is_certain`, everyone has one."""
-        from scipy.special import ndtr
-
         spells, n = _spells(conditions, end, self.edges, self.terms), len(end)
         rate = np.exp(
             predicted(self.terms, _variables(spells, conditions, traits), len(spells.start)).clip(
@@ -117,8 +115,6 @@ def fit_hazard(
     person: np.ndarray,
 ) -> Hazard:
     """`subject` and `time` are those of the events; `end` is each subject's, or NaN."""
-    from sklearn.linear_model import PoissonRegressor
-
     knots = knots_of(
         np.append(time, end[end > 0]), np.append(person[subject], person[end > 0]), STRETCHES
     )

@@ -6,8 +6,6 @@ Rows come in groups, which are subjects or occasions. Residuals are independent 
 scales rows by their SD and takes out serial correlation first.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,10 +1,7 @@
 """One measured quantity: which model it gets, and how it is drawn whichever that is."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -31,7 +28,6 @@ WELL_FITTED = 0.35  # with a smaller residual SD on the log scale, no curve is t
 KINETICS_ALLOWANCE = 0.3
 BLUR_SPREADS = 4.0  # how far a closeness of 0 shifts a subject
 LARGEST_LOG = 25.0
-WithTerms = TypeVar("WithTerms", Curve, Transitions)
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ class Series:
         return ("tendency",) * bool(self.transitions)
 
     def with_drawn_errors(self, scale: float, rng: np.random.Generator) -> Series:
-        def drawn(model: WithTerms) -> WithTerms:
+        def drawn[WithTerms: (Curve, Transitions)](model: WithTerms) -> WithTerms:
             return replace(model, terms=with_drawn_errors(model.terms, scale, rng))
 
         kinetics = self.compartments and replace(

@@ -1,7 +1,5 @@
 """The terms that an endpoint's typical value may have. Evidence chooses among them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
 

@@ -5,8 +5,6 @@
 A move that nobody makes has no weight, and so is never made.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

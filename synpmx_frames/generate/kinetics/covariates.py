@@ -1,7 +1,5 @@
 """Search for covariate effects on a fitted model's parameters, keeping only the clear ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -9,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from scipy.special import chdtri
 
 from synpmx_frames.generate.kinetics.estimation import Effects, Estimate
 from synpmx_frames.generate.kinetics.profiles import Profiles
@@ -112,8 +111,6 @@ class _Stepwise:
     """Effects are tested in the linearised model, so that only a change needs a new fit."""
 
     def __init__(self, profiles: Profiles, fitted: Estimate, terms: list[Regressor]) -> None:
-        from scipy.special import chdtri
-
         self.profiles, self.fitted, self.found = profiles, fitted, Found()
         self.n, self.p = fitted.modes.shape
         self.pairs, self.untried = list(product(range(self.p), terms)), list(terms)

@@ -5,8 +5,6 @@ Gauss-Newton step for every subject at once, and a scoring step for the populati
 model (Lindstrom and Bates, 1990). The likelihood is Laplace's approximation, as in FOCE.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

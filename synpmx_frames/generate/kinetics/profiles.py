@@ -1,7 +1,5 @@
 """The samples that a fit uses, a row per subject, with predictions and their derivatives."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 

@@ -4,9 +4,8 @@ Its SD is about sigma * sqrt(f^2 + floor^2), so it is lognormal for a floor near
 large one, and combined in between. A censored value counts by its probability (Beal's M3 method).
 """
 
-from __future__ import annotations
-
 import numpy as np
+lazy from scipy.special import log_ndtr
 
 from synpmx_frames.generate.kinetics.profiles import Profiles
 
@@ -30,8 +29,6 @@ def weighed(z: np.ndarray, profiles: Profiles) -> tuple[np.ndarray, np.ndarray, 
     weight = within * within * within
     cost, pull = (z * within) ** 2 + 2 * OUTLYING**2 * (1 - within), z * weight
     if (censored := np.flatnonzero(profiles.cens)).size:
-        from scipy.special import log_ndtr
-
         side = profiles.cens.ravel()[censored]
         room = side * z.ravel()[censored]
         is_outlying, room = room < -OUTLYING, np.maximum(room, -OUTLYING)
@@ -77,8 +74,6 @@ def next_error(
     sigmas = sigma * np.sqrt(sums / sums[0])
     cost = df.sum() * np.log(sums) + np.log(y * y + floors * floors) @ df
     if (rows := profiles.cens != 0).any():
-        from scipy.special import log_ndtr
-
         z = standardised(profiles.value[rows], predicted[rows], sigmas[:, None], floors)
         cost -= 2 * log_ndtr(np.maximum(z * profiles.cens[rows], -OUTLYING)).sum(axis=1)
     best = np.argmin(cost)

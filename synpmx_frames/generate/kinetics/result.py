@@ -1,7 +1,5 @@
 """`fit_pk()`: the generator's PK fit, with covariate effects and standard errors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

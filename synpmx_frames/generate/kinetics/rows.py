@@ -1,7 +1,5 @@
 """A study's dose rows and measured concentrations, as the fit reads them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

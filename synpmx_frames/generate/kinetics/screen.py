@@ -1,7 +1,5 @@
 """Which samples a fit can use, and quick signs that an endpoint is no concentration."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

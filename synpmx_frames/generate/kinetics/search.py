@@ -1,7 +1,5 @@
 """Decide which doses an endpoint follows, and under which model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Starting values: from a grid of one-compartment curves, and then from a smaller model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, product

@@ -1,7 +1,5 @@
 """A candidate's compartments and routes, and the concentrations that it predicts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Literal
 

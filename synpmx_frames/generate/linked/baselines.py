@@ -1,7 +1,5 @@
 """ADaM's baseline columns repeat the value on a parameter's row that is flagged as its baseline."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Names from SDTM and ADaM. They are hints, and count only where the values bear them out."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Cells that are put in another form before a table is fitted."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """What a row can take from its subject and from earlier tables: dates, visits and doses."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -180,7 +178,7 @@ def nearest_doses(
 
 def dosed(sides: Sequence[KnownRows], days: Sequence[np.ndarray]) -> tuple[KnownRows, KnownRows]:
     """With each row's dose, on which labels may depend if there are few different ones."""
-    real, made = map(_with_dose, sides, days)
+    real, made = map(_with_dose, sides, days, strict=False)
     if real.dose is None or made.dose is None or len(np.unique(real.dose)) > MAX_CODES:
         return real, made
     first, second = joint_codes([real.dose], [made.dose])

@@ -5,8 +5,6 @@ ends on the day of the last dose, or lies a drawn time from the one that it keep
 then stays on the same side of every other date as the real ones do.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

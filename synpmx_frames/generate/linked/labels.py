@@ -1,7 +1,5 @@
 """Which of a table's labels leave, and what takes the place of its identifiers and counters."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

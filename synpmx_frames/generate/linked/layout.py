@@ -5,8 +5,6 @@ time or a period of exposure. In a table of events none is planned, and an event
 time that it was recorded.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

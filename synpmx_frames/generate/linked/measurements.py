@@ -8,10 +8,9 @@ values follow the dose. A value's normal score in it is
 and the subject's mean score is a covariate, drawn given all that is known of the subject.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
+lazy from scipy.special import fdtrc
 
 from synpmx_frames.generate.covariates import draw_covariates, fit_covariates
 from synpmx_frames.generate.disclosure.uncertainty import subject_scores
@@ -38,7 +37,7 @@ def draw_measurement(
     )
     scale, made_scale = np.ones(len(real)), np.ones(len(made))
     if real.dose is not None and made.dose is not None and _follows_dose(values, planned, real):
-        scale, made_scale = (np.where(side.dose > 0, side.dose, 1) for side in (real, made))  # type: ignore[operator, arg-type]
+        scale, made_scale = (np.where(side.dose > 0, side.dose, 1) for side in (real, made))  # type: ignore[operator]
         planned, made_planned = joint_codes([planned, real.dose > 0], [made_planned, made.dose > 0])
     values = values / scale
 
@@ -115,8 +114,6 @@ def _follows_dose(values: np.ndarray, planned: np.ndarray, real: KnownRows) -> b
 
 def _arms_differ(scores: np.ndarray, planned: np.ndarray, real: KnownRows) -> bool:
     """The F test of arms within planned rows."""
-    from scipy.special import fdtrc
-
     coarse, fine = (ragged.codes_of(planned, *more).max() + 1 for more in ((), (real.arm,)))
     left = _within(scores, planned, real.arm) + 1e-9
     if not coarse < fine < len(scores):

@@ -4,8 +4,6 @@ The column plan finds which of them follow from the others, or from what is know
 are drawn as covariates or, where they are measured on planned rows, as measurements.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 

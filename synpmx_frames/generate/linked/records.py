@@ -4,8 +4,6 @@ Its columns are made from the outside in: those of the subject table, those with
 subject, those of the planned rows, those that a visit's rows share, and each parameter's own.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -322,7 +320,7 @@ class Drawing:
         marks: tuple[np.ndarray, np.ndarray],
     ) -> tuple[KnownRows, KnownRows]:
         self.columns[column.name] = written(column.spelling, days[1], self.run)
-        real, made = map(context.with_date, sides, [column.name] * 2, days, marks)
+        real, made = map(context.with_date, sides, [column.name] * 2, days, marks, strict=False)
         return real, made
 
     def _draw_parameters(

@@ -1,7 +1,5 @@
 """Which rows each synthetic subject has in a table."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

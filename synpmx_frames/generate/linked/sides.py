@@ -1,7 +1,5 @@
 """What is known of the real rows, and so far of the synthetic ones, in the same terms."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """`spx.synthesize_study`: one synthetic subject runs through all of a study's tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial

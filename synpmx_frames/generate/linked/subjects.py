@@ -1,7 +1,5 @@
 """The subject table, which every other table is drawn from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

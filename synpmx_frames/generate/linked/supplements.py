@@ -3,8 +3,6 @@
 They are drawn as those columns, so that each one still points at a row that exists.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Opening a study's tables: the key that links them, and the table of subjects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass

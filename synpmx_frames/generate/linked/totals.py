@@ -4,8 +4,6 @@ Such a parameter has one row a subject. Its value is the sum of another paramete
 the row's start and end, or a multiple of the ratio of two such sums.
 """
 
-from __future__ import annotations
-
 from itertools import permutations
 from typing import NamedTuple
 

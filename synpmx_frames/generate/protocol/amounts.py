@@ -5,8 +5,6 @@
 Units are set levels, such as 100 and 200 mg or 3 mg/kg, or else each subject's own.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Arms: the subjects who share a stratum, a protocol and their dose levels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

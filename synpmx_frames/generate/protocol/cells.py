@@ -1,7 +1,5 @@
 """The cells that a planned row copies from the source, which must all be shared ones."""
 
-from __future__ import annotations
-
 import numpy as np
 import polars as pl
 

@@ -1,7 +1,5 @@
 """Individual dosing: which kind of cycle follows which."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

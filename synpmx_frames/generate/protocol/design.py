@@ -1,7 +1,5 @@
 """A study's design, as found in its rows: its protocols, dose rules and arms."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Doses after the first: planned changes, and changes, pauses and stops that are not planned."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

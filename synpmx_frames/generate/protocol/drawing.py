@@ -1,10 +1,9 @@
 """Draw new subjects' rows and times from a protocol."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
+lazy from scipy.special import ndtr
 
 from synpmx_frames.generate.disclosure.uncertainty import even_scores
 from synpmx_frames.generate.precision import Precision
@@ -220,8 +219,6 @@ def _is_attended(
     extra_missing: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    from scipy.special import ndtr
-
     plan = protocol.row
     is_dose = plan.visit[planned] < 0
     visit = ragged.codes_of(taken, plan.visit[planned])

@@ -7,8 +7,6 @@ Three descriptions are tried in turn, and each subject gets the first that fits 
 3. Individual: a few kinds of cycle follow each other in any order and number.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """From a protocol's source rows to its plan: times, attendance, drop-out and the cells of rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Planned times: the declared nominal times, or the clusters that recorded times fall into."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from synpmx_frames.generate.protocol.records import Records, records_of

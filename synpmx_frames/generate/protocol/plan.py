@@ -5,13 +5,12 @@ that hang on it. In a fixed protocol everyone goes through the same cycles until
 dosing is individual, each cycle is drawn given the one before.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+lazy from scipy.special import ndtr, ndtri
 
 from synpmx_frames.generate.distribution import Distribution
 from synpmx_frames.generate.ranges import Count, NonNegative, Share
@@ -126,7 +125,6 @@ class Protocol:
 
     def with_drawn_errors(self, scale: float, rng: np.random.Generator) -> Protocol:
         """Times and attendance moved by `scale` standard errors. What everyone keeps stays."""
-        from scipy.special import ndtr, ndtri
 
         def timing(own: Timing | None, people: int) -> Timing | None:
             if not own or own.offset.is_constant:

@@ -1,7 +1,5 @@
 """The source's rows in time order, each with its kind and its cycle."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

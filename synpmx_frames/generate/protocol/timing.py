@@ -1,7 +1,5 @@
 """Times of rows and cycles, infusion lengths and ADDL courses: fitted, and drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

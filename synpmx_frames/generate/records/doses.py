@@ -1,7 +1,5 @@
 """The size of each new dose, and whether it is given."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Draw records forward in time: planned rows, doses and values in turn, and then their ends."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

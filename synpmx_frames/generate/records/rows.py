@@ -1,7 +1,5 @@
 """New subjects' rows as a table."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

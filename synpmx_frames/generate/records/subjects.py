@@ -1,7 +1,5 @@
 """What is drawn for each subject, and then for each of their rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -5,14 +5,14 @@ components of each endpoint. A value is a penalised curve plus a residual, whose
 on a leaf of a regression tree. Every constant here is part of that format and must not change.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from scipy.signal import lfilter
+lazy from scipy.special import ndtr, ndtri
 
 from synpmx_frames.generate.distribution import folded
 from synpmx_frames.generate.kinetics import Structure, concentration_rows, dose_rows, predict
@@ -171,8 +171,6 @@ def _scores(
     population: Saved, study: Study, arm: np.ndarray, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Normal scores for the covariates and then for each series, given the arm and regimen."""
-    from scipy.special import ndtri
-
     events, n = study.events, len(arm)
     dosed = events.is_dose & (events.amount > 0)
     who, ends = events.subject[dosed], events.clock + events.repeats * events.interval
@@ -201,8 +199,6 @@ def _scores(
 
 
 def _covariates(columns: list[Saved], scores: np.ndarray) -> dict[str, pl.Series]:
-    from scipy.special import ndtr
-
     drawn: dict[str, pl.Series] = {}
     for column, score in zip(columns, scores.T, strict=True):
         name, (level, values) = column["name"], _at(column["margin"], 0 * score.astype(int), score)
@@ -268,8 +264,6 @@ def _series(
     series: Saved, at: CurveInputs, leading: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values and CENS of an endpoint or a changing covariate, at rows in time order."""
-    from scipy.signal import lfilter
-
     if not len(at.clock):
         return np.zeros(0), np.zeros(0, int)
     curve, variation = series["curve"], series["variation"]
@@ -345,8 +339,6 @@ def _leaves(tree: Saved, typical: np.ndarray, at: CurveInputs) -> np.ndarray:
 
 def _at(margin: Saved, leaf: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each score's level, and its value should that be the one level that is continuous."""
-    from scipy.special import ndtr, ndtri
-
     share, edges = ndtr(score).clip(1e-9, 1 - 1e-9), _floats(margin["bounds"])[leaf]
     level, values = (edges[:, 1:-1] < share[:, None]).sum(axis=1), np.zeros(len(score))
     if (ordinary := margin["ordinary"]) >= 0:

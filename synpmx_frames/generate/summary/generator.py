@@ -1,7 +1,5 @@
 """Make, save and load a trial summary, and generate from it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterator

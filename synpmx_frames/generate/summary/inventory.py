@@ -1,7 +1,5 @@
 """What a trial summary holds, for the data owner who must decide whether it may leave."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any

@@ -4,8 +4,6 @@ Its terms have no counterpart in today's model. So a large cohort is drawn from 
 fitted to that cohort, and the counts of real people are put back.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -4,13 +4,13 @@
 classes to it, so that none of them can change the file unnoticed.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal, cast
+
+lazy from pydantic import TypeAdapter
 
 from synpmx_frames.errors import LimitError
 from synpmx_frames.generate.columns import ColumnPlan
@@ -20,9 +20,6 @@ from synpmx_frames.generate.source import FittedSource
 from synpmx_frames.table import frames
 from synpmx_frames.table.results import plain
 from synpmx_frames.table.roles import Roles, normalised
-
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
 
 FORMAT_VERSION = 2
 KIND = "trial summary"
@@ -81,8 +78,6 @@ def contents_of(source: FittedSource) -> Contents:
 
 @cache
 def adapter() -> TypeAdapter[Contents]:
-    from pydantic import TypeAdapter
-
     return TypeAdapter(Contents)
 
 
@@ -103,7 +98,7 @@ def _with_kinds(short: Any, whole: Any) -> Any:
     if isinstance(short, dict):
         kept = (key for key in whole if key in short or key == "kind")
         return {key: _with_kinds(short.get(key, whole[key]), whole[key]) for key in kept}
-    return list(map(_with_kinds, short, whole)) if isinstance(short, list) else short
+    return list(map(_with_kinds, short, whole, strict=False)) if isinstance(short, list) else short
 
 
 def from_plain(saved: dict[str, Any]) -> Contents:

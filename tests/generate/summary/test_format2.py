@@ -64,7 +64,7 @@ def test_an_edited_file_gives_a_sound_table_or_is_refused(load, make_saved, edit
         try:
             summary = load(edited)
             made = summary.generate(12, seed=1)
-        except (spx.FileError, spx.LimitError):
+        except spx.FileError, spx.LimitError:
             refused += 1
             continue
         require_unambiguous(open_study(made))
