@@ -27,8 +27,8 @@ def method[**Options, Returned](
 
     @functools.wraps(function)
     def call(self: Bound[Any], /, *args: Options.args, **kwargs: Options.kwargs) -> Returned:
-        _require_known_options(function, call.__name__, kwargs)
-        with working(call.__name__):
+        with working(call.__name__):  # reading a signature imports what its annotations name
+            _require_known_options(function, call.__name__, kwargs)
             return function(self._frame, *args, **kwargs)
 
     return call

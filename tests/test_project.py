@@ -74,3 +74,13 @@ def test_heavy_libraries_wait_until_they_are_needed():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     heavy = {"scipy", "pandera", "opendp", "matplotlib", "statsmodels", "jinja2"}
     assert heavy.isdisjoint(loaded)
+
+
+def test_the_first_regression_shows_no_warning_of_statsmodels():
+    code = (
+        "import pandas as pd, synpmx_frames as spx;"
+        "parted = pd.DataFrame({'x': range(40), 'y': [0] * 20 + [1] * 20});"
+        "spx.metrics.regression(parted, parted, outcome='y', predictors=['x'])"
+    )
+    run = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")

@@ -221,8 +221,9 @@ def _fit(terms: np.ndarray, outcome: np.ndarray, is_logistic: bool) -> pl.DataFr
     design /= scale
     _, singular, directions = np.linalg.svd(design, full_matrices=False)
     is_aliased = (np.abs(directions[singular < 1e-10 * singular[0]]) > 1e-6).any(0)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # separation is reported term by term, below
+    # Separation is reported term by term, below. Warnings are recorded as well as ignored, since
+    # statsmodels turns its own back on when it is first imported.
+    with warnings.catch_warnings(record=True, action="ignore"), np.errstate(all="ignore"):
         fit = GLM(outcome, design, families.Binomial() if is_logistic else None).fit(tol=1e-11)
         estimate, error = fit.params, fit.bse
     # The intercept is an extrapolation, so its error is large in a sound model too.
